@@ -1,0 +1,94 @@
+//! Shares a wait out among those who had the CPU, and wakes the agent when a loan does harm.
+
+use cgflex_ebpf::{Control, DELAY_CELLS, DelayCell, IDLE, ON_LOAN, PROTECTED, Slot, TURNS};
+
+use crate::maps::{ALARM, CPUS, DELAYS, STATS, add, cell, spread};
+
+/// Waiting beyond the tolerable that is worth waking the agent for. The agent judges it.
+const ALARM_NS: u64 = 5_000_000;
+const PLACES_TRIED: u32 = 4;
+
+/// Time spent behind other tasks.
+pub struct Wait {
+    pub slot: u64,
+    /// Where the wait began. A task that moved was most likely pulled by an idle CPU at its end.
+    pub cpu: u32,
+    pub end: u64,
+    pub length: u64,
+}
+
+#[inline(always)]
+pub fn assign(wait: &Wait, waived: bool, victim: &mut Slot, control: &mut Control) -> Option<()> {
+    let cpu = cell(&CPUS, wait.cpu)?;
+    let newest = cpu.newest_turn as usize;
+    let oldest_start = cpu.turns[newest.wrapping_add(1) % TURNS].start;
+    let start = wait.end.wrapping_sub(wait.length).max(oldest_start);
+    // The turns that are remembered stand for the whole of a longer wait.
+    let scale = (wait.length << 10).checked_div(wait.end.saturating_sub(start))?;
+
+    let mut end = wait.end;
+    let mut behind_loans = 0u64;
+    for back in 0..TURNS {
+        let turn = &cpu.turns[newest.wrapping_sub(back) % TURNS];
+        let turn_start = turn.start.max(start);
+        let ns = end.saturating_sub(turn_start).wrapping_mul(scale) >> 10;
+        let culprit = turn.slot;
+        if culprit != wait.slot
+            && culprit != IDLE
+            && let Some(stats) = cell(&STATS, culprit as u32)
+        {
+            record(DelayCell::pair(wait.slot, culprit, waived), ns / 1000, control);
+            if stats.role & ON_LOAN != 0 {
+                behind_loans = behind_loans.wrapping_add(ns);
+            }
+        }
+        if turn_start == start {
+            break;
+        }
+        end = turn_start;
+    }
+    if behind_loans != 0 && !waived && victim.role & PROTECTED != 0 {
+        weigh(behind_loans, wait.end, victim, control);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn record(pair: u64, micros: u64, control: &mut Control) {
+    let first = spread(pair, DELAY_CELLS);
+    for step in 0..PLACES_TRIED {
+        let Some(place) = cell(&DELAYS, (first + step) % DELAY_CELLS) else {
+            break;
+        };
+        let key = DelayCell(*place).key();
+        if key == pair {
+            return add(place, micros);
+        }
+        if key == 0 {
+            *place = DelayCell::new(pair, micros & u64::from(u32::MAX)).0;
+            return;
+        }
+    }
+    add(&mut control.lost_delays, 1);
+}
+
+#[inline(always)]
+fn weigh(ns: u64, now: u64, victim: &mut Slot, control: &mut Control) {
+    let run_ns = victim.run_ns;
+    let by_run = run_ns.wrapping_sub(victim.excess_run_ns) >> 10;
+    let by_wall = now.saturating_sub(victim.excess_at) >> 10;
+    let tolerated = by_run
+        .wrapping_mul(control.tolerated_per_run)
+        .max(by_wall.wrapping_mul(control.tolerated_per_wall));
+    victim.excess_run_ns = run_ns;
+    victim.excess_at = now;
+    victim.excess_ns = victim.excess_ns.saturating_sub(tolerated).wrapping_add(ns);
+    if victim.excess_ns > ALARM_NS {
+        victim.excess_ns = ALARM_NS;
+        if control.armed != 0 {
+            control.armed = 0;
+            // A full ring means that the agent has been woken already.
+            let _ = ALARM.output::<u64>(&now, 0);
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Typed views of kernel structures.
+//!
+//! Rust has no CO-RE, so the agent supplies each field's offset as a read-only global. The
+//! verifier treats those as constants, checks every read against the kernel's BTF, and drops the
+//! branches for fields that are absent.
+
+use aya_ebpf::{Global, helpers::bpf_probe_read_kernel};
+use cgflex_ebpf::{ABSENT, Offsets};
+
+#[unsafe(no_mangle)]
+// SAFETY: `Offsets` holds only integers.
+static OFFSETS: Global<Offsets> = Global::new(unsafe { core::mem::zeroed() });
+
+#[unsafe(no_mangle)]
+static AGENT_PID: Global<u32> = Global::new(0);
+
+const TASK_RUNNING: u32 = 0;
+const SCHED_IDLE: u32 = 5;
+/// How far up the scheduler's tree an idle group is looked for.
+const IDLE_SEARCH_DEPTH: usize = 6;
+
+type Address = *const u8;
+
+macro_rules! offset {
+    ($field:ident) => {{
+        let offsets = (&raw const OFFSETS).cast::<Offsets>();
+        // SAFETY: `Global` is transparent. Reading one field spares a copy of the whole.
+        unsafe { (&raw const (*offsets).$field).read_volatile() }
+    }};
+}
+
+/// Reads through a pointer whose type the verifier knows.
+#[inline(always)]
+fn read<T>(base: Address, offset: u64) -> T {
+    // SAFETY: the verifier checks the access, and the kernel turns a fault into a zero.
+    unsafe { base.wrapping_add(offset as usize).cast::<T>().read_volatile() }
+}
+
+/// Reads through a pointer that was kept as a number, and may be stale.
+#[inline(always)]
+fn read_stale<T: Default>(base: Address, offset: u64) -> T {
+    // SAFETY: the helper checks the address.
+    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset as usize).cast::<T>()) }.unwrap_or_default()
+}
+
+#[derive(Clone, Copy)]
+pub struct Task(Address);
+
+impl Task {
+    #[inline(always)]
+    pub fn new(address: Address) -> Self {
+        Self(address)
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        read(self.0, offset!(task_pid))
+    }
+
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        read::<u32>(self.0, offset!(task_state)) == TASK_RUNNING
+    }
+
+    #[inline(always)]
+    pub fn queue(self) -> Queue {
+        let cfs_rq = read(self.0, offset!(task_cfs_rq));
+        Queue { cfs_rq, rq: read(cfs_rq, offset!(cfs_rq_rq)) }
+    }
+
+    #[inline(always)]
+    pub fn cgroup(self) -> Cgroup {
+        Cgroup(read(read(self.0, offset!(task_cgroups)), offset!(css_set_cgroup)))
+    }
+
+    /// Idle-class work has asked to run last, and the agent must not recall loans for itself.
+    #[inline(always)]
+    pub fn waives_protection(self) -> bool {
+        if read::<u32>(self.0, offset!(task_policy)) == SCHED_IDLE
+            || read::<u32>(self.0, offset!(task_tgid)) == AGENT_PID.load()
+        {
+            return true;
+        }
+        if offset!(cfs_rq_idle) == ABSENT {
+            return false;
+        }
+        let mut entity: Address = read(self.0, offset!(task_parent_entity));
+        for _ in 0..IDLE_SEARCH_DEPTH {
+            if entity.is_null() {
+                break;
+            }
+            if read::<i32>(read(entity, offset!(entity_own_queue)), offset!(cfs_rq_idle)) > 0 {
+                return true;
+            }
+            entity = read(entity, offset!(entity_parent));
+        }
+        false
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Cgroup(Address);
+
+impl Cgroup {
+    /// Equal to the inode of the cgroup's directory.
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        read(read(self.0, offset!(cgroup_node)), offset!(node_id))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Option<Self> {
+        let css: Address = read(self.0, offset!(cgroup_parent_css));
+        if css.is_null() { None } else { Some(Self(read(css, offset!(css_cgroup)))) }
+    }
+}
+
+/// A group's queue on one CPU.
+#[derive(Clone, Copy)]
+pub struct Queue {
+    cfs_rq: Address,
+    rq: Address,
+}
+
+/// The time for which a queue has been throttled, by its own quota or an ancestor's, with the
+/// interval that is still open.
+macro_rules! throttled_total {
+    ($read:ident, $cfs_rq:expr, $rq:expr) => {
+        if offset!(cfs_rq_throttle_count) == ABSENT {
+            0
+        } else {
+            let mut total: u64 = $read($cfs_rq, offset!(cfs_rq_throttled_total));
+            if $read::<u32>($cfs_rq, offset!(cfs_rq_throttle_count)) != 0 {
+                let since: u64 = $read($cfs_rq, offset!(cfs_rq_throttled_since));
+                let mut clock: u64 = $read($rq, offset!(rq_throttle_clock));
+                if offset!(rq_throttle_clock_lag) != ABSENT {
+                    clock = clock.wrapping_sub($read($rq, offset!(rq_throttle_clock_lag)));
+                }
+                // The kernel starts the interval only once a task is held back.
+                if since != 0 {
+                    total = total.wrapping_add(clock.saturating_sub(since));
+                }
+            }
+            total
+        }
+    };
+}
+
+impl Queue {
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.cfs_rq as u64
+    }
+
+    #[inline(always)]
+    pub fn cpu(self) -> u32 {
+        read(self.rq, offset!(rq_cpu))
+    }
+
+    #[inline(always)]
+    pub fn clock(self) -> u64 {
+        read(self.rq, offset!(rq_clock))
+    }
+
+    #[inline(always)]
+    pub fn task_clock(self) -> u64 {
+        read(self.rq, offset!(rq_clock_task))
+    }
+
+    #[inline(always)]
+    pub fn throttled_total(self) -> u64 {
+        throttled_total!(read, self.cfs_rq, self.rq)
+    }
+}
+
+/// [`Queue::throttled_total`] for a queue known only by [`Queue::address`].
+#[inline(always)]
+pub fn throttled_total_at(address: u64) -> u64 {
+    let cfs_rq = address as Address;
+    throttled_total!(read_stale, cfs_rq, read_stale::<u64>(cfs_rq, offset!(cfs_rq_rq)) as Address)
+}

@@ -1,0 +1,178 @@
+//! The memory layout that the probe and the agent share.
+//!
+//! The agent maps these structures into its own memory, so a sample costs no system call. Every
+//! field is a `u64`, so each can be read whole while the other side writes it.
+
+#![no_std]
+
+/// How many cgroups the probe tells apart, [`UNTRACKED`] included.
+pub const SLOTS: u32 = 1 << SLOT_BITS;
+const SLOT_BITS: u32 = 14;
+/// The slot of every task that is not in or below a tracked cgroup.
+pub const UNTRACKED: u64 = 0;
+/// Stands for the slot of a CPU that runs nothing.
+pub const IDLE: u64 = u64::MAX;
+
+/// Upper bounds of the wait histogram. One more bucket holds what is longer.
+pub const BUCKET_BOUNDS_NS: [u64; 11] = [
+    50_000,
+    250_000,
+    1_000_000,
+    2_500_000,
+    5_000_000,
+    10_000_000,
+    25_000_000,
+    50_000_000,
+    100_000_000,
+    250_000_000,
+    1_000_000_000,
+];
+pub const BUCKETS: usize = BUCKET_BOUNDS_NS.len() + 1;
+
+/// [`Slot::role`]: waiting by these tasks can be harm.
+pub const PROTECTED: u64 = 1;
+/// [`Slot::role`]: these tasks run on a loan that can be recalled.
+pub const ON_LOAN: u64 = 2;
+
+#[repr(C)]
+pub struct Histogram {
+    pub sum_ns: u64,
+    pub counts: [u64; BUCKETS],
+}
+
+/// What the tasks whose nearest tracked cgroup is this one have done.
+#[repr(C)]
+pub struct Slot {
+    /// Grows when a CPU turns to another slot. [`Cpu`] holds the stretch that is still open.
+    pub run_ns: u64,
+    pub contention: Histogram,
+    pub throttled: Histogram,
+    /// Set by the agent.
+    pub role: u64,
+    /// Waiting behind loans, less what was tolerable. It raises the alarm.
+    pub excess_ns: u64,
+    pub excess_at: u64,
+    pub excess_run_ns: u64,
+    pub padding: u64,
+}
+
+/// How many turns back a CPU remembers who ran.
+pub const TURNS: usize = 8;
+
+/// A stretch of time in which one slot had a CPU.
+#[repr(C)]
+pub struct Turn {
+    pub slot: u64,
+    pub start: u64,
+}
+
+#[repr(C)]
+pub struct Cpu {
+    pub running: u64,
+    /// The start of the open turn, on the runqueue's clock.
+    pub since: u64,
+    /// The same moment on the task clock, which leaves out interrupts and stolen time.
+    pub since_task: u64,
+    /// `CLOCK_MONOTONIC` minus the runqueue's clock, wrapping.
+    pub clock_offset: u64,
+    /// When the offset was taken; zero until this CPU's first switch.
+    pub synced_at: u64,
+    pub newest_turn: u64,
+    pub padding: [u64; 2],
+    pub turns: [Turn; TURNS],
+}
+
+/// Settings from the agent, and the probe's account of its own health.
+#[repr(C)]
+pub struct Control {
+    /// Changes whenever the set of tracked cgroups does, which voids the probe's lookup cache.
+    pub generation: u64,
+    /// Tolerable waiting in 1024ths of the victim's CPU time.
+    pub tolerated_per_run: u64,
+    /// Tolerable waiting in 1024ths of wall time.
+    pub tolerated_per_wall: u64,
+    /// Keeps the fields below off the cache line that every switch reads.
+    pub padding: [u64; 5],
+    /// Cleared by the probe when it wakes the agent, and set again by the agent.
+    pub armed: u64,
+    pub lost_waits: u64,
+    pub lost_delays: u64,
+}
+
+/// Cells in the table of who delayed whom. The agent empties it at each sample.
+pub const DELAY_CELLS: u32 = 1 << 16;
+
+/// One cell of that table: a pair in the high half, and microseconds in the low half.
+///
+/// It is a single word because Linux 5.10 has atomic addition but no compare-and-swap for BPF.
+#[derive(Clone, Copy)]
+pub struct DelayCell(pub u64);
+
+impl DelayCell {
+    /// `waived` marks a victim that asked to run last, or the agent itself.
+    pub const fn pair(victim: u64, culprit: u64, waived: bool) -> u64 {
+        ((waived as u64) << (2 * SLOT_BITS)) | (victim << SLOT_BITS) | culprit
+    }
+
+    pub const fn new(pair: u64, micros: u64) -> Self {
+        Self((pair << 32) | micros)
+    }
+
+    /// Zero in a free cell, since no slot delays itself.
+    pub const fn key(self) -> u64 {
+        self.0 >> 32
+    }
+
+    pub const fn victim(self) -> u32 {
+        (self.key() >> SLOT_BITS) as u32 % SLOTS
+    }
+
+    pub const fn culprit(self) -> u32 {
+        self.key() as u32 % SLOTS
+    }
+
+    pub const fn waived(self) -> bool {
+        self.key() >> (2 * SLOT_BITS) != 0
+    }
+
+    pub const fn micros(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// The offset of a field that the running kernel lacks.
+pub const ABSENT: u64 = u64::MAX;
+
+/// Byte offsets into the running kernel's structures, taken from its BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Offsets {
+    pub task_pid: u64,
+    pub task_tgid: u64,
+    pub task_state: u64,
+    pub task_policy: u64,
+    pub task_cgroups: u64,
+    pub task_cfs_rq: u64,
+    pub task_parent_entity: u64,
+    pub entity_parent: u64,
+    pub entity_own_queue: u64,
+    pub css_set_cgroup: u64,
+    pub css_cgroup: u64,
+    pub cgroup_parent_css: u64,
+    pub cgroup_node: u64,
+    pub node_id: u64,
+    pub cfs_rq_rq: u64,
+    /// May be [`ABSENT`].
+    pub cfs_rq_idle: u64,
+    /// [`ABSENT`] without CFS bandwidth control, and then the four below are not used.
+    pub cfs_rq_throttle_count: u64,
+    pub cfs_rq_throttled_since: u64,
+    pub cfs_rq_throttled_total: u64,
+    /// The runqueue clock that the two fields above are kept on.
+    pub rq_throttle_clock: u64,
+    /// What the kernel subtracts from that clock. May be [`ABSENT`].
+    pub rq_throttle_clock_lag: u64,
+    pub rq_clock: u64,
+    pub rq_clock_task: u64,
+    pub rq_cpu: u64,
+}

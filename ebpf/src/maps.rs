@@ -1,0 +1,77 @@
+//! The probe's maps, and access to their cells.
+
+use aya_ebpf::{
+    bindings::BPF_F_MMAPABLE,
+    macros::map,
+    maps::{Array, HashMap, RingBuf},
+};
+use cgflex_ebpf::{Control, Cpu, DELAY_CELLS, SLOTS, Slot};
+
+/// A task that is waiting for a CPU. A `pid` of zero marks a free cell.
+#[repr(C)]
+pub struct Waiter {
+    pub pid: u32,
+    pub cpu: u32,
+    pub since: u64,
+    pub throttled_total: u64,
+    pub queue: u64,
+}
+
+/// Tasks share a cell when their ids differ by a multiple of this. A sample is lost only if both
+/// wait at the same moment.
+pub const WAITER_CELLS: u32 = 1 << 16;
+pub const CACHE_CELLS: u32 = 1 << 16;
+
+#[map]
+pub static WAITERS: Array<Waiter> = Array::with_max_entries(WAITER_CELLS, 0);
+
+/// Cgroup id to slot, filled by the agent.
+#[map]
+pub static TRACKED: HashMap<u64, u64> = HashMap::with_max_entries(SLOTS, 0);
+
+#[map]
+pub static SLOT_CACHE: Array<u64> = Array::with_max_entries(CACHE_CELLS, 0);
+
+#[map]
+pub static STATS: Array<Slot> = Array::with_max_entries(SLOTS, BPF_F_MMAPABLE);
+
+/// The agent sizes this to the host.
+#[map]
+pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static DELAYS: Array<u64> = Array::with_max_entries(DELAY_CELLS, BPF_F_MMAPABLE);
+
+#[map]
+pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Carries no data: a record here wakes the agent. The size suits pages of up to 64 KiB.
+#[map]
+pub static ALARM: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+
+#[inline(always)]
+pub fn cell<T>(map: &Array<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: an array's cells live as long as the program. Other CPUs may touch the same cell,
+    // but its fields are plain integers, and those that must add up go through `add`.
+    map.get_ptr_mut(index).map(|cell| unsafe { &mut *cell })
+}
+
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    #[cfg(target_arch = "bpf")]
+    // SAFETY: the reference is valid and aligned. The BPF target has no `fetch_add`.
+    unsafe {
+        use core::intrinsics::{AtomicOrdering, atomic_xadd};
+        atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount);
+    }
+    #[cfg(not(target_arch = "bpf"))]
+    {
+        *counter += amount;
+    }
+}
+
+/// Spreads keys that differ only in a few bits over a table of `cells`.
+#[inline(always)]
+pub fn spread(key: u64, cells: u32) -> u32 {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 % cells
+}
