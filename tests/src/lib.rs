@@ -1,0 +1,39 @@
+//! Helpers for testing and measuring the built `cgflex` binary from outside.
+//!
+//! They panic with a message rather than return errors, and clean up when dropped.
+//!
+//! ```ignore
+//! let group = Cgroup::create("api");
+//! let _agent = Agent::start(&rule("api", "cpu.limit = 0.5"));
+//! let _load = group.spawn(Load::Spin { threads: 2 });
+//! group.assert_uses(0.5);
+//! ```
+//!
+//! Whatever changes a cgroup or a mount refuses to run outside a guest, and there the agent is
+//! always started with `--dry-run`.
+
+pub mod accuracy;
+mod agent;
+pub mod arrivals;
+mod cgroup;
+mod disk;
+pub mod http;
+mod metrics;
+mod process;
+mod system;
+mod wait;
+mod watch;
+mod workload;
+
+pub use agent::{Agent, Launch, Outcome, cgflex, rule};
+pub use cgroup::Cgroup;
+pub use disk::Disk;
+pub use metrics::{Metrics, Sample};
+pub use nix::sys::signal::Signal;
+pub use process::Process;
+pub use system::{GUEST_MARKER, cpus, idle_seconds, in_guest, kernel_release, require_guest, run_first};
+pub use wait::{PATIENCE, eventually, holds_for, millis, seconds, within};
+pub use watch::{Watch, Write};
+pub use workload::{Load, Workload};
+
+pub const MIB: u64 = 1 << 20;

@@ -1,0 +1,11 @@
+//! Tests of the built agent on real kernels. `cargo xtask test` boots guests and runs them there,
+//! one at a time. Anywhere else they fail before they change anything.
+
+mod config;
+mod discovery;
+mod elastic;
+mod harness;
+mod memory;
+mod metrics;
+mod modes;
+mod probe;

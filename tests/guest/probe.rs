@@ -1,0 +1,44 @@
+//! The probe. These tests run on every kernel series.
+
+use cgflex_tests::{
+    accuracy::{Cause, Waits},
+    *,
+};
+
+fn assert_accurate(cause: Cause) {
+    let waits = Waits::measure(cause, seconds(3));
+    println!("{waits:.3?}");
+    assert!(waits.by_schedstat > 1.0, "the load hardly waited: {waits:?}");
+    assert!(waits.error() <= 0.1, "the total is more than 10% from schedstat's: {waits:?}");
+    assert!(waits.share_of(cause) >= 0.9, "under 90% has the right cause: {waits:?}");
+}
+
+#[test]
+fn it_loads() {
+    require_guest();
+    assert_eq!(Agent::start(&rule("/", "")).metrics().value("probe_up", &[]), 1.0);
+}
+
+#[test]
+fn throttling_is_measured_and_told_from_contention() {
+    assert_accurate(Cause::Throttling);
+}
+
+#[test]
+fn contention_is_measured_and_told_from_throttling() {
+    assert_accurate(Cause::Contention);
+}
+
+#[test]
+fn sub_cgroups_made_later_count_for_their_group_and_the_host() {
+    let (_outer, _bystander) = (Cgroup::create("outer"), Cgroup::create("bystander"));
+    let agent = Agent::start(&["/", "outer", "bystander"].map(|path| rule(path, "")).concat());
+    let inner = Cgroup::create_bare("outer/made/later");
+
+    let waits = Waits::of(&agent, &inner, 3 * cpus(), "/outer", seconds(2));
+    assert!(waits.by_schedstat > 1.0 && waits.error() <= 0.1, "{waits:?}");
+    let metrics = agent.metrics();
+    let waited = |cgroup| metrics.value("runqueue_wait_seconds_sum", &[("cgroup", cgroup), ("cause", "contention")]);
+    assert!(waited("/") >= waited("/outer"));
+    assert_eq!(metrics.sum("runqueue_wait_seconds_sum", &[("cgroup", "/bystander")]), 0.0);
+}

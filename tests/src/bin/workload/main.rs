@@ -1,0 +1,76 @@
+//! Runs one [`Load`] for a test or a benchmark. `cgflex_tests::Workload` starts it and speaks to it.
+
+mod ping_pong;
+mod service;
+
+use std::{
+    fs,
+    hint::black_box,
+    io,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use cgflex_tests::Load;
+
+fn main() -> Result<()> {
+    let mut orders = io::stdin().lines();
+    let mut next_order = || orders.next().context("the input ended; this program is started by the tests");
+    let (load, cgroup): (Load, Option<PathBuf>) = serde_json::from_str(&next_order()??)?;
+    report("ready");
+    next_order()??;
+    if let Some(cgroup) = cgroup {
+        cgflex_tests::require_guest();
+        fs::write(cgroup.join("cgroup.procs"), "0").with_context(|| format!("cannot enter {}", cgroup.display()))?;
+    }
+    report("started");
+
+    match load {
+        Load::Idle => rest(),
+        Load::Spin { threads } => forever_on(threads, churn),
+        Load::Pulse { threads, on, off } => {
+            let start = Instant::now();
+            forever_on(threads, || pulse(start, on, off));
+        }
+        Load::Service { threads, work, arrivals } => report(service::serve(threads, work, &arrivals)),
+        Load::Hold { bytes } => {
+            // Not zeros, which would be left untouched.
+            let _memory = black_box(vec![1u8; bytes as usize]);
+            report("holding");
+            rest();
+        }
+        Load::PingPong { rounds } => report(ping_pong::nanos_per_switch(rounds)?),
+    }
+    Ok(())
+}
+
+fn report(value: impl serde::Serialize) {
+    println!("{}", serde_json::to_string(&value).expect("plain data"));
+}
+
+fn rest() -> ! {
+    loop {
+        thread::park();
+    }
+}
+
+fn forever_on(threads: usize, step: impl Fn() + Sync) {
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| std::iter::repeat(()).for_each(|()| step()));
+        }
+    });
+}
+
+/// The phase comes from the clock, so that threads stay in step however they are delayed.
+fn pulse(start: Instant, on: Duration, off: Duration) {
+    let phase = Duration::from_nanos((start.elapsed().as_nanos() % (on + off).as_nanos()) as u64);
+    if phase < on { churn() } else { thread::sleep(on + off - phase) }
+}
+
+/// Some microseconds of arithmetic. A `pause` loop would leave the emulator at every turn.
+fn churn() {
+    (0..5_000u64).for_each(|step| _ = black_box(step));
+}

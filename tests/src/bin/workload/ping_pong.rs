@@ -1,0 +1,29 @@
+//! The cost of a context switch, as `perf bench sched pipe` measures it.
+
+use std::{
+    io::{self, Read, Write},
+    thread,
+    time::Instant,
+};
+
+use anyhow::Result;
+use nix::{
+    sched::{CpuSet, sched_getcpu, sched_setaffinity},
+    unistd::Pid,
+};
+
+/// On one CPU each round is two wake-ups and two switches, with no idle time between.
+pub fn nanos_per_switch(rounds: u32) -> Result<f64> {
+    let mut one_cpu = CpuSet::new();
+    one_cpu.set(sched_getcpu()?)?;
+    sched_setaffinity(Pid::from_raw(0), &one_cpu)?;
+
+    let ((mut pings, mut ping), (mut pongs, mut pong)) = (io::pipe()?, io::pipe()?);
+    thread::spawn(move || while pings.read_exact(&mut [0]).and_then(|()| pong.write_all(&[0])).is_ok() {});
+    let start = Instant::now();
+    for _ in 0..rounds {
+        ping.write_all(&[0])?;
+        pongs.read_exact(&mut [0])?;
+    }
+    Ok(start.elapsed().as_nanos() as f64 / (2.0 * f64::from(rounds)))
+}

@@ -1,0 +1,142 @@
+//! Loads, and the handle on the `workload` process that runs one.
+//!
+//! The process reads an [`Order`] from its input and says `ready`. At the next line it enters the
+//! cgroup, says `started` and begins. Whatever it has to report is one more line of JSON.
+
+use std::{
+    env,
+    io::{BufRead, BufReader, Write},
+    ops::{Deref, DerefMut},
+    path::{Path, PathBuf},
+    process::{ChildStdout, Command},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Process, arrivals, millis};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Load {
+    /// Stays in the cgroup and does nothing.
+    Idle,
+    Spin {
+        threads: usize,
+    },
+    /// Spins and sleeps by turns.
+    Pulse {
+        threads: usize,
+        on: Duration,
+        off: Duration,
+    },
+    /// Serves requests in order of arrival (seconds from the start), each for `work` of thread
+    /// CPU time, and then ends. See [`Workload::latencies`].
+    Service {
+        threads: usize,
+        work: Duration,
+        arrivals: Vec<f64>,
+    },
+    /// Touches this much memory and keeps it. See [`Workload::wait_until_holding`].
+    Hold {
+        bytes: u64,
+    },
+    /// Two threads on one CPU pass a byte through pipes. See [`Workload::nanos_per_switch`].
+    PingPong {
+        rounds: u32,
+    },
+}
+
+impl Load {
+    /// A service of four threads whose Poisson arrivals, at 5 ms each, need `cores` on average.
+    pub fn poisson(cores: f64, span: Duration) -> Self {
+        Self::Service { threads: 4, work: millis(5), arrivals: arrivals::poisson(cores * 200.0, span.as_secs_f64(), 1) }
+    }
+}
+
+/// The load, and the directory of the cgroup to run it in.
+type Order<'a> = (Load, Option<&'a Path>);
+
+/// It is a [`Process`] too, for `wait`, `signal`, `waited_seconds` and so on.
+pub struct Workload {
+    process: Process,
+    reports: BufReader<ChildStdout>,
+}
+
+impl Workload {
+    /// Starts a load in this process's own cgroup; see also [`crate::Cgroup::spawn`].
+    pub fn spawn(load: Load) -> Self {
+        let mut workload = Self::prepare(load, None);
+        workload.go();
+        workload
+    }
+
+    pub(crate) fn prepare(load: Load, cgroup: Option<&Path>) -> Self {
+        let mut process = Process::spawn_piped(&mut Command::new(binary()));
+        let reports = BufReader::new(process.child.stdout.take().expect("a pipe"));
+        let mut workload = Self { process, reports };
+        let order: Order = (load, cgroup);
+        workload.tell(&serde_json::to_string(&order).expect("plain data"));
+        workload.expect("ready");
+        workload
+    }
+
+    #[track_caller]
+    pub fn go(&mut self) {
+        self.tell("go");
+        self.expect("started");
+    }
+
+    /// Waits for a service to finish. Seconds from each scheduled arrival to its answer, ascending.
+    #[track_caller]
+    pub fn latencies(&mut self) -> Vec<f64> {
+        self.report()
+    }
+
+    /// Fails if the process dies before it has all its memory.
+    #[track_caller]
+    pub fn wait_until_holding(&mut self) {
+        self.expect("holding");
+    }
+
+    #[track_caller]
+    pub fn nanos_per_switch(&mut self) -> f64 {
+        self.report()
+    }
+
+    fn tell(&mut self, line: &str) {
+        let input = self.process.child.stdin.as_mut().expect("a pipe");
+        input.write_all(format!("{line}\n").as_bytes()).expect("a living workload");
+    }
+
+    #[track_caller]
+    fn expect(&mut self, word: &str) {
+        assert_eq!(self.report::<String>(), word);
+    }
+
+    #[track_caller]
+    fn report<T: DeserializeOwned>(&mut self) -> T {
+        let mut line = String::new();
+        self.reports.read_line(&mut line).expect("a readable pipe");
+        assert!(!line.is_empty(), "the workload ended early: {}", self.process.wait());
+        serde_json::from_str(&line).unwrap_or_else(|error| panic!("unexpected report {line:?}: {error}"))
+    }
+}
+
+impl Deref for Workload {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Workload {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+/// It lies beside the running program, in a guest and in the target directory alike.
+fn binary() -> PathBuf {
+    env::current_exe().expect("our own path").with_file_name("workload")
+}

@@ -1,0 +1,129 @@
+//! Boots a kernel under QEMU with a [`Tree`] as its whole system, and judges the outcome.
+//!
+//! Any tree will do whose `/init` ends by printing [`verdict::MARKER`] and a status, and reboots.
+//! A guest has two CPUs, no network, a blank NVMe disk, and a second serial port for its results.
+
+mod kernel;
+mod tree;
+mod verdict;
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+pub use kernel::Kernel;
+pub use tree::Tree;
+use verdict::Judge;
+
+use crate::{cargo::Workspace, host, process};
+
+const DISK_BYTES: u64 = 1 << 30;
+const KERNEL_OPTIONS: &str = "console=ttyS0 loglevel=3 panic=-1 oops=panic mitigations=off tsc=reliable no_timer_check";
+
+/// What every command that boots guests accepts.
+#[derive(clap::Args)]
+#[group(id = "guest")]
+pub struct Options {
+    /// Use this cgflex binary instead of building one
+    #[arg(long, value_name = "FILE", value_parser = existing_file)]
+    pub agent: Option<PathBuf>,
+    /// How to run guests; auto takes KVM where it is usable and not nested
+    #[arg(long, value_enum, env = "CGFLEX_ACCEL", default_value_t = Accel::Auto)]
+    pub accel: Accel,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Accel {
+    Auto,
+    Kvm,
+    /// Software emulation
+    Tcg,
+}
+
+impl Accel {
+    pub fn uses_kvm(self) -> bool {
+        // Nested KVM often opens and then hangs or keeps bad time.
+        let on_metal = || fs::read_to_string("/proc/cpuinfo").is_ok_and(|cpus| !cpus.contains(" hypervisor"));
+        let opens = || File::options().read(true).write(true).open("/dev/kvm").is_ok();
+        self == Self::Kvm || (self == Self::Auto && on_metal() && opens())
+    }
+
+    pub fn description(self) -> &'static str {
+        if self.uses_kvm() { "KVM" } else { "software emulation" }
+    }
+}
+
+pub struct Guest<'a> {
+    pub kernel: &'a Kernel,
+    pub tree: &'a Tree,
+    pub accel: Accel,
+    /// It counts as hung once it has printed nothing for this long...
+    pub longest_silence: Duration,
+    /// ...or has run for this long.
+    pub longest_run: Duration,
+}
+
+impl Guest<'_> {
+    /// Shows the console as it comes, hands each line to `listen`, and returns what the guest
+    /// wrote to its second serial port.
+    pub fn run(&self, workspace: &Workspace, mut listen: impl FnMut(&str)) -> Result<String> {
+        host::require_x86_64()?;
+        let scratch = tempfile::tempdir_in(workspace.cache("guests")?)?;
+        let mut qemu = self.qemu(workspace, scratch.path())?;
+        self.tree.pack(&scratch.path().join("initramfs"))?;
+        File::create(scratch.path().join("disk"))?.set_len(DISK_BYTES)?;
+
+        process::say(format!("Booting {} under {}", self.kernel, self.accel.description()));
+        let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot start QEMU")?;
+        let console = qemu.stdout.take().expect("piped above");
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || process::lines(console).try_for_each(|line| sender.send(line)));
+
+        let deadline = Instant::now() + self.longest_run;
+        let mut judge = Judge::default();
+        let timed_out = loop {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { break true };
+            match lines.recv_timeout(left.min(self.longest_silence)) {
+                Ok(line) => {
+                    judge.hear(&line);
+                    listen(&line);
+                    if !line.starts_with(verdict::MARKER) && !line.contains("] reboot: ") {
+                        println!("{line}");
+                    }
+                }
+                Err(reason) => break reason == RecvTimeoutError::Timeout,
+            }
+        };
+        if timed_out {
+            qemu.kill()?;
+        }
+        qemu.wait()?;
+        judge.verdict(timed_out).into_result()?;
+        Ok(fs::read_to_string(scratch.path().join("results"))?)
+    }
+
+    fn qemu(&self, workspace: &Workspace, scratch: &Path) -> Result<Command> {
+        let mut qemu = Command::new(host::qemu(workspace)?);
+        let (accel, cpu) = if self.accel.uses_kvm() { ("kvm", "host") } else { ("tcg,thread=multi", "max") };
+        qemu.current_dir(scratch).args(["-accel", accel, "-cpu", cpu, "-smp", "2", "-m", "2048"]);
+        qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"]);
+        qemu.args(["-serial", "stdio", "-serial", "file:results"]);
+        // Debian's cloud kernels have NVMe and ext4 built in, so no modules are needed.
+        qemu.args(["-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe"]);
+        qemu.args(["-device", "nvme,drive=disk,serial=scratch"]);
+        qemu.arg("-kernel").arg(std::path::absolute(self.kernel.image(workspace)?)?).args(["-initrd", "initramfs"]);
+        qemu.arg("-append").arg(format!("{KERNEL_OPTIONS} {}", cgflex_tests::GUEST_MARKER));
+        Ok(qemu)
+    }
+}
+
+fn existing_file(text: &str) -> Result<PathBuf, String> {
+    let file = fs::canonicalize(text).ok().filter(|file| file.is_file());
+    file.ok_or_else(|| "there is no such file; give the path of a built cgflex binary".to_owned())
+}

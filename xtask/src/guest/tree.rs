@@ -1,0 +1,101 @@
+//! The files of a guest, which it boots as its initramfs.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use crate::{cargo::Workspace, host, process::Run};
+
+pub struct Tree {
+    root: TempDir,
+    busybox: PathBuf,
+}
+
+impl Tree {
+    pub fn empty(workspace: &Workspace) -> Result<Self> {
+        let root = tempfile::tempdir_in(workspace.cache("guests")?)?;
+        fs::set_permissions(&root, fs::Permissions::from_mode(0o755))?;
+        Ok(Self { root, busybox: host::guest_program(workspace, "busybox", "busybox-static")? })
+    }
+
+    /// A system whose `/init` runs what [`Tree::set_command`] names.
+    pub fn busybox(workspace: &Workspace) -> Result<Self> {
+        let tree = Self::empty(workspace)?;
+        tree.add_binary("/bin/busybox", &tree.busybox)?;
+        tree.write("/init", include_str!("init.sh"))?;
+        fs::set_permissions(tree.place("/init")?, fs::Permissions::from_mode(0o755))?;
+        Ok(tree)
+    }
+
+    pub fn set_command(&self, words: &[&str]) -> Result<()> {
+        self.write(
+            "/command",
+            format!("exec {}\n", words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")),
+        )
+    }
+
+    /// Puts a program on the guest's PATH, along with the libraries that it needs.
+    pub fn add_program(&self, name: &str, file: &Path) -> Result<()> {
+        self.add_binary(&format!("/usr/local/bin/{name}"), file)
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        Ok(fs::write(self.place(path)?, content)?)
+    }
+
+    pub(super) fn pack(&self, archive: &Path) -> Result<()> {
+        let mut pack = Command::new(&self.busybox);
+        pack.args(["sh", "-c", r#"set -o pipefail; "$0" find . | "$0" cpio -o -H newc -R 0:0"#]).arg(&self.busybox);
+        pack.current_dir(&self.root).stdout(File::create(archive)?).read().map(drop)
+    }
+
+    fn add_binary(&self, path: &str, file: &Path) -> Result<()> {
+        self.copy(path, file)?;
+        // ldd fails on a static binary, which needs nothing.
+        let listing = Command::new("ldd").arg(std::path::absolute(file)?).output().context("cannot start ldd")?;
+        for line in String::from_utf8_lossy(&listing.stdout).lines() {
+            ensure!(!line.contains("not found"), "{} needs a library; install it: {}", file.display(), line.trim());
+            if let Some(library) = line.split_whitespace().find(|word| word.starts_with('/')) {
+                self.copy(library, Path::new(library))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy(&self, path: &str, file: &Path) -> Result<()> {
+        let place = self.place(path)?;
+        if !place.exists() {
+            fs::copy(file, place).with_context(|| format!("cannot copy {} into the guest", file.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Where a guest's path is on this machine, with its parents made.
+    fn place(&self, path: &str) -> Result<PathBuf> {
+        let place = self.root.path().join(path.trim_start_matches('/'));
+        fs::create_dir_all(place.parent().expect("below the root"))?;
+        Ok(place)
+    }
+}
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back_unchanged() {
+        let word = "it's $HOME; `a` \"b\" \\";
+        let echoed = Command::new("sh").arg("-c").arg(format!("printf %s {}", quoted(word))).read().unwrap();
+        assert_eq!(echoed, word);
+    }
+}

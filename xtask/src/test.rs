@@ -1,0 +1,223 @@
+//! `cargo xtask test`: every check, from formatting to tests on real kernels.
+
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    cargo::Workspace,
+    guest::{self, Guest, Kernel, Tree},
+    host, probe,
+    process::{Run, say},
+};
+
+/// Kernel series, and the module of tests that each is limited to.
+const MATRIX: [(&str, Option<&str>); 4] =
+    [("5.10", Some("probe")), ("6.1", None), ("6.12", Some("probe")), ("7", None)];
+/// Programs that guest tests use besides ours and busybox, with their Debian packages.
+const GUEST_PROGRAMS: [(&str, &str); 2] = [("prometheus", "prometheus"), ("promtool", "prometheus")];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the tests whose names contain this; lints are left out
+    filter: Option<String>,
+    /// Run the guest tests on this kernel: 5.10, 6.1, 6.12, 7 or an image; may be repeated
+    /// [default: all tests on 6.1 and 7, and those of the probe on 5.10 and 6.12 too]
+    #[arg(long = "kernel", value_name = "SERIES|IMAGE")]
+    kernels: Vec<Kernel>,
+    /// Run only the guest tests
+    #[arg(long)]
+    guest_only: bool,
+    /// Run only lints and unit tests
+    #[arg(long, conflicts_with_all = ["guest_only", "kernels"])]
+    host_only: bool,
+    /// Show what passing guest tests print, too
+    #[arg(long)]
+    no_capture: bool,
+    #[command(flatten)]
+    guest: guest::Options,
+}
+
+/// The summary has already said what failed.
+#[derive(Debug)]
+pub struct Failed;
+
+impl fmt::Display for Failed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("tests failed")
+    }
+}
+
+impl std::error::Error for Failed {}
+
+pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    let mut tally = Tally::default();
+    if !options.guest_only {
+        if options.filter.is_none() {
+            lint(workspace, &mut tally);
+        }
+        tally.step("unit tests", |tally| unit_tests(workspace, options, tally));
+    }
+    if !options.host_only
+        && let Some(tree) = tally.step("building the guest", |_| guest_tree(workspace, options))
+    {
+        for (kernel, module) in kernels(options) {
+            let name = format!("guest tests on {kernel}");
+            tally.step(&name, |tally| guest_tests(workspace, options, &tree, (&kernel, module), tally));
+        }
+    }
+    tally.conclude();
+    println!();
+    tally.problems.iter().for_each(|problem| println!("FAILED: {problem}"));
+    println!("{} passed, {} failed", tally.passed, tally.failed);
+    if tally.failed == 0 { Ok(()) } else { Err(Failed.into()) }
+}
+
+fn lint(workspace: &Workspace, tally: &mut Tally) {
+    tally.step("rustfmt", |_| workspace.cargo().args(["fmt", "--all", "--check"]).run());
+    // The probe's feature lints it for the host, which needs no eBPF toolchain.
+    let clippy = ["clippy", "--locked", "--workspace", "--all-targets", "--features=cgflex-ebpf/probe"];
+    tally.step("clippy", |_| workspace.cargo().args(clippy).args(["--", "-D", "warnings"]).run());
+    // `--all-targets` leaves out a test target that has `test = false`.
+    let guest = ["clippy", "--locked", "--workspace", "--test=guest", "--features=cgflex-ebpf/probe"];
+    tally.step("clippy on the guest tests", |_| workspace.cargo().args(guest).args(["--", "-D", "warnings"]).run());
+    tally.step("the probe's stamp", |_| probe::check_fresh(&workspace.root));
+}
+
+fn unit_tests(workspace: &Workspace, options: &Options, tally: &mut Tally) -> Result<()> {
+    let mut cargo = workspace.cargo();
+    cargo.args(["test", "--locked", "--workspace", "--no-fail-fast", "--"]).args(&options.filter);
+    let status = cargo.follow(|line| {
+        println!("{line}");
+        tally.count(line);
+    })?;
+    ensure!(status.success(), "`cargo test` ended with {status}");
+    Ok(())
+}
+
+fn kernels(options: &Options) -> Vec<(Kernel, Option<&'static str>)> {
+    if !options.kernels.is_empty() {
+        return options.kernels.iter().map(|kernel| (kernel.clone(), None)).collect();
+    }
+    // libtest cannot intersect two filters, so a limited kernel joins in only for its own module.
+    let wanted = |module: &str| options.filter.as_ref().is_none_or(|filter| filter.starts_with(module));
+    let rows = MATRIX.into_iter().filter(|(_, module)| module.is_none_or(wanted));
+    rows.map(|(series, module)| (Kernel::series(series), module)).collect()
+}
+
+fn guest_tree(workspace: &Workspace, options: &Options) -> Result<Tree> {
+    host::qemu(workspace)?;
+    let tree = Tree::busybox(workspace)?;
+    for (name, package) in GUEST_PROGRAMS {
+        tree.add_program(name, &host::guest_program(workspace, name, package)?)?;
+    }
+    tree.add_program("cgflex", &workspace.agent(options.guest.agent.as_deref())?)?;
+    for (name, file) in workspace.harness(&["--bin=workload", "--test=guest"])? {
+        tree.add_program(&name, &file)?;
+    }
+    Ok(tree)
+}
+
+fn guest_tests(
+    workspace: &Workspace,
+    options: &Options,
+    tree: &Tree,
+    (kernel, module): (&Kernel, Option<&str>),
+    tally: &mut Tally,
+) -> Result<()> {
+    let filter = options.filter.clone().or(module.map(|module| format!("{module}::")));
+    let mut command = vec!["guest", "--test-threads=1", "--color=never"];
+    command.extend(options.no_capture.then_some("--nocapture"));
+    command.extend(filter.as_deref());
+    tree.set_command(&command)?;
+
+    let before = tally.passed;
+    let (longest_silence, longest_run) = (Duration::from_secs(180), Duration::from_secs(1200));
+    let guest = Guest { kernel, tree, accel: options.guest.accel, longest_silence, longest_run };
+    guest.run(workspace, |line| tally.count(line))?;
+    // A filter may well be meant for unit tests alone.
+    ensure!(tally.passed > before || options.filter.is_some(), "the guest ran no test");
+    Ok(())
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: u32,
+    failed: u32,
+    problems: Vec<String>,
+}
+
+impl Tally {
+    /// A step that fails without a failed test to show for it counts as one failure.
+    fn step<T>(&mut self, name: &str, step: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
+        say(format!("Step: {name}"));
+        let (started, failed_before) = (Instant::now(), self.failed);
+        let outcome = step(self);
+        say(format!(
+            "{name}: {} after {} s",
+            if outcome.is_ok() { "ok" } else { "FAILED" },
+            started.elapsed().as_secs()
+        ));
+        if let Err(error) = &outcome {
+            self.failed = self.failed.max(failed_before + 1);
+            self.problems.push(format!("{name}: {error:#}"));
+        }
+        outcome.ok()
+    }
+
+    /// Adds up libtest's summary lines. A test that was ignored did not pass.
+    fn count(&mut self, line: &str) {
+        let Some((_, summary)) = line.strip_prefix("test result: ").and_then(|rest| rest.split_once(". ")) else {
+            return;
+        };
+        for (number, outcome) in summary.split("; ").filter_map(|part| part.split_once(' ')) {
+            match (number.parse::<u32>(), outcome) {
+                (Ok(number), "passed") => self.passed += number,
+                (Ok(number), "failed") => self.failed += number,
+                (Ok(number @ 1..), "ignored") => {
+                    self.failed += number;
+                    self.problems.push(format!("{number} ignored; mend or remove such tests"));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn conclude(&mut self) {
+        if self.passed + self.failed == 0 {
+            self.failed = 1;
+            self.problems.push("no test ran; check the filter".to_owned());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failed_tests_are_counted_once() {
+        let mut tally = Tally::default();
+        tally.count("test result: ok. 3 passed; 0 failed; 0 ignored; 0 measured; 9 filtered out; finished in 0.1s");
+        tally.step("guest", |tally| -> Result<()> {
+            tally.count("test result: FAILED. 4 passed; 2 failed; 0 ignored; 0 measured");
+            anyhow::bail!("status 101")
+        });
+        assert_eq!((tally.passed, tally.failed), (7, 2));
+    }
+
+    #[test]
+    fn a_broken_step_an_ignored_test_or_an_empty_run_fails() {
+        let [mut broken, mut ignored, mut empty] = <[Tally; 3]>::default();
+        broken.step("clippy", |_| -> Result<()> { anyhow::bail!("a warning") });
+        ignored.count("test result: ok. 1 passed; 0 failed; 1 ignored; 0 measured");
+        empty.count("test result: ok. 0 passed; 0 failed; 0 ignored; 0 measured");
+        for mut tally in [broken, ignored, empty] {
+            tally.conclude();
+            assert_eq!((tally.failed, tally.problems.len()), (1, 1));
+        }
+    }
+}
