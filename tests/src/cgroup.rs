@@ -115,9 +115,7 @@ impl Cgroup {
 
     /// `cpu.max` in cores, infinite where there is no limit.
     pub fn quota(&self) -> f64 {
-        let text = self.read("cpu.max");
-        let (quota, period) = text.split_once(' ').expect("a quota and a period");
-        quota.parse().unwrap_or(f64::INFINITY) / period.parse::<f64>().expect("a period")
+        cores_of(&self.read("cpu.max"))
     }
 
     /// Writes `cpu.max`, with the usual period of 100 ms.
@@ -200,6 +198,11 @@ impl Drop for Cgroup {
             _ = fs::remove_dir(parent);
         }
     }
+}
+
+pub(crate) fn cores_of(cpu_max: &str) -> f64 {
+    let (quota, period) = cpu_max.split_once(' ').expect("a quota and a period");
+    quota.parse().unwrap_or(f64::INFINITY) / period.parse::<f64>().expect("a period")
 }
 
 /// One attempt, since killed processes take a moment to leave.

@@ -15,6 +15,7 @@
 pub mod accuracy;
 mod agent;
 pub mod arrivals;
+pub mod bench;
 mod cgroup;
 mod disk;
 pub mod http;

@@ -1,11 +1,14 @@
 //! `cargo xtask`: everything that builds, boots and measures cgflex.
 
+mod bench;
 mod cargo;
+mod demo;
 mod guest;
 mod host;
 mod probe;
 mod process;
 mod test;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -19,6 +22,10 @@ enum Task {
     Probe,
     /// Run lints, unit tests, and tests on real kernels in guests
     Test(test::Options),
+    /// Show strict, relaxed and elastic limits side by side, in a guest
+    Demo(demo::Options),
+    /// Compare cgflex with other ways to limit CPU, and measure what it costs
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +33,8 @@ fn main() -> ExitCode {
     let outcome = cargo::Workspace::find().and_then(|workspace| match task {
         Task::Probe => probe::build(&workspace),
         Task::Test(options) => test::run(&workspace, &options),
+        Task::Demo(options) => demo::run(&workspace, &options),
+        Task::Bench(options) => bench::run(&workspace, &options),
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

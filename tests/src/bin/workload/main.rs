@@ -59,7 +59,11 @@ fn rest() -> ! {
 fn forever_on(threads: usize, step: impl Fn() + Sync) {
     thread::scope(|scope| {
         for _ in 0..threads {
-            scope.spawn(|| std::iter::repeat(()).for_each(|()| step()));
+            scope.spawn(|| {
+                loop {
+                    step()
+                }
+            });
         }
     });
 }

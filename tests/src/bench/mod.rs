@@ -1,0 +1,121 @@
+//! The measuring half of `cargo xtask bench` and `demo`: xtask sends a [`Job`] to the `bench`
+//! program, which answers with a [`Run`] for each policy and repeat.
+
+mod cost;
+mod figure;
+mod monitor;
+mod peers;
+mod policy;
+mod scenarios;
+pub mod stats;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+pub use figure::Figure;
+pub use policy::Policy;
+use serde::{Deserialize, Serialize};
+
+/// In cores, for the group under test unless a scenario says otherwise.
+pub const REQUEST: f64 = 0.3;
+pub const LIMIT: f64 = 1.8;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Scenario {
+    /// Eight threads serve these arrivals, at 5 ms of CPU each.
+    Service { arrivals: Vec<f64> },
+    /// Eight threads spin under the policy, and a service that needs one core comes and goes.
+    Neighbour { seconds: u64, hog_weight: u64, victim_managed: bool },
+    /// Eight threads spin with `credit` seconds to spend.
+    Runaway { seconds: u64, credit: f64 },
+    /// Three groups spin, with weights of 100, 200 and 300.
+    Borrowers { seconds: u64 },
+    /// A hog's neighbour starts and stops every 200 to 500 ms.
+    Flicker { seconds: u64 },
+    /// The agent watches this many idle elastic cgroups.
+    Scale { cgroups: usize, seconds: u64 },
+    /// The probe's figures against the kernel's.
+    Accuracy { seconds: u64 },
+    /// What the probe and `runqlat` add to a context switch. It only observes, so it needs no guest.
+    Switch { agent: PathBuf, runqlat: PathBuf },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub name: String,
+    pub scenario: Scenario,
+    pub policies: Vec<Policy>,
+    pub repeats: usize,
+    /// Has the agent apply strict and relaxed limits too, instead of their being written directly.
+    pub agent_applies_all: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub kernel: String,
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub policy: Policy,
+    /// `None` is a delay whose end never came.
+    pub figures: BTreeMap<Figure, Option<f64>>,
+    /// Of the group under test.
+    pub timeline: Vec<Point>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Point {
+    /// Seconds from the start.
+    pub at: f64,
+    /// In cores; `None` is no limit.
+    pub quota: Option<f64>,
+    /// CPU seconds so far.
+    pub used: f64,
+}
+
+impl Run {
+    pub fn new(policy: Policy, figures: impl IntoIterator<Item = (Figure, f64)>, timeline: Vec<Point>) -> Self {
+        let figures = figures.into_iter().map(|(figure, value)| (figure, value.is_finite().then_some(value))).collect();
+        Self { policy, figures, timeline }
+    }
+
+    /// Infinite for a delay whose end never came.
+    pub fn figure(&self, figure: Figure) -> Option<f64> {
+        self.figures.get(&figure).map(|value| value.unwrap_or(f64::INFINITY))
+    }
+}
+
+impl Job {
+    /// Policies take turns, from a different one in each repeat, so that drift favours none.
+    pub fn perform(&self) -> Answer {
+        let mut runs = Vec::new();
+        for repeat in 0..self.repeats {
+            for &policy in self.policies.iter().cycle().skip(repeat).take(self.policies.len()) {
+                let run = self.run(policy);
+                let shown = |&figure: &Figure| Some(format!("{} {}", figure.label(), figure.show(run.figure(figure)?)));
+                let figures: Vec<_> = run.figures.keys().filter_map(shown).collect();
+                let (done, all) = (runs.len() + 1, self.repeats * self.policies.len());
+                println!("[{} {done}/{all}] {}: {}", self.name, policy.name(), figures.join("; "));
+                runs.push(run);
+            }
+        }
+        Answer { kernel: crate::kernel_release(), runs }
+    }
+
+    fn run(&self, policy: Policy) -> Run {
+        let trial = scenarios::Trial { policy, by_agent: self.agent_applies_all };
+        match &self.scenario {
+            Scenario::Service { arrivals } => trial.service(arrivals),
+            Scenario::Neighbour { seconds, hog_weight, victim_managed } => {
+                trial.neighbour(*seconds, *hog_weight, *victim_managed)
+            }
+            Scenario::Runaway { seconds, credit } => trial.runaway(*seconds, *credit),
+            Scenario::Borrowers { seconds } => trial.borrowers(*seconds),
+            Scenario::Flicker { seconds } => trial.flicker(*seconds),
+            Scenario::Scale { cgroups, seconds } => Run::new(policy, cost::scale(*cgroups, *seconds), Vec::new()),
+            Scenario::Accuracy { seconds } => Run::new(policy, cost::accuracy(*seconds), Vec::new()),
+            Scenario::Switch { agent, runqlat } => Run::new(policy, cost::switch(agent, runqlat), Vec::new()),
+        }
+    }
+}

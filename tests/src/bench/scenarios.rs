@@ -1,0 +1,174 @@
+//! One run of a load under one policy.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Figure, Point, Policy, Run,
+    monitor::{PERIOD, monitored},
+    policy::{Subject, Terms},
+    stats::{percentile, windows},
+};
+use crate::{Cgroup, Load, Watch, arrivals, millis, rule, run_first, seconds};
+
+const WORK: Duration = Duration::from_millis(5);
+const HOG: Load = Load::Spin { threads: 8 };
+const WARM_UP: Duration = Duration::from_millis(1500);
+/// A loan that is not back this long after the victim left is reported as never back.
+const RETURN_WATCHED: Duration = Duration::from_secs(3);
+/// A hog is back once it has used 90% of its limit over this many seconds, which are counted in.
+const RETURN_WINDOW: f64 = 0.28;
+
+pub struct Trial {
+    pub policy: Policy,
+    pub by_agent: bool,
+}
+
+impl Trial {
+    pub fn service(&self, arrivals: &[f64]) -> Run {
+        let subjects = [Subject::create("service", Terms::USUAL)];
+        let group = &subjects[0].group;
+        let mut service = group.prepare(Load::Service { threads: 8, work: WORK, arrivals: arrivals.to_vec() });
+        let _agent = self.enforce(&subjects, "");
+        let watch = group.watch();
+        let ((latencies, elapsed), timeline) = monitored(&subjects, self.policy, PERIOD, |start| {
+            service.go();
+            (service.latencies(), start.elapsed())
+        });
+        let others = [(Figure::Cores, group.cpu_seconds() / elapsed.as_secs_f64()), writes_per_minute(&watch, elapsed)];
+        Run::new(self.policy, latency_figures(&latencies).into_iter().chain(others), timeline)
+    }
+
+    pub fn neighbour(&self, span: u64, hog_weight: u64, victim_managed: bool) -> Run {
+        let subjects = [Subject::create("hog", Terms { weight: hog_weight, ..Terms::USUAL })];
+        let (hog, victim) = (&subjects[0].group, Cgroup::create("victim"));
+        let (mut spinners, mut service) = (hog.prepare(HOG), victim.prepare(Load::poisson(1.0, seconds(span))));
+        let victims_rule =
+            if victim_managed { rule("victim", "cpu.request = 1.2; cpu.weight = 100") } else { String::new() };
+        let _agent = self.enforce(&subjects, &victims_rule);
+        let watch = hog.watch();
+
+        let ((mut figures, left), timeline) = monitored(&subjects, self.policy, PERIOD, |start| {
+            spinners.go();
+            sleep(WARM_UP);
+            let (quota, used, came) = (hog.quota(), hog.cpu_seconds(), Instant::now());
+            service.go();
+            let mut figures = latency_figures(&service.latencies()).to_vec();
+            figures.push((Figure::HogCores, (hog.cpu_seconds() - used) / came.elapsed().as_secs_f64()));
+            let left = start.elapsed().as_secs_f64();
+            if self.policy.is_tuned() {
+                figures.push((Figure::RecallDelay, millis_to_first_cut(&watch, came, quota)));
+                sleep(RETURN_WATCHED);
+            }
+            (figures, left)
+        });
+        if self.policy.is_tuned() {
+            figures.push((Figure::ReturnDelay, millis_to_return(&timeline, left, subjects[0].terms.limit)));
+        }
+        Run::new(self.policy, figures, timeline)
+    }
+
+    pub fn runaway(&self, span: u64, credit: f64) -> Run {
+        let subjects = [Subject::create("runaway", Terms { credit: Some(credit), ..Terms::USUAL })];
+        let Subject { group, terms } = &subjects[0];
+        let mut spinners = group.prepare(HOG);
+        let _agent = self.enforce(&subjects, "");
+        let (figures, timeline) = monitored(&subjects, self.policy, PERIOD, |start| {
+            spinners.go();
+            sleep(seconds(span));
+            let (used, elapsed) = (group.cpu_seconds(), start.elapsed().as_secs_f64());
+            [(Figure::Cores, used / elapsed), (Figure::UseOfAllowance, used / (terms.request * elapsed + credit))]
+        });
+        Run::new(self.policy, figures, timeline)
+    }
+
+    pub fn borrowers(&self, span: u64) -> Run {
+        let create =
+            |weight| Subject::create(&format!("weight-{weight}"), Terms { request: 0.2, weight, ..Terms::USUAL });
+        let subjects = [100, 200, 300].map(create);
+        let mut loads = subjects.each_ref().map(|subject| subject.group.prepare(Load::Spin { threads: 4 }));
+        let _agent = self.enforce(&subjects, "");
+        let used = || subjects.each_ref().map(|subject| subject.group.cpu_seconds());
+        let (cores, timeline) = monitored(&subjects, self.policy, PERIOD, |_| {
+            loads.iter_mut().for_each(|load| load.go());
+            sleep(WARM_UP);
+            let (before, start) = (used(), Instant::now());
+            sleep(seconds(span));
+            let (after, elapsed) = (used(), start.elapsed().as_secs_f64());
+            [0, 1, 2].map(|index| (after[index] - before[index]) / elapsed)
+        });
+        let figures = [Figure::CoresAtWeight100, Figure::CoresAtWeight200, Figure::CoresAtWeight300];
+        Run::new(self.policy, figures.into_iter().zip(cores), timeline)
+    }
+
+    pub fn flicker(&self, span: u64) -> Run {
+        // Under the usual limit, two CPUs could not pass it by a fifth whatever the tuner did.
+        let subjects = [Subject::create("hog", Terms { request: 0.2, limit: 1.0, ..Terms::USUAL })];
+        let (Subject { group: hog, terms }, victim) = (&subjects[0], Cgroup::create("victim"));
+        let arrivals = arrivals::flickering(280.0, span as f64, 1);
+        let (mut spinners, mut service) =
+            (hog.prepare(HOG), victim.prepare(Load::Service { threads: 4, work: WORK, arrivals }));
+        let _agent = self.enforce(&subjects, &rule("victim", "cpu.request = 1.6; cpu.weight = 100"));
+        let watch = hog.watch();
+        let (elapsed, timeline) = monitored(&subjects, self.policy, millis(25), |start| {
+            spinners.go();
+            service.go();
+            service.latencies();
+            start.elapsed()
+        });
+        let peak = |span| {
+            let cores = windows(&timeline, span).map(|(_, cores)| cores).reduce(f64::max);
+            cores.expect("a run that is longer than the window") / terms.limit
+        };
+        let figures = [(Figure::PeakOverSecond, peak(1.0)), (Figure::PeakOverTenSeconds, peak(10.0))];
+        Run::new(self.policy, figures.into_iter().chain([writes_per_minute(&watch, elapsed)]), timeline)
+    }
+
+    fn enforce(&self, subjects: &[Subject], other_rules: &str) -> Option<crate::Agent> {
+        // This thread reads the clock at each change of phase.
+        run_first();
+        self.policy.enforce(subjects, other_rules, self.by_agent)
+    }
+}
+
+fn latency_figures(sorted: &[f64]) -> [(Figure, f64); 3] {
+    let figures = [(Figure::P50, 50.0), (Figure::P95, 95.0), (Figure::P99, 99.0)];
+    figures.map(|(figure, percent)| (figure, 1e3 * percentile(sorted, percent)))
+}
+
+fn writes_per_minute(watch: &Watch, elapsed: Duration) -> (Figure, f64) {
+    (Figure::WritesPerMinute, watch.writes_to("cpu.max").len() as f64 * 60.0 / elapsed.as_secs_f64())
+}
+
+/// From the victim's start, which is the earliest that harm can begin.
+fn millis_to_first_cut(watch: &Watch, came: Instant, mut quota: f64) -> f64 {
+    for write in watch.writes_to("cpu.max").into_iter().filter(|write| write.at >= came) {
+        let written = crate::cgroup::cores_of(&write.value);
+        if written < quota {
+            return 1e3 * (write.at - came).as_secs_f64();
+        }
+        quota = written;
+    }
+    f64::INFINITY
+}
+
+fn millis_to_return(timeline: &[Point], left: f64, limit: f64) -> f64 {
+    let afterwards = &timeline[timeline.partition_point(|point| point.at < left)..];
+    let back = windows(afterwards, RETURN_WINDOW).find(|(_, cores)| *cores >= 0.9 * limit);
+    back.map_or(f64::INFINITY, |(at, _)| 1e3 * (at - left))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hog_is_back_when_it_uses_its_limit_after_the_victim_left() {
+        let points = [(0.0, 0.0), (1.0, 2.0), (2.0, 2.5), (2.5, 3.0), (3.0, 4.0)];
+        let timeline = points.map(|(at, used)| Point { at, used, quota: None });
+        assert_eq!(millis_to_return(&timeline, 2.0, 2.0), 1000.0);
+        assert_eq!(millis_to_return(&timeline, 2.0, 3.0), f64::INFINITY);
+    }
+}

@@ -1,0 +1,166 @@
+//! `cargo xtask bench`: runs loads under each policy, keeps the raw results, and reports on them.
+
+mod loads;
+mod plot;
+mod report;
+mod results;
+mod rig;
+pub mod table;
+mod targets;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use cgflex_tests::bench::{Job, Scenario};
+use loads::Load;
+use report::Block;
+use results::{Record, Results};
+pub use rig::Rig;
+
+use crate::{
+    cargo::Workspace,
+    guest::{self, Kernel},
+    host,
+    process::say,
+};
+
+const PAGE: &str = "docs/performance.md";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Loads to run [default: all], and policies to run them under [default: those that matter to each]
+    #[arg(value_name = "LOAD|POLICY")]
+    filters: Vec<String>,
+    /// A folder with AzureLLMInferenceTrace_code.csv and _conv.csv [default: built-in seeded loads]
+    #[arg(long, value_name = "DIR")]
+    traces: Option<PathBuf>,
+    /// How often to run each policy
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    repeats: u16,
+    /// 5.10, 6.1, 6.12, 7 or a kernel image
+    #[arg(long, value_name = "SERIES|IMAGE", default_value = "6.12")]
+    kernel: Kernel,
+    /// Run all eight policies on every load that compares policies
+    #[arg(long)]
+    all_policies: bool,
+    /// List the loads and their policies, and run nothing
+    #[arg(long)]
+    list: bool,
+    /// Run nothing, and report on the results saved earlier
+    #[arg(long)]
+    saved: bool,
+    /// Rewrite the marked blocks of docs/performance.md, and the plots that it shows from docs/img
+    #[arg(long)]
+    publish: bool,
+    #[command(flatten)]
+    guest: guest::Options,
+}
+
+pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    let all = loads::all(options.traces.as_deref())?;
+    let names: Vec<String> = all.iter().map(|load| load.name.clone()).collect();
+    let chosen = loads::choose(all, &options.filters, options.all_policies)?;
+    if options.list {
+        for Load { name, policies, description, .. } in &chosen {
+            let policies: Vec<_> = policies.iter().map(|policy| policy.name()).collect();
+            println!("{name} [{}]\n    {description}", policies.join(" "));
+        }
+        return Ok(());
+    }
+    if options.publish {
+        // Better to hear of a bad page now than after the runs.
+        report::fill(&read_page(&workspace.root)?, &[]).context(PAGE)?;
+    }
+
+    let directory = workspace.cache("bench")?;
+    let mut failed = Vec::new();
+    if !options.saved {
+        if options.traces.is_none() {
+            say("No --traces given, so built-in seeded loads stand in for the Azure traces");
+        }
+        let rig = Rig::build(workspace, &options.guest)?;
+        for load in chosen {
+            let name = load.name.clone();
+            if let Err(error) = measure(&rig, load, options).and_then(|record| record.save(&directory, &name)) {
+                eprintln!("error: {name}: {error:#}");
+                failed.push(name);
+            }
+        }
+    }
+
+    // An older result must not stand in for a run that failed.
+    let results = results::read(&directory, names.iter().filter(|name| !failed.contains(name)))?;
+    ensure!(!results.is_empty() || !options.saved, "no results are saved; run `cargo xtask bench` first");
+    let (blocks, plots) = (report::blocks(&names, &results), plots(&results)?);
+    blocks.iter().for_each(|(name, text)| println!("\n## {name}\n\n{text}"));
+    plots.iter().try_for_each(|(name, svg)| fs::write(directory.join(name), svg))?;
+    say(format!("Raw results and plots, earlier runs' included, are in {}", directory.display()));
+    ensure!(failed.is_empty(), "these loads failed, so nothing is published: {}", failed.join(", "));
+    if options.publish { publish(&workspace.root, &blocks, &plots) } else { Ok(()) }
+}
+
+fn measure(rig: &Rig, mut load: Load, options: &Options) -> Result<Record> {
+    say(format!("{}: {}", load.name, load.description));
+    if let Scenario::Switch { agent, runqlat } = &mut load.scenario {
+        (*agent, *runqlat) = (rig.agent().to_owned(), host::installed_program("runqlat", "libbpf-tools")?);
+    }
+    let command = command_for(&load, options);
+    let repeats = if load.once { 1 } else { options.repeats.into() };
+    let job =
+        Job { name: load.name, scenario: load.scenario, policies: load.policies, repeats, agent_applies_all: false };
+    let answer = rig.perform(&job, &load.kernel.map_or_else(|| options.kernel.clone(), Kernel::series))?;
+    let date = humantime::format_rfc3339(SystemTime::now()).to_string();
+    let setting = format!("Linux {} {}, {date:.10}", answer.kernel, rig.place_of(&job));
+    Ok(Record { description: load.description, setting, command, runs: answer.runs })
+}
+
+/// How a reader would repeat the measurement.
+fn command_for(load: &Load, options: &Options) -> String {
+    let mut words = vec!["cargo xtask bench", &load.name];
+    if load.compares_policies() {
+        let is_policy = |word: &&String| load.policies.iter().any(|policy| policy.name() == *word);
+        words.extend(options.filters.iter().filter(is_policy).map(String::as_str));
+        words.extend(options.all_policies.then_some("--all-policies"));
+    }
+    if options.traces.is_some() && matches!(load.scenario, Scenario::Service { .. }) {
+        words.push("--traces DIR");
+    }
+    words.join(" ")
+}
+
+/// File names, and their SVG.
+fn plots(results: &Results) -> Result<Vec<(String, String)>> {
+    let mut plots = Vec::new();
+    for (load, record) in results {
+        plots.extend(plot::latency(load, &record.runs)?.map(|svg| (format!("{load}-latency.svg"), svg)));
+        plots.extend(plot::timeline(load, &record.runs)?.map(|svg| (format!("{load}-timeline.svg"), svg)));
+    }
+    Ok(plots)
+}
+
+fn read_page(root: &Path) -> Result<String> {
+    fs::read_to_string(root.join(PAGE))
+        .with_context(|| format!("cannot read {PAGE}, whose marked blocks are to be filled"))
+}
+
+fn publish(root: &Path, blocks: &[Block], plots: &[(String, String)]) -> Result<()> {
+    let (page, unfilled) = report::fill(&read_page(root)?, blocks).context(PAGE)?;
+    for name in unfilled {
+        eprintln!("warning: there are no results for bench:{name}, so it is left as it was");
+    }
+    for (name, _) in blocks.iter().filter(|(name, _)| !page.contains(&format!("<!-- bench:{name} -->"))) {
+        eprintln!("warning: {PAGE} has no block for bench:{name}, so those results are not published");
+    }
+    fs::write(root.join(PAGE), &page)?;
+    say(format!("Wrote {PAGE}"));
+    for (name, svg) in plots.iter().filter(|(name, _)| page.contains(&format!("img/{name}"))) {
+        fs::create_dir_all(root.join("docs/img"))?;
+        fs::write(root.join("docs/img").join(name), svg)?;
+        say(format!("Wrote docs/img/{name}"));
+    }
+    Ok(())
+}
