@@ -35,7 +35,7 @@ pub fn latency(load: &str, runs: &[Run]) -> Result<Option<String>> {
         };
         let mut mesh = chart.configure_mesh();
         mesh.label_style(FONT).bold_line_style(GRID).light_line_style(TRANSPARENT).disable_y_mesh();
-        mesh.y_labels(rows.len() + 1).y_label_formatter(&row_label).set_tick_mark_size(LabelAreaPosition::Left, 0);
+        mesh.y_labels(rows.len() + 1).y_label_formatter(&row_label);
         mesh.x_desc("milliseconds (log scale)").x_label_formatter(&|ms| format!("{ms:.0}")).draw()?;
 
         for (figure, colour, lift) in
