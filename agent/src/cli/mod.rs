@@ -1,0 +1,87 @@
+//! The command line: one file for each command.
+
+mod check;
+
+use std::{
+    io::{self, ErrorKind},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::{
+    daemon,
+    load::{self, Loaded, Refused},
+    logging,
+    problem::printable,
+};
+
+const BAD_CONFIG: u8 = 2;
+
+/// Soft and hard CPU and memory limits on cgroup v2, tuned from eBPF runqueue data
+#[derive(Parser)]
+#[command(name = "cgflex", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent; SIGHUP reloads the config and SIGTERM stops it
+    Run {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Decide and report, but write nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Validate a config, and print the kernel values that it means
+    Check {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The config file [default: /etc/cgflex/config.toml, or else one that only observes]
+    #[arg(long = "config", short = 'c', value_name = "FILE")]
+    file: Option<PathBuf>,
+}
+
+impl ConfigFile {
+    fn load(&self) -> Result<Loaded, Refused> {
+        load::load(self.file.as_deref())
+    }
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run { config, dry_run } => daemon::run(config.load()?, config.file.as_deref(), dry_run)?,
+        Command::Check { config, json } => return check::run(config.load(), json),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    logging::start();
+    dispatch(command).unwrap_or_else(|error| {
+        if let Some(refused) = error.downcast_ref::<Refused>() {
+            eprintln!("{refused}");
+            return BAD_CONFIG.into();
+        }
+        // Whoever reads our output, such as `head`, has seen enough.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("cgflex: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,158 @@
+//! One elastic group's account: its quota, what holds it back, and its credit.
+
+use super::{Reason, Terms, grants::Grants};
+
+/// A quota this close above the request is not worth telling from it.
+const NEAR_REQUEST: f64 = 1.1;
+
+pub struct Loan {
+    pub terms: Terms,
+    /// In force now.
+    pub quota: u64,
+    pub changed_at: f64,
+    /// The most that harm or a busy host allows, and why.
+    hold: Option<(u64, Reason)>,
+    /// What to say when the quota next rises.
+    release: Reason,
+    /// CPU seconds drawn from the credit. A limit lowered by a reload leaves the debt standing.
+    drawn: f64,
+    spent: bool,
+    grants: Grants,
+}
+
+impl Loan {
+    pub fn new(terms: Terms, quota: u64) -> Self {
+        let grants = Grants::default();
+        Self {
+            terms,
+            quota,
+            changed_at: f64::NEG_INFINITY,
+            hold: None,
+            release: Reason::Room,
+            drawn: 0.0,
+            spent: false,
+            grants,
+        }
+    }
+
+    /// `usable` is the quota in force, if it lies within the new terms.
+    pub fn set_terms(&mut self, terms: Terms, usable: Option<u64>) {
+        if terms == self.terms {
+            return;
+        }
+        let carry = |quota: u64| (self.terms.cores(quota) * terms.period as f64) as u64;
+        self.hold = self.hold.map(|(quota, reason)| (carry(quota).clamp(terms.request, terms.limit), reason));
+        self.terms = terms;
+        self.spend(0.0, 0.0);
+        self.quota = usable.unwrap_or_else(|| self.wanted());
+    }
+
+    pub fn request_cores(&self) -> f64 {
+        self.terms.cores(self.terms.request)
+    }
+
+    pub fn limit_cores(&self) -> f64 {
+        self.terms.cores(self.terms.limit)
+    }
+
+    pub fn quota_cores(&self) -> f64 {
+        self.terms.cores(self.quota)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.quota > self.terms.request
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.hold.is_some()
+    }
+
+    /// The most that it may use for now, in cores, credit aside.
+    pub fn allowed_cores(&self) -> f64 {
+        self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
+    }
+
+    pub fn hold_at(&mut self, cores: f64, reason: Reason) {
+        let Terms { request, limit, period, .. } = self.terms;
+        // Whole hundredths of a period keep `cpu.max` readable.
+        let step = (period / 100).max(1);
+        let quota = (cores * period as f64) as u64 / step * step;
+        let near_request = (quota as f64) < (request as f64 * NEAR_REQUEST).min(limit as f64);
+        self.hold = if near_request { Some(request) } else { Some(quota) }
+            .filter(|quota| *quota < limit)
+            .map(|quota| (quota, reason));
+    }
+
+    /// Raises the hold to `cores`, or lifts it if that reaches the limit.
+    pub fn ease_to(&mut self, cores: f64, reason: Reason) {
+        if let Some((_, held_for)) = self.hold {
+            self.hold_at(cores.min(2.0 * self.limit_cores()), held_for);
+            self.release = reason;
+        }
+    }
+
+    pub fn spend(&mut self, used: f64, elapsed: f64) {
+        let Some(credit) = self.terms.credit.map(|credit| credit.as_secs_f64()) else {
+            (self.drawn, self.spent) = (0.0, false);
+            return;
+        };
+        self.drawn = (self.drawn + used - self.request_cores() * elapsed).max(0.0);
+        let left = credit - self.drawn;
+        // The write that ends the loan grants one more period's request.
+        let last_grant = self.terms.request as f64 / 1e6;
+        // Reopening for less than a second at full speed would only flap.
+        let worth_reopening = (self.limit_cores() - self.request_cores()).min(credit / 2.0) + last_grant;
+        if left <= last_grant {
+            self.spent = true;
+        } else if self.spent && left >= worth_reopening.min(credit) {
+            self.spent = false;
+            self.release = Reason::CreditRefilled;
+        }
+    }
+
+    pub fn credit(&self) -> Option<f64> {
+        self.terms.credit.map(|credit| (credit.as_secs_f64() - self.drawn).max(0.0))
+    }
+
+    pub fn restraint(&self) -> Option<Reason> {
+        if self.spent { Some(Reason::CreditSpent) } else { self.hold.map(|(_, reason)| reason) }
+    }
+
+    fn wanted(&self) -> u64 {
+        if self.spent { self.terms.request } else { self.hold.map_or(self.terms.limit, |(quota, _)| quota) }
+    }
+
+    pub fn propose(&mut self, now: f64) -> Option<(u64, Reason)> {
+        let wanted = self.wanted();
+        if wanted == self.quota {
+            return None;
+        }
+        let quota = self.grants.afford(now, &self.terms, self.quota, wanted)?;
+        if wanted > self.quota {
+            return Some((quota, self.release));
+        }
+        if let Some((held, _)) = self.hold.as_mut().filter(|_| !self.spent) {
+            *held = quota;
+        }
+        self.restraint().map(|reason| (quota, reason))
+    }
+
+    pub fn wrote(&mut self, now: f64, quota: u64) {
+        // If the quota is the one we meant already, what it replaces was someone else's doing.
+        let before = if quota == self.quota { 0 } else { self.quota };
+        self.grants.record(now, &self.terms, before, quota);
+        self.quota = quota;
+        self.changed_at = now;
+        if quota == self.terms.limit {
+            self.release = Reason::Room;
+        }
+    }
+
+    /// Seconds until a postponed write should be tried again, or the credit could run out.
+    pub fn attention_within(&self) -> Option<f64> {
+        if self.wanted() != self.quota {
+            return Some(self.terms.period_seconds());
+        }
+        self.credit().filter(|_| self.is_open()).map(|left| left / (self.quota_cores() - self.request_cores()))
+    }
+}

@@ -1,0 +1,75 @@
+use super::*;
+
+const HOG: Id = 1;
+const NEIGHBOUR: Id = 2;
+const BYSTANDER: Id = 3;
+const TERMS: Terms = Terms { request: 30_000, limit: 180_000, period: 100_000, weight: 100, credit: None };
+const STEP: f64 = 0.1;
+
+fn host(neighbour: Standing) -> Controller {
+    let mut controller = Controller::default();
+    for borrower in [HOG, BYSTANDER] {
+        controller.set_standing(borrower, Standing { request: Some(0.3), ..Standing::default() });
+        controller.lend(borrower, TERMS, None, true);
+    }
+    controller.set_standing(NEIGHBOUR, neighbour);
+    controller
+}
+
+/// Runs for `seconds` with every group using a core, and gives the changes made.
+fn run(controller: &mut Controller, seconds: f64, waits: &[(Id, Id, f64)]) -> Vec<(Id, u64, &'static str)> {
+    let usage = Usage { total: STEP, own: STEP, ..Usage::default() };
+    let sample = Sample {
+        elapsed: Duration::from_secs_f64(STEP),
+        cpus: 4.0,
+        busy: 3.0 * STEP,
+        usage: [HOG, NEIGHBOUR, BYSTANDER].map(|id| (id, usage)).into(),
+        delays: Some(
+            waits.iter().map(|&(victim, culprit, rate)| Delay { victim, culprit, seconds: rate * STEP }).collect(),
+        ),
+    };
+    let mut changes = Vec::new();
+    for _ in 0..(seconds / STEP) as usize {
+        for Proposal { id, quota, reason } in controller.step(&sample) {
+            controller.wrote(id, quota, Duration::ZERO);
+            changes.push((id, quota, reason.label()));
+        }
+    }
+    changes
+}
+
+#[test]
+fn the_same_counters_with_different_runqueue_data_give_different_decisions() {
+    let decide = |waits| run(&mut host(Standing::default()), 1.0, waits);
+    assert_eq!(decide(&[]), []);
+    assert_eq!(decide(&[(NEIGHBOUR, HOG, 0.1)]), [], "a little waiting is no harm");
+    assert_eq!(decide(&[(HOG, NEIGHBOUR, 3.0)]), [], "the borrower's own waiting is no harm");
+    assert_eq!(decide(&[(NEIGHBOUR, HOG, 3.0)]), [(HOG, TERMS.request, "harm")]);
+    assert_eq!(decide(&[(NEIGHBOUR, BYSTANDER, 3.0)]), [(BYSTANDER, TERMS.request, "harm")]);
+}
+
+#[test]
+fn a_loan_returns_when_the_harm_ends() {
+    let mut controller = host(Standing::default());
+    run(&mut controller, 1.0, &[(NEIGHBOUR, HOG, 3.0)]);
+    assert_eq!(run(&mut controller, 1.2, &[]), [(HOG, TERMS.limit, "harm_ended")]);
+}
+
+#[test]
+fn mild_harm_takes_only_part_of_a_loan() {
+    let changes = run(&mut host(Standing::default()), 0.3, &[(NEIGHBOUR, HOG, 0.7)]);
+    assert!(matches!(changes[..], [(HOG, quota, "harm")] if quota > TERMS.request && quota < 100_000), "{changes:?}");
+}
+
+#[test]
+fn only_protected_neighbours_cause_a_recall() {
+    let recalls = |neighbour| {
+        let mut controller = host(neighbour);
+        run(&mut controller, 1.0, &[]);
+        !run(&mut controller, 1.0, &[(NEIGHBOUR, HOG, 3.0)]).is_empty()
+    };
+    assert!(recalls(Standing { request: Some(1.0), ..Standing::default() }));
+    assert!(!recalls(Standing { request: Some(0.2), ..Standing::default() }), "it is past its request");
+    assert!(!recalls(Standing { revocable: true, ..Standing::default() }));
+    assert!(!recalls(Standing { parent: Some(HOG), ..Standing::default() }), "it is inside the borrower");
+}

@@ -1,0 +1,305 @@
+//! Brings one cgroup's knobs to what the config and the tuner want.
+
+use std::time::{Duration, Instant};
+
+use log::{info, warn};
+
+use super::{Agent, group::Group, worker::Finished};
+use crate::{
+    cgroup::{self, Error},
+    control::{Id, Proposal, Reason},
+    enforce::{Change, Keeper, Order, Outcome},
+    knob::{Knob, Value, Values},
+    problem::Problem,
+    status::Decision,
+};
+
+const RETRY: Duration = Duration::from_secs(1);
+const KEPT_DECISIONS: usize = 8;
+
+/// What a pass over a cgroup is for.
+#[derive(Clone, Copy)]
+enum Occasion {
+    Routine,
+    Tuning(Proposal),
+    Stopping,
+}
+
+impl Agent {
+    pub(super) fn reconcile(&mut self, id: Id, proposal: Option<Proposal>) {
+        self.pass(id, proposal.map_or(Occasion::Routine, Occasion::Tuning));
+    }
+
+    pub(super) fn close_loan(&mut self, id: Id) {
+        self.pass(id, Occasion::Stopping);
+    }
+
+    fn pass(&mut self, id: Id, occasion: Occasion) {
+        let problems =
+            match self.try_pass(id, occasion).and_then(|problems| self.measure_newcomer(id).map(|()| problems)) {
+                Ok(problems) => problems,
+                Err(Error::Gone) => return self.drop_group(id),
+                Err(error) => vec![error.into()],
+            };
+        let Some(group) = self.groups.get_mut(id) else { return };
+        group.set_problems(&problems);
+        self.pending.publish = true;
+        if !problems.is_empty() {
+            self.schedule.add(id, Instant::now() + RETRY);
+        } else if group.rule.is_none() && group.keeper.entry.is_empty() {
+            self.drop_group(id);
+        }
+    }
+
+    fn try_pass(&mut self, id: Id, occasion: Occasion) -> cgroup::Result<Vec<Problem>> {
+        let Some(group) = self.groups.get(id) else { return Ok(Vec::new()) };
+        let mut found = group.read_knobs()?;
+        let owner_changed = self.follow_owner(id, &found);
+        let group = self.groups.get_mut(id).ok_or(Error::Gone)?;
+        let now = Instant::now();
+        let drifted = group.note_drift(&found, owner_changed, now);
+
+        let mut problems = Vec::new();
+        if group.enable_after.is_none_or(|after| now >= after) {
+            match group.keeper.enable_controllers(&self.tree, &group.fixed_values(), &found) {
+                Ok(true) => found = group.read_knobs()?,
+                Ok(false) => {}
+                Err(Error::Gone) => return Err(Error::Gone),
+                Err(obstacle) => problems.push(obstacle.into()),
+            }
+        }
+        // A proposal was made for the terms that held before.
+        let occasion =
+            if owner_changed && matches!(occasion, Occasion::Tuning(_)) { Occasion::Routine } else { occasion };
+        let (order, quota) = self.order(id, &found, occasion, now).ok_or(Error::Gone)?;
+        let group = self.groups.get_mut(id).ok_or(Error::Gone)?;
+        let outcome = group.keeper.apply(&order, &found, &self.journal)?;
+        outcome.changes.iter().for_each(|change| _ = found.insert(change.knob, change.to));
+        group.show_values(&found, quota.filter(|_| found.get(&Knob::CpuMax) == order.wanted.get(&Knob::CpuMax)));
+        if matches!(occasion, Occasion::Stopping) && group.inherits && outcome.problems.is_empty() {
+            group.keeper.note_inheritance(None);
+        }
+
+        for change in &outcome.changes {
+            self.record(id, *change, occasion, drifted.contains(&change.knob));
+        }
+        if let Some(quota) = quota.filter(|_| outcome.changes.iter().any(|change| change.knob == Knob::CpuMax)) {
+            self.controller.wrote(id, quota, self.last.sample.elapsed());
+        }
+        self.follow_up(id, outcome, &mut problems, now);
+        Ok(problems)
+    }
+
+    /// Tells whether an inheriting group's owner has set a new quota.
+    fn follow_owner(&mut self, id: Id, found: &Values) -> bool {
+        let Some(group) = self.groups.get_mut(id) else { return false };
+        let Some(rule) = group.rule.filter(|_| group.inherits) else {
+            if group.owner.take().is_some() {
+                group.keeper.note_inheritance(None);
+            }
+            return false;
+        };
+        let owner = group.keeper.owners_quota(found, &self.journal);
+        let before = group.owner.replace(owner);
+        let changed = before != Some(owner);
+        if changed {
+            if before.is_some() {
+                info!("{}: its owner set cpu.max to {}", group.path(), Value::Bandwidth(owner));
+            }
+            group.set_limits(self.loaded.policy.limits(rule, Some(owner)));
+            self.controller.set_standing(id, group.standing());
+            self.pending.totals = true;
+        }
+        group.keeper.note_inheritance(group.limits.highest_quota().map(|highest| (owner, highest)));
+        changed
+    }
+
+    /// Also gives the quota that an elastic group is to have.
+    fn order(&mut self, id: Id, found: &Values, occasion: Occasion, now: Instant) -> Option<(Order, Option<u64>)> {
+        let group = self.groups.get(id)?;
+        let mut order =
+            Order { wanted: group.fixed_values(), kill_to_fit: group.limits.kill_to_fit, ..Order::default() };
+        if !matches!(occasion, Occasion::Stopping) {
+            order.spared.extend(
+                group.fights.iter().filter(|(_, fight)| fight.truce_until(now).is_some()).map(|(knob, _)| *knob),
+            );
+        }
+        order.spared.extend(&group.shrinking);
+        // A cgroup that a working probe cannot follow could do harm unseen.
+        let may_borrow =
+            self.probe.as_ref().map_or(true, |probe| probe.tracks(id)) && !matches!(occasion, Occasion::Stopping);
+        let mut quota = None;
+        match group.limits.terms.filter(|_| may_borrow) {
+            Some(terms) => {
+                let in_force = found
+                    .get(&Knob::CpuMax)
+                    .and_then(|value| value.bandwidth())
+                    .filter(|found| found.period == terms.period);
+                let in_force = in_force
+                    .and_then(|found| found.quota.amount())
+                    .map(|quota| quota + u64::from(group.is_raised(quota)));
+                let standing = self.controller.lend(id, terms, in_force, self.probe.is_ok());
+                let chosen = if let Occasion::Tuning(proposal) = occasion { proposal.quota } else { standing };
+                order.resting = order.wanted.insert(Knob::CpuMax, Value::quota(chosen, terms.period));
+                quota = Some(chosen);
+            }
+            None => self.controller.end_loan(id),
+        }
+        if let (Some(owner), Some(wanted)) = (group.owner, order.wanted.get_mut(&Knob::CpuMax)) {
+            *wanted = Keeper::marked(*wanted, owner);
+            order.resting = order.resting.map(|resting| Keeper::marked(resting, owner));
+        }
+        if matches!(occasion, Occasion::Routine) && quota.is_some() && quota != group.limits.highest_quota() {
+            self.sample_within(self.last.sample.elapsed() + crate::control::LEAST_INTERVAL);
+        }
+        Some((order, quota))
+    }
+
+    fn record(&mut self, id: Id, change: Change, occasion: Occasion, drifted: bool) {
+        let Some(group) = self.groups.get(id) else { return };
+        let (reason, evidence) = match (occasion, group.limits.settings.get(&change.knob)) {
+            (Occasion::Tuning(proposal), _) if change.knob == Knob::CpuMax => {
+                (proposal.reason.label(), self.evidence(proposal.reason))
+            }
+            _ if drifted => ("drift", "someone else had changed it".to_owned()),
+            (Occasion::Stopping, _) => ("stop", "the agent is stopping".to_owned()),
+            (_, Some(setting)) => ("config", setting.reason.clone()),
+            _ if group.protection.contains_key(&change.knob) => {
+                ("config", "the groups below need this protection".to_owned())
+            }
+            _ => ("config", "no key sets it, so it is put back as far as the rest allows".to_owned()),
+        };
+        let would = if self.dry_run { "would set " } else { "" };
+        info!("{}: {would}{} {} -> {} ({reason}: {evidence})", group.path(), change.knob, change.from, change.to);
+        let Some(group) = self.groups.get_mut(id).filter(|_| change.knob == Knob::CpuMax) else { return };
+        let status = group.status_mut();
+        *status.cpu.quota_changes.entry(reason.to_owned()).or_default() += 1;
+        if status.decisions.len() == KEPT_DECISIONS {
+            status.decisions.remove(0);
+        }
+        status.decisions.push(Decision {
+            at_uptime_seconds: self.last.start.elapsed().as_secs_f64(),
+            from_cores: change.from.bandwidth().and_then(|from| from.cores()),
+            to_cores: status.cpu.quota_cores,
+            reason: reason.to_owned(),
+            evidence,
+        });
+        status.cpu.held_back_by = self.controller.restraint(id).map(|reason| reason.label().to_owned());
+    }
+
+    fn evidence(&self, reason: Reason) -> String {
+        match reason {
+            Reason::Room => "nobody is waiting for it".to_owned(),
+            Reason::Harm { victim, waiting, tolerated } => {
+                let victim = self.groups.get(victim).map(Group::path).filter(|path| !path.is_root());
+                let victim = victim.map_or("tasks that no rule matches".to_owned(), |path| path.to_string());
+                format!(
+                    "{victim} waited {:.0}ms a second behind borrowers, and {:.0}ms is tolerated",
+                    waiting * 1e3,
+                    tolerated * 1e3
+                )
+            }
+            Reason::HarmEased => "those that it delayed can bear more now".to_owned(),
+            Reason::HarmEnded => "nobody waits behind it any longer".to_owned(),
+            Reason::CreditSpent => "it has used all of cpu.credit".to_owned(),
+            Reason::CreditRefilled => "use under the request has refilled its credit".to_owned(),
+            Reason::HostBusy => "the probe is down, and little CPU is plainly spare".to_owned(),
+        }
+    }
+
+    /// Hands off the writes that can block, and gathers what still stands in the way.
+    fn follow_up(&mut self, id: Id, outcome: Outcome, problems: &mut Vec<Problem>, now: Instant) {
+        let Some(group) = self.groups.get_mut(id) else { return };
+        // An obstacle to a controller says more than the knobs that are missing for it.
+        if problems.is_empty() {
+            problems.extend(outcome.problems);
+        }
+        for shrink in outcome.shrinks {
+            group.shrinking.push(shrink.knob);
+            self.workers.shrink(self.tree.clone(), shrink);
+        }
+        group.deferral.take_if(|_| group.shrinking.is_empty());
+        problems.extend(group.deferral.clone());
+
+        for (knob, _) in group.fights.iter().filter(|(_, fight)| fight.truce_until(now).is_some()) {
+            let remedy = "cgflex now repairs it only now and then; stop that writer, or leave the knob to it";
+            problems.push(Problem::new(format!("another writer keeps changing {knob}"), remedy));
+        }
+        let fight_ends = group.fights.values().filter_map(|fight| fight.ends()).filter(|end| *end > now).max();
+        if group.status.contested != fight_ends.is_some() {
+            group.status_mut().contested = fight_ends.is_some();
+        }
+        fight_ends.into_iter().for_each(|end| self.schedule.add(id, end));
+    }
+
+    pub(super) fn finish(&mut self, job: Finished) {
+        let Finished::Shrink(shrink, result) = job;
+        let id = shrink.cgroup.id;
+        let Some(group) = self.groups.get_mut(id).filter(|_| shrink.cgroup.exists()) else { return };
+        group.shrinking.retain(|knob| *knob != shrink.knob);
+        match result {
+            Ok(()) => {
+                self.record(
+                    id,
+                    Change { knob: shrink.knob, from: shrink.from, to: shrink.to },
+                    Occasion::Routine,
+                    false,
+                );
+                self.schedule.add(id, Instant::now());
+            }
+            Err(problem) => {
+                if group.deferral.is_none() {
+                    group.set_problems(std::slice::from_ref(&problem));
+                    group.deferral = Some(problem);
+                    self.pending.publish = true;
+                }
+                self.schedule.add(id, Instant::now() + RETRY);
+            }
+        }
+    }
+}
+
+impl Group {
+    /// The quota and the weight are shown even where they are not set.
+    fn read_knobs(&self) -> cgroup::Result<Values> {
+        self.keeper.read(
+            self.limits.settings.keys().chain(self.protection.keys()).copied().chain([Knob::CpuMax, Knob::CpuWeight]),
+        )
+    }
+
+    fn fixed_values(&self) -> Values {
+        self.protection.clone().into_iter().chain(self.limits.values()).collect()
+    }
+
+    /// Whether a quota in force bears the mark of an inherited one that cgflex raised.
+    fn is_raised(&self, quota: u64) -> bool {
+        self.owner.and_then(|owner| owner.quota.amount()).is_some_and(|owners| quota > owners)
+    }
+
+    fn note_drift(&mut self, found: &Values, owner_changed: bool, now: Instant) -> Vec<Knob> {
+        let mut drifted = self.keeper.take_drift(found);
+        let wanted = self.fixed_values();
+        drifted.retain(|knob| wanted.contains_key(knob) && !(owner_changed && *knob == Knob::CpuMax));
+        for knob in &drifted {
+            *self.status_mut().drift.entry(*knob).or_default() += 1;
+            let fight = self.fights.entry(*knob).or_default();
+            fight.note_drift(now);
+            if !found.contains_key(knob) {
+                self.enable_after = Some(fight.truce_until(now).unwrap_or(now + RETRY));
+                warn!("{}: {knob} is gone, because someone turned its controller off", self.path());
+            }
+        }
+        drifted
+    }
+
+    /// `lent` is the tuner's quota, if that is what is in force.
+    fn show_values(&mut self, values: &Values, lent: Option<u64>) {
+        let in_force = values.get(&Knob::CpuMax).and_then(|value| value.bandwidth()?.cores());
+        let quota = self.limits.terms.zip(lent).map(|(terms, quota)| terms.cores(quota)).or(in_force);
+        let weight = values.get(&Knob::CpuWeight).and_then(|value| value.bound().amount());
+        if (quota, weight) != (self.status.cpu.quota_cores, self.status.cpu.weight) {
+            let cpu = &mut self.status_mut().cpu;
+            (cpu.quota_cores, cpu.weight) = (quota, weight);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What the journal holds for one cgroup.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    control::Id,
+    knob::{Knob, Value, Values},
+    path::CgroupPath,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// What the knob held before cgflex first changed it.
+    pub original: Value,
+    /// If the knob holds none of these, someone else has written it since.
+    pub ours: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub inode: Id,
+    pub cgroup: CgroupPath,
+    /// Whether cgflex made the cgroup.
+    pub created: bool,
+    pub knobs: BTreeMap<Knob, Record>,
+    /// What systemd was told to keep in force for the cgroup's unit.
+    pub unit_values: Values,
+}
+
+impl Entry {
+    pub fn new(inode: Id, cgroup: CgroupPath) -> Self {
+        Self { inode, cgroup, created: false, knobs: BTreeMap::new(), unit_values: Values::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.created && self.knobs.is_empty() && self.unit_values.is_empty()
+    }
+
+    /// The value to give back, if `found` is cgflex's own doing.
+    pub fn original_behind(&self, knob: Knob, found: Value) -> Option<Value> {
+        let record = self.knobs.get(&knob)?;
+        (record.ours.contains(&found) || self.unit_values.get(&knob) == Some(&found)).then_some(record.original)
+    }
+
+    /// Notes that a knob, now at `found`, may hold any of `next` from here on. Tells whether
+    /// that is news to the journal.
+    pub fn expect(&mut self, knob: Knob, found: Value, next: &[Value]) -> bool {
+        let still_ours = self.original_behind(knob, found).map(|_| found);
+        let record = self.knobs.entry(knob).or_insert(Record { original: found, ours: Vec::new() });
+        if next.iter().all(|value| record.ours.contains(value)) {
+            return false;
+        }
+        record.ours = next.iter().copied().chain(still_ours.filter(|found| !next.contains(found))).collect();
+        record.ours.dedup();
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_on_either_side_of_a_write_leaves_a_value_that_is_ours() {
+        let [original, first, second, foreign] = [100, 200, 300, 400].map(Value::number);
+        let mut entry = Entry::new(7, CgroupPath::new("a"));
+        assert!(entry.expect(Knob::CpuWeight, original, &[first]));
+        assert!(entry.expect(Knob::CpuWeight, first, &[second]));
+        for found in [first, second] {
+            assert_eq!(entry.original_behind(Knob::CpuWeight, found), Some(original));
+        }
+        assert_eq!(entry.original_behind(Knob::CpuWeight, foreign), None);
+        assert!(!entry.expect(Knob::CpuWeight, second, &[first]), "going back needs no new entry");
+    }
+}

@@ -1,0 +1,89 @@
+//! Adds requests up the tree: against the host, and into the protection that parents need.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Limits;
+use crate::{config::Host, knob::Knob, path::CgroupPath, status::Allocation, units::Milli};
+
+pub const PROTECTING_KNOBS: [Knob; 2] = [Knob::MemoryMin, Knob::MemoryLow];
+
+/// What a group asks of the host. Floors are no part of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    pub cpu: Option<Milli>,
+    pub memory: Option<u64>,
+    pub revocable: bool,
+}
+
+pub type Groups<'a> = HashMap<&'a CgroupPath, &'a Limits>;
+
+/// For the host and for each cgroup with a claim, what the nearest claims below it add up to.
+pub struct Draws(HashMap<CgroupPath, u64>);
+
+impl Draws {
+    pub fn of_cpu(groups: &Groups) -> Self {
+        Self::new(groups, |claim| claim.cpu.map(|cores| cores.0))
+    }
+
+    pub fn of_memory(groups: &Groups) -> Self {
+        Self::new(groups, |claim| claim.memory)
+    }
+
+    fn new(groups: &Groups, amount: impl Fn(&Claim) -> Option<u64>) -> Self {
+        let claim_at = |path: &CgroupPath| groups.get(path).map(|limits| limits.claim).unwrap_or_default();
+        let mut draws = HashMap::new();
+        for (path, limits) in groups {
+            let Some(asked) = amount(&limits.claim) else { continue };
+            if limits.claim.revocable || path.ancestors().any(|ancestor| claim_at(&ancestor).revocable) {
+                continue;
+            }
+            let payer = path.ancestors().find(|ancestor| amount(&claim_at(ancestor)).is_some());
+            let drawn: &mut u64 = draws.entry(payer.unwrap_or_else(CgroupPath::root)).or_default();
+            *drawn = drawn.saturating_add(asked);
+        }
+        Self(draws)
+    }
+
+    pub fn on(&self, path: &CgroupPath) -> u64 {
+        self.0.get(path).copied().unwrap_or(0)
+    }
+
+    pub fn on_host(&self) -> u64 {
+        self.on(&CgroupPath::root())
+    }
+}
+
+pub fn of_host(host: &Host, groups: &Groups) -> Allocation {
+    let (cpu, memory) = (Draws::of_cpu(groups).on_host(), Draws::of_memory(groups).on_host());
+    Allocation {
+        cpu_capacity_cores: host.cpu.as_f64(),
+        cpu_allocated_cores: Milli(cpu).as_f64(),
+        cpu_free_cores: (host.cpu.0 as f64 - cpu as f64) / 1000.0,
+        memory_capacity_bytes: host.memory,
+        memory_allocated_bytes: memory,
+        memory_free_bytes: host.memory.checked_signed_diff(memory).unwrap_or(i64::MIN),
+    }
+}
+
+/// The `memory.min` and `memory.low` that each ancestor needs, since the kernel protects a cgroup
+/// only as far as every cgroup above it is protected.
+pub fn protection_needs(groups: &Groups) -> BTreeMap<(CgroupPath, Knob), u64> {
+    let mut needs = BTreeMap::new();
+    for (path, limits) in groups {
+        for knob in PROTECTING_KNOBS {
+            let bytes = limits.protection(knob);
+            if bytes == 0 {
+                continue;
+            }
+            for ancestor in path.ancestors().filter(|ancestor| !ancestor.is_root()) {
+                let has_its_own = groups.get(&ancestor).is_some_and(|limits| limits.settings.contains_key(&knob));
+                let needed: &mut u64 = needs.entry((ancestor, knob)).or_default();
+                *needed = needed.saturating_add(bytes);
+                if has_its_own {
+                    break;
+                }
+            }
+        }
+    }
+    needs
+}

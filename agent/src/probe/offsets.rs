@@ -1,0 +1,54 @@
+//! Where the running kernel keeps what the probe reads. Chosen by which fields exist, never by version.
+
+use anyhow::{Context, Result, anyhow};
+use cgflex_ebpf::{ABSENT, Offsets};
+
+use super::btf::Btf;
+
+/// Cumulative throttle clocks, best first: the open interval's start, the total, the runqueue
+/// clock that they are kept on, and what the kernel subtracts from that clock.
+const THROTTLE_CLOCKS: [(&str, &str, &str, Option<&str>); 3] = [
+    ("cfs_rq.throttled_clock_self", "cfs_rq.throttled_clock_self_time", "rq.clock", None),
+    ("cfs_rq.throttled_clock_pelt", "cfs_rq.throttled_clock_pelt_time", "rq.clock_pelt", Some("rq.lost_idle_time")),
+    ("cfs_rq.throttled_clock_task", "cfs_rq.throttled_clock_task_time", "rq.clock_task", None),
+];
+
+pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
+    let btf = Btf::parse(vmlinux).context("the kernel's BTF is in an unknown format")?;
+    let find = |path: &str, size: u64| btf.field(path).filter(|field| field.size == size).map(|field| field.offset);
+    let need =
+        |path: &str, size: u64| find(path, size).ok_or_else(|| anyhow!("this kernel has no {path} of {size} bytes"));
+    let mut offsets = Offsets {
+        task_pid: need("task_struct.pid", 4)?,
+        task_tgid: need("task_struct.tgid", 4)?,
+        // Before 5.14 it is a long, of which the probe reads the low half.
+        task_state: need("task_struct.__state", 4).or_else(|_| need("task_struct.state", 8))?,
+        task_policy: need("task_struct.policy", 4)?,
+        task_cgroups: need("task_struct.cgroups", 8)?,
+        task_cfs_rq: need("task_struct.se.cfs_rq", 8)?,
+        task_parent_entity: need("task_struct.se.parent", 8)?,
+        entity_parent: need("sched_entity.parent", 8)?,
+        entity_own_queue: need("sched_entity.my_q", 8)?,
+        css_set_cgroup: need("css_set.dfl_cgrp", 8)?,
+        css_cgroup: need("cgroup_subsys_state.cgroup", 8)?,
+        cgroup_parent_css: need("cgroup.self.parent", 8)?,
+        cgroup_node: need("cgroup.kn", 8)?,
+        node_id: need("kernfs_node.id", 8)?,
+        cfs_rq_rq: need("cfs_rq.rq", 8)?,
+        cfs_rq_idle: find("cfs_rq.idle", 4).unwrap_or(ABSENT),
+        cfs_rq_throttle_count: find("cfs_rq.throttle_count", 4).unwrap_or(ABSENT),
+        rq_clock: need("rq.clock", 8)?,
+        rq_clock_task: need("rq.clock_task", 8)?,
+        rq_cpu: need("rq.cpu", 4)?,
+        ..Offsets::default()
+    };
+    if offsets.cfs_rq_throttle_count != ABSENT {
+        let usable = THROTTLE_CLOCKS.iter().find(|(since, total, ..)| find(since, 8).and(find(total, 8)).is_some());
+        let (since, total, clock, lag) = usable.context("this kernel has no throttle clock that cgflex knows")?;
+        offsets.cfs_rq_throttled_since = need(since, 8)?;
+        offsets.cfs_rq_throttled_total = need(total, 8)?;
+        offsets.rq_throttle_clock = need(clock, 8)?;
+        offsets.rq_throttle_clock_lag = lag.map_or(Ok(ABSENT), |lag| need(lag, 8))?;
+    }
+    Ok(offsets)
+}
