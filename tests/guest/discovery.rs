@@ -44,7 +44,7 @@ fn one_groups_failure_is_reported_and_stops_no_other() {
     }
     assert!(child.try_read("memory.max").is_err());
     eventually(PATIENCE, "a warning or an error names the group", || {
-        let is_complaint = |line: &str| ["warn", "error"].iter().any(|level| line.to_lowercase().contains(level));
+        let is_complaint = |line: &str| ["WARN", "ERROR"].iter().any(|level| line.contains(level));
         agent.log().lines().any(|line| line.contains("busy/child") && is_complaint(line))
     });
     assert_eq!(agent.get("/healthz").status, 200);

@@ -63,8 +63,11 @@ fn prometheus_scrapes_the_agent_and_answers_a_query() {
     let mut answer = serde_json::Value::Null;
     eventually(seconds(90), "Prometheus has the series", || {
         let response = http::get(port, "/api/v1/query?query=cgflex_cpu_limit_cores/cgflex_cpu_request_cores");
-        answer =
-            response.ok().filter(|r| r.status == 200).map(|r| r.json()["data"]["result"][0].take()).unwrap_or_default();
+        answer = response
+            .ok()
+            .filter(|r| r.status == 200)
+            .map(|r| r.json()["data"]["result"][0].clone())
+            .unwrap_or_default();
         !answer.is_null()
     });
     assert_eq!(answer["metric"]["cgroup"], group.path());
