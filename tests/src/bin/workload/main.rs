@@ -56,15 +56,17 @@ fn rest() -> ! {
     }
 }
 
+/// The main thread is one of them: were it to sleep, the `schedstat` of Linux 6.12 could count
+/// that as waiting, and the probe is checked against `schedstat`.
 fn forever_on(threads: usize, step: impl Fn() + Sync) {
+    let run = || loop {
+        step()
+    };
     thread::scope(|scope| {
-        for _ in 0..threads {
-            scope.spawn(|| {
-                loop {
-                    step()
-                }
-            });
+        for _ in 1..threads {
+            scope.spawn(run);
         }
+        run();
     });
 }
 
