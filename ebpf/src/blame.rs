@@ -77,9 +77,8 @@ fn weigh(ns: u64, now: u64, victim: &mut Slot, control: &mut Control) {
     let run_ns = victim.run_ns;
     let by_run = run_ns.wrapping_sub(victim.excess_run_ns) >> 10;
     let by_wall = now.saturating_sub(victim.excess_at) >> 10;
-    let tolerated = by_run
-        .wrapping_mul(control.tolerated_per_run)
-        .max(by_wall.wrapping_mul(control.tolerated_per_wall));
+    let tolerated =
+        by_run.wrapping_mul(control.tolerated_per_run).max(by_wall.wrapping_mul(control.tolerated_per_wall));
     victim.excess_run_ns = run_ns;
     victim.excess_at = now;
     victim.excess_ns = victim.excess_ns.saturating_sub(tolerated).wrapping_add(ns);

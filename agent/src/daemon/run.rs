@@ -38,11 +38,9 @@ pub async fn run(loaded: Loaded, file: Option<&Path>, dry_run: bool) -> Result<(
     let (workers, mut finished) = Workers::start()?;
     let mut agent = Agent::start(loaded, dry_run, workers)?;
     // SAFETY: the agent owns both descriptors, never replaces them, and is dropped after these.
-    let register = |descriptor: Option<RawFd>| {
-        descriptor.map(|fd| unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }).transpose()
-    };
-    let events = register(agent.watch.descriptor())?;
-    let alarm = register(agent.probe.as_ref().ok().map(|probe| probe.alarm_descriptor()))?;
+    let register = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
+    let events = agent.watch.descriptor().map(register).transpose()?;
+    let alarm = agent.probe.as_ref().ok().map(|probe| register(probe.alarm_descriptor())).transpose()?;
 
     let watchdog = sd_notify::watchdog_enabled().map(|timeout| timeout / 4);
     let mut fed = Instant::now();

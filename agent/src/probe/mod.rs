@@ -21,7 +21,6 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SLOTS, Slot};
-pub use load::lacking_capabilities;
 use mapped::Mapped;
 use nix::time::{ClockId, clock_gettime};
 pub use waits::{Histogram, Waits};
