@@ -115,6 +115,11 @@ impl Value {
         Self::Plain(Bound::At(number))
     }
 
+    /// The kernel reads anything past its own most back as "max".
+    pub const fn bytes(bytes: u64) -> Self {
+        Self::Plain(if bytes < 1 << 62 { Bound::At(bytes) } else { Bound::Max })
+    }
+
     pub const fn quota(quota: u64, period: u64) -> Self {
         Self::Bandwidth(Bandwidth { quota: Bound::At(quota), period })
     }

@@ -1,6 +1,6 @@
 //! Keeps the manual true.
 
-use std::{fs, path::PathBuf};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use crate::{check, repository};
 
@@ -39,4 +39,13 @@ fn every_link_to_a_file_leads_somewhere() {
             assert!(file.with_file_name("").join(target).exists(), "{} links to {target}", file.display());
         }
     }
+}
+
+#[test]
+fn the_reference_lists_every_key() {
+    let reference = fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
+    let errors = check("zzzzzzzz = 1\n[[group]]\nname = 'a'\ncgroup = 'a'\nzzzzzzzz = 1", &[]).stderr;
+    let known: BTreeSet<_> = errors.lines().flat_map(|line| line.rsplit(" are ").next().unwrap().split(", ")).collect();
+    let listed = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    assert_eq!(listed.collect::<BTreeSet<_>>(), known);
 }

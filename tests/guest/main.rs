@@ -4,8 +4,11 @@
 mod config;
 mod discovery;
 mod elastic;
+mod exec;
 mod harness;
 mod memory;
 mod metrics;
 mod modes;
 mod probe;
+mod protection;
+mod shares;

@@ -7,7 +7,7 @@ use std::{
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-use crate::{PATIENCE, eventually, require_guest};
+use crate::{Cgroup, MIB, PATIENCE, eventually, require_guest};
 
 const DEVICE: &str = "/dev/nvme0n1";
 const MOUNT_POINT: &str = "/mnt";
@@ -25,6 +25,15 @@ impl Disk {
         assert!(output.status.success(), "cannot format {DEVICE}: {}", String::from_utf8_lossy(&output.stderr));
         mount(Some(DEVICE), MOUNT_POINT, Some("ext4"), MsFlags::empty(), None::<&str>).expect("ext4 in the kernel");
         Self(())
+    }
+
+    /// Leaves `bytes` of clean page cache charged to `group`.
+    #[track_caller]
+    pub fn cache_file(&self, group: &Cgroup, name: &str, bytes: u64) {
+        let mut write = group.command("dd");
+        write.args(["if=/dev/zero", "bs=1M", "conv=fsync", &format!("count={}", bytes / MIB)]);
+        let output = write.arg(format!("of={}", self.path(name).display())).output().expect("dd on PATH");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

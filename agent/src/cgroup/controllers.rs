@@ -18,6 +18,10 @@ impl Cgroup {
         self.lists("cgroup.controllers", controller)
     }
 
+    pub fn hands_controllers_down(&self) -> Result<bool> {
+        Ok(self.read(SUBTREE_CONTROL, |text| Some(!text.is_empty()))? == Some(true))
+    }
+
     /// The kernel would let `cpu` into a cgroup that holds processes, but makes it a thread root,
     /// whose children then refuse processes.
     fn obstacle(&self) -> Result<Option<(String, &'static str)>> {

@@ -13,7 +13,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cgroups_rs::fs::hierarchies::UNIFIED_MOUNTPOINT;
+use cgroups_rs::{
+    CgroupPid,
+    fs::hierarchies::{self, UNIFIED_MOUNTPOINT},
+};
 pub use controllers::CONTROLLERS;
 pub use dir::Cgroup;
 pub use error::{Error, Result};
@@ -74,6 +77,19 @@ impl Tree {
             }
         }
         errors
+    }
+
+    /// Moves this process, with all its threads.
+    pub fn join(&self, cgroup: &Cgroup) -> anyhow::Result<()> {
+        let pid = std::process::id();
+        // cgroups-rs knows only the usual mount point.
+        if hierarchies::is_cgroup2_unified_mode() {
+            let handle = cgroups_rs::fs::Cgroup::load(Box::new(hierarchies::V2::new()), &cgroup.path.as_str()[1..]);
+            if handle.add_task_by_tgid(CgroupPid::from(u64::from(pid))).is_ok() {
+                return Ok(());
+            }
+        }
+        Ok(cgroup.write("cgroup.procs", &pid.to_string())?)
     }
 }
 

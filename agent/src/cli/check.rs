@@ -12,10 +12,11 @@ use serde::Serialize;
 use super::BAD_CONFIG;
 use crate::{
     cgroup::Tree,
-    config::Mode,
+    config::{Mode, Rule},
+    journal::Journal,
     knob::Knob,
     limits::{
-        Setting,
+        Limits, Setting,
         allocation::{self, Groups, protection_needs},
     },
     load::{Loaded, Refused},
@@ -90,12 +91,12 @@ fn describe(mut loaded: Loaded) -> Report {
 fn warn_of_weak_parents(loaded: &mut Loaded, tree: &Tree) {
     let Loaded { policy, warnings, .. } = loaded;
     let exact = policy.exact_groups();
-    let mut journal = crate::journal::Journal::read_only(&policy.config.agent.state_dir);
+    let mut journal = Journal::read_only(&policy.config.agent.state_dir);
     for ((parent, knob), needed) in protection_needs(&exact) {
         let has_its_own = exact.get(&parent).is_some_and(|limits| limits.settings.contains_key(&knob));
         let is_foreign =
             tree.open(&parent).is_ok_and(|cgroup| !journal.load(cgroup.id).is_some_and(|entry| entry.created));
-        let asks = |(rule, limits): &(&crate::config::Rule, &crate::limits::Limits)| {
+        let asks = |(rule, limits): &(&Rule, &Limits)| {
             limits.protection(knob) > 0 && rule.cgroup.exact().is_some_and(|path| path.is_below(&parent))
         };
         if is_foreign

@@ -1,8 +1,10 @@
 //! The command line: one file for each command.
 
 mod check;
+mod exec;
 
 use std::{
+    ffi::OsString,
     io::{self, ErrorKind},
     path::PathBuf,
     process::ExitCode,
@@ -46,6 +48,17 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Run a command inside a group, with its limits in force before it starts
+    Exec {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// The name of a rule with an exact path
+        #[arg(long, value_name = "NAME")]
+        group: String,
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
 }
 
 #[derive(Args)]
@@ -65,6 +78,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run { config, dry_run } => daemon::run(config.load()?, config.file.as_deref(), dry_run)?,
         Command::Check { config, json } => return check::run(config.load(), json),
+        Command::Exec { config, group, command } => {
+            return exec::run(&config.load()?, &group, &command[0], &command[1..]);
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

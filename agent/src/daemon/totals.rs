@@ -7,7 +7,7 @@ use crate::{
     knob::{Knob, Value, Values},
     limits::allocation::{self, Groups, protection_needs},
     path::CgroupPath,
-    units::{Bound, show_bytes},
+    units::show_bytes,
 };
 
 impl Agent {
@@ -39,9 +39,7 @@ impl Agent {
             let group = self.groups.at(&path);
             let own = group.and_then(|group| group.limits.settings.get(&knob)).map(|setting| setting.value);
             if own.is_none() && group.is_some_and(|group| group.keeper.entry.created) {
-                // The kernel reads anything past its own most back as "max".
-                let needed = if bytes < 1 << 62 { Bound::At(bytes) } else { Bound::Max };
-                grants.entry(path).or_default().insert(knob, Value::Plain(needed));
+                grants.entry(path).or_default().insert(knob, Value::bytes(bytes));
             } else if let Some(warning) = self.tree.protection_shortfall(&path, knob, bytes, own) {
                 shortfalls.push((path, knob, warning.to_string()));
             }

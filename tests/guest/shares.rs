@@ -1,0 +1,68 @@
+//! Shares, allocation, floors and revocable work.
+
+use cgflex_tests::*;
+
+const BUSY: Load = Load::Spin { threads: 8 };
+
+/// The part of their joint use that falls to `first`.
+fn part_of(first: &Cgroup, second: &Cgroup) -> f64 {
+    let before = second.cpu_seconds();
+    let used = 2.0 * first.cores_over(seconds(2));
+    used / (used + second.cpu_seconds() - before)
+}
+
+fn assert_split(first: &Cgroup, second: &Cgroup, part: f64) {
+    eventually(PATIENCE, &format!("{} gets {part:.2} of the CPU", first.path()), || {
+        (part_of(first, second) - part).abs() < 0.04
+    });
+}
+
+#[test]
+fn two_processes_use_one_strict_limit_together() {
+    let group = Cgroup::create("pair");
+    let _agent = Agent::start(&rule("pair", "cpu.mode = 'strict'; cpu.request = 1.5"));
+    let _loads = [1, 2].map(|_| group.spawn(Load::Spin { threads: 1 }));
+    group.assert_uses(1.5);
+}
+
+#[test]
+fn shares_split_a_busy_cpu_whatever_the_requests_and_either_takes_it_all_alone() {
+    let [big, small] = ["big", "small"].map(Cgroup::create);
+    let config = rule("big", "cpu.mode = 'shared'; cpu.request = 0.1; cpu.shares = 2048")
+        + &rule("small", "cpu.mode = 'shared'; cpu.request = 1.5; cpu.shares = 1024");
+    let _agent = Agent::start(&config);
+    let mut first = big.spawn(BUSY);
+    big.assert_uses(cpus() as f64);
+    let _second = small.spawn(BUSY);
+    assert_split(&big, &small, 2.0 / 3.0);
+    first.kill();
+    small.assert_uses(cpus() as f64);
+}
+
+#[test]
+fn a_request_is_counted_once_whatever_its_weight() {
+    let [executor, task] = ["executor", "executor/task"].map(Cgroup::create);
+    let config = rule("executor", "cpu.request = 0.1; cpu.weight = 5000; memory.request = '64MiB'")
+        + &rule("executor/task", "cpu.request = 0.1; cpu.shares = 512");
+    let agent = Agent::start(&format!("host.cpu = 4\nhost.memory = '1GiB'\n{config}"));
+    let metrics = agent.metrics();
+    let cpu = ["capacity", "allocated", "free"].map(|figure| metrics.value(&format!("host_cpu_{figure}_cores"), &[]));
+    assert_eq!(cpu, [4.0, 0.1, 3.9]);
+    assert_eq!(metrics.value("host_memory_free_bytes", &[]), (960 * MIB) as f64);
+    assert_eq!([executor.read("cpu.weight"), task.read("cpu.weight")], ["5000", "50"]);
+}
+
+#[test]
+fn revocable_work_gets_leftovers_and_causes_no_recall() {
+    let [batch, service] = ["batch", "service"].map(Cgroup::create);
+    let config =
+        rule("batch", "cpu.revocable = true; cpu.request = 1") + &rule("service", "cpu.request = 0.3; cpu.limit = 2");
+    let agent = Agent::start(&config);
+    assert_eq!(agent.metrics().value("host_cpu_allocated_cores", &[]), 0.3);
+    let _batch = batch.spawn(Load::Spin { threads: 4 });
+    batch.assert_uses(cpus() as f64);
+    let _service = service.spawn(BUSY);
+    service.assert_uses(cpus() as f64);
+    assert!(part_of(&batch, &service) < 0.1);
+    assert_eq!(agent.metrics().value("cpu_quota_changes_total", &[("group", "service"), ("reason", "harm")]), 0.0);
+}
