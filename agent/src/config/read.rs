@@ -24,7 +24,9 @@ const DEFAULT_STATE_DIR: &str = "/run/cgflex";
 
 /// The config leaves out what could not be read, so that the rest can still be judged.
 pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
-    let mut source = Source::new(text);
+    // A lone carriage return is valid nowhere in TOML, so it can only be meant as a line end.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut source = Source::new(&text);
     let (mut table, syntax_errors) = source.parse();
     let groups = table.remove("group");
     let mut diagnostics = Vec::new();
@@ -38,7 +40,8 @@ pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
 
     let mut rules = Vec::new();
     for (line, table) in group_tables(&source, groups.as_ref(), &mut diagnostics) {
-        rules.extend(read_rule(Section::new(&source, table, Some(line), &mut diagnostics), host.memory));
+        let group = Section::new(&source, table, Some(line), &mut diagnostics);
+        rules.extend(read_rule(group, rules.len() + 1, host.memory));
     }
     diagnostics.retain(|found| found.line.is_none_or(|line| !source.is_broken(line)));
     diagnostics.extend(syntax_errors);
@@ -104,7 +107,7 @@ fn read_tuning(top: &mut Section) -> Tuning {
     }
 }
 
-fn read_rule(mut group: Section, host_memory: u64) -> Option<Rule> {
+fn read_rule(mut group: Section, number: usize, host_memory: u64) -> Option<Rule> {
     let name = group.require("name", "api", parse_name);
     let cgroup = group.require("cgroup", "apps/api", Pattern::parse);
     let create = group.get("create", parse_switch).unwrap_or(false);
@@ -112,7 +115,7 @@ fn read_rule(mut group: Section, host_memory: u64) -> Option<Rule> {
     let memory = read_memory(&mut group, host_memory);
     let lines = group.finish();
     // Stand-ins let the rule's other keys be judged; the file is refused in any case.
-    let stand_in = format!("on line {}", lines.of("name").unwrap_or_default());
+    let stand_in = format!("(group {number})");
     let cgroup = cgroup.or_else(|| Pattern::parse(&stand_in).ok())?;
     Some(Rule { name: name.unwrap_or(stand_in), cgroup, create, cpu, memory, lines })
 }

@@ -47,7 +47,12 @@ impl<'a> Source<'a> {
         let text = line.and_then(|line| self.text[self.line_starts[line - 1]..].lines().next()).unwrap_or_default();
         let assignment =
             text.split_once('=').map(|(key, value)| (key.trim(), value.split('#').next().unwrap_or_default().trim()));
+        let invisible =
+            text.chars().find(|c| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')));
         let remedy = match assignment {
+            _ if let Some(c) = invisible => {
+                format!("replace the invisible character U+{:04X} with a plain space", c as u32)
+            }
             _ if error.message().contains("duplicate") => {
                 "give each key and table once; start each group with [[group]]".to_owned()
             }

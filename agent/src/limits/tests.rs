@@ -70,6 +70,7 @@ fn mistakes_are_refused_with_their_line_and_remedy() {
         ("cpu.mode = 'elastc'", 4, &["\"elastic\""]),
         ("cpu.mode = 'elastic'; cpu.request = 1", 4, &["cpu.limit"]),
         ("cpu.limit = 1; cpu.period = '2s'", 5, &["1ms to 1s"]),
+        ("cpu.limit\u{a0}= 1", 4, &["U+00A0"]),
         ("cpu.limit = [1]", 4, &["one value"]),
     ];
     for (given, line, hints) in cases {
@@ -123,7 +124,9 @@ fn every_error_is_reported_in_one_go() {
 fn a_messy_file_means_what_a_clean_one_does() {
     let clean = keys("cpu.mode = 'relaxed'; cpu.limit = '1500m'; cpu.period = '50ms'; memory.limit = '512MiB'");
     let messy = keys("cpu.mode = ' Relaxed '; cpu.limit = ' 1500 M'; cpu.period = '50 MS '; memory.limit = '512 mib'");
-    assert_eq!(means(&format!("\u{feff}{}", messy.replace('\n', "\r\n"))), means(&clean));
+    for line_end in ["\r\n", "\r"] {
+        assert_eq!(means(&format!("\u{feff}{}", messy.replace('\n', line_end))), means(&clean));
+    }
 }
 
 #[test]
