@@ -16,6 +16,7 @@ pub mod accuracy;
 mod agent;
 pub mod arrivals;
 pub mod bench;
+pub mod cfs;
 mod cgroup;
 mod disk;
 pub mod http;
@@ -32,7 +33,9 @@ pub use disk::Disk;
 pub use metrics::{Metrics, Sample};
 pub use nix::sys::signal::Signal;
 pub use process::Process;
-pub use system::{GUEST_MARKER, cpus, idle_seconds, in_guest, kernel_release, require_guest, run_first};
+pub use system::{
+    GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, require_guest, run_first,
+};
 pub use wait::{PATIENCE, eventually, holds_for, millis, seconds, within};
 pub use watch::{Watch, Write};
 pub use workload::{Load, Workload};

@@ -1,6 +1,6 @@
 //! Facts about the machine that the tests run on.
 
-use std::{fs, sync::LazyLock, thread};
+use std::{fs, os::unix::process::CommandExt, process::Command, sync::LazyLock, thread};
 
 use nix::{
     libc,
@@ -44,6 +44,17 @@ pub fn run_first() {
     // SAFETY: the call only reads `priority`, which outlives it.
     let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &priority) };
     assert_eq!(status, 0, "cannot get real-time priority: {}", std::io::Error::last_os_error());
+}
+
+/// The command will run as root, but with no capability.
+pub fn drop_capabilities(command: &mut Command) {
+    // SAFETY: between fork and exec the closure only makes a system call that takes numbers.
+    unsafe {
+        command.pre_exec(|| {
+            (0..64).for_each(|capability: libc::c_ulong| _ = libc::prctl(libc::PR_CAPBSET_DROP, capability));
+            Ok(())
+        });
+    }
 }
 
 #[track_caller]

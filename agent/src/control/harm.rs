@@ -10,9 +10,11 @@ use super::{Delay, Id, Loans, Reason, Sample, Tuning, loan::Loan, member::Member
 /// The time constant of the evidence for recalls, in seconds.
 const MEMORY_SECONDS: f64 = 1.0;
 const RECALL_PRESSURE: f64 = 1.0;
-/// Lower, so that a newcomer does not keep a whole loan beside those who were recalled.
-const RECALL_PRESSURE_AMONG_HELD: f64 = 0.85;
-const AIMED_PRESSURE: f64 = 0.5;
+/// Lower, so that a first cut made before queues had built up is corrected, and a newcomer does not
+/// keep a whole loan beside those who were recalled.
+const RECALL_PRESSURE_AMONG_HELD: f64 = 0.5;
+/// Well under those, since queues build up and make waiting grow faster than the quota.
+const AIMED_PRESSURE: f64 = 0.3;
 /// With its loan open again, the most pressure that the recent evidence may predict.
 const REOPEN_PRESSURE: f64 = 0.8;
 /// The same for one review window alone, which is noisier.
@@ -25,8 +27,8 @@ const BYSTANDER: f64 = 0.2;
 /// A hold moves only by these factors or more.
 const LEAST_CUT: f64 = 0.85;
 const LEAST_EASING: f64 = 1.5;
-/// A loan that reopened on a prediction and is recalled within this many seconds was a mistake.
-const MISTAKE_SECONDS: f64 = 5.0;
+/// A loan that grew on a prediction and is recalled within this many seconds was a mistake.
+const MISTAKE_SECONDS: f64 = 30.0;
 const FIRST_DOUBT_SECONDS: f64 = 15.0;
 const LONGEST_DOUBT_SECONDS: f64 = 600.0;
 
@@ -52,10 +54,25 @@ impl Culprit<'_> {
 }
 
 /// How far predictions about one borrower are trusted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Trust {
-    reopened_at: f64,
+    /// When its loan last grew on one, unless that has been judged a mistake already.
+    eased_at: Option<f64>,
     doubt_seconds: f64,
+    doubted_until: f64,
+}
+
+impl Trust {
+    fn note_recall(&mut self, now: f64) {
+        if self.eased_at.take().is_some_and(|at| now - at < MISTAKE_SECONDS) {
+            self.doubt_seconds = (2.0 * self.doubt_seconds).clamp(FIRST_DOUBT_SECONDS, LONGEST_DOUBT_SECONDS);
+            self.doubted_until = now + self.doubt_seconds;
+        }
+    }
+
+    fn is_stale(&self, now: f64) -> bool {
+        now - self.eased_at.unwrap_or(self.doubted_until) > LONGEST_DOUBT_SECONDS
+    }
 }
 
 #[derive(Default)]
@@ -139,11 +156,7 @@ impl Harm {
             .collect();
         for (id, share) in cuts {
             let Some(loan) = loans.get_mut(&id) else { continue };
-            if let Some(trust) =
-                self.trust.get_mut(&id).filter(|trust| !loan.is_held() && now - trust.reopened_at < MISTAKE_SECONDS)
-            {
-                trust.doubt_seconds = (2.0 * trust.doubt_seconds).clamp(FIRST_DOUBT_SECONDS, LONGEST_DOUBT_SECONDS);
-            }
+            self.trust.get_mut(&id).into_iter().for_each(|trust| trust.note_recall(now));
             loan.hold_at(share, Reason::Harm { victim, waiting, tolerated });
         }
     }
@@ -159,26 +172,26 @@ impl Harm {
         for (id, loan) in loans.iter_mut().filter(|(_, loan)| loan.is_held()) {
             let held_for = now - loan.changed_at;
             let pressure = |pressures: &BTreeMap<Id, f64>| pressures.get(id).copied().unwrap_or(0.0);
-            let trust = self.trust.get(id).copied();
             if pressure(&window_pressures) < QUIET_PRESSURE {
                 loan.ease_to(f64::INFINITY, Reason::HarmEnded);
                 cleared.insert(*id);
-            } else if held_for < MEMORY_SECONDS.max(window.wall) {
                 continue;
-            } else if pressure(&recent_pressures) < REOPEN_PRESSURE
-                && trust.is_none_or(|trust| now - trust.reopened_at > trust.doubt_seconds)
-            {
-                loan.ease_to(f64::INFINITY, Reason::HarmEased);
-                self.trust.insert(
-                    *id,
-                    Trust { reopened_at: now, doubt_seconds: trust.map_or(0.0, |trust| trust.doubt_seconds) },
-                );
-            } else if let Some(share) = shares.get(id).filter(|share| **share > LEAST_EASING * loan.allowed_cores()) {
-                // Twice at most, since waiting grows faster than the quota that causes it.
-                loan.ease_to(share.min(2.0 * loan.allowed_cores()), Reason::HarmEased);
             }
+            if held_for < MEMORY_SECONDS.max(window.wall)
+                || self.trust.get(id).is_some_and(|trust| now < trust.doubted_until)
+            {
+                continue;
+            }
+            let cores = match shares.get(id) {
+                _ if pressure(&recent_pressures) < REOPEN_PRESSURE => f64::INFINITY,
+                // Twice at most, since waiting grows faster than the quota that causes it.
+                Some(share) if *share > LEAST_EASING * loan.allowed_cores() => share.min(2.0 * loan.allowed_cores()),
+                _ => continue,
+            };
+            loan.ease_to(cores, Reason::HarmEased);
+            self.trust.entry(*id).or_default().eased_at = Some(now);
         }
-        self.trust.retain(|id, trust| !cleared.contains(id) && now - trust.reopened_at < 2.0 * LONGEST_DOUBT_SECONDS);
+        self.trust.retain(|id, trust| !cleared.contains(id) && !trust.is_stale(now));
         self.recent.waits.values_mut().for_each(|waits| waits.retain(|id, _| !cleared.contains(id)));
     }
 

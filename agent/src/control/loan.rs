@@ -21,18 +21,14 @@ pub struct Loan {
 }
 
 impl Loan {
-    pub fn new(terms: Terms, quota: u64) -> Self {
-        let grants = Grants::default();
-        Self {
-            terms,
-            quota,
-            changed_at: f64::NEG_INFINITY,
-            hold: None,
-            release: Reason::Room,
-            drawn: 0.0,
-            spent: false,
-            grants,
-        }
+    /// With no `quota` to start from, it starts as open as its credit allows.
+    pub fn new(terms: Terms, quota: Option<u64>) -> Self {
+        let (grants, changed_at) = (Grants::default(), f64::NEG_INFINITY);
+        let mut loan =
+            Self { terms, quota: 0, changed_at, hold: None, release: Reason::Room, drawn: 0.0, spent: false, grants };
+        loan.spend(0.0, 0.0);
+        loan.quota = quota.unwrap_or_else(|| loan.wanted());
+        loan
     }
 
     /// `usable` is the quota in force, if it lies within the new terms.
@@ -98,16 +94,21 @@ impl Loan {
         };
         self.drawn = (self.drawn + used - self.request_cores() * elapsed).max(0.0);
         let left = credit - self.drawn;
-        // The write that ends the loan grants one more period's request.
-        let last_grant = self.terms.request as f64 / 1e6;
+        let reserve = self.reserve();
         // Reopening for less than a second at full speed would only flap.
-        let worth_reopening = (self.limit_cores() - self.request_cores()).min(credit / 2.0) + last_grant;
-        if left <= last_grant {
+        let worth_reopening = (self.limit_cores() - self.request_cores()).min(credit / 2.0) + reserve;
+        if left <= reserve {
             self.spent = true;
         } else if self.spent && left >= worth_reopening.min(credit) {
             self.spent = false;
             self.release = Reason::CreditRefilled;
         }
+    }
+
+    /// What can still be used once the credit is seen to be low: a period's loan, and the request
+    /// that the closing write grants.
+    fn reserve(&self) -> f64 {
+        self.terms.limit as f64 / 1e6
     }
 
     pub fn credit(&self) -> Option<f64> {
@@ -153,6 +154,8 @@ impl Loan {
         if self.wanted() != self.quota {
             return Some(self.terms.period_seconds());
         }
-        self.credit().filter(|_| self.is_open()).map(|left| left / (self.quota_cores() - self.request_cores()))
+        self.credit()
+            .filter(|_| self.is_open())
+            .map(|left| (left - self.reserve()) / (self.quota_cores() - self.request_cores()))
     }
 }

@@ -5,7 +5,7 @@
 //! - **Harm.** A protected group may wait behind borrowers for some share of its own CPU time
 //!   ([`Tuning`]). From the probe's data we know each borrower's *intensity* for each victim: the
 //!   waiting that one second of its running causes. That predicts the waiting at any quota. Past
-//!   the tolerance, the culprits are cut to where the prediction is half of it, and what is left
+//!   the tolerance, the culprits are cut to where the prediction is well under it, and what is left
 //!   of their loans is shared by weight. A recalled group still runs its request, so its
 //!   intensity stays in sight, and the loan reopens when the prediction allows. See [`harm`].
 //! - **Credit.** Use above the request drains it and use below refills it. See [`loan`].
@@ -75,6 +75,12 @@ pub struct Terms {
 impl Terms {
     pub fn cores(&self, quota: u64) -> f64 {
         quota as f64 / self.period as f64
+    }
+
+    /// Use is seen only after the fact, so no one period may take much of the credit.
+    fn within_credit(self) -> Self {
+        let most_in_a_period = |credit: Duration| self.request.saturating_add(credit.as_micros() as u64 / 4);
+        Self { limit: self.credit.map_or(self.limit, |credit| self.limit.min(most_in_a_period(credit))), ..self }
     }
 
     fn period_seconds(&self) -> f64 {
@@ -196,10 +202,10 @@ impl Controller {
     /// Gives the quota that should be in force. `found` is the one that is, if it has the same
     /// period. A new loan starts open unless that one will do or there is no probe.
     pub fn lend(&mut self, id: Id, terms: Terms, found: Option<u64>, has_probe: bool) -> u64 {
+        let terms = terms.within_credit();
         let usable = found.filter(|quota| (terms.request..=terms.limit).contains(quota));
-        let opens = has_probe && terms.credit != Some(Duration::ZERO);
-        let first = usable.unwrap_or(if opens { terms.limit } else { terms.request });
-        let loan = self.loans.entry(id).or_insert_with(|| Loan::new(terms, first));
+        let loan =
+            self.loans.entry(id).or_insert_with(|| Loan::new(terms, usable.or((!has_probe).then_some(terms.request))));
         loan.set_terms(terms, usable);
         loan.quota
     }

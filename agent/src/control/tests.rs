@@ -57,8 +57,10 @@ fn a_loan_returns_when_the_harm_ends() {
 
 #[test]
 fn mild_harm_takes_only_part_of_a_loan() {
-    let changes = run(&mut host(Standing::default()), 0.3, &[(NEIGHBOUR, HOG, 0.7)]);
-    assert!(matches!(changes[..], [(HOG, quota, "harm")] if quota > TERMS.request && quota < 100_000), "{changes:?}");
+    let mut controller = host(Standing::default());
+    controller.lend(HOG, Terms { request: 10_000, ..TERMS }, Some(TERMS.limit), true);
+    let changes = run(&mut controller, 0.3, &[(NEIGHBOUR, HOG, 0.7)]);
+    assert!(matches!(changes[..], [(HOG, quota, "harm")] if quota > 20_000 && quota < 100_000), "{changes:?}");
 }
 
 #[test]

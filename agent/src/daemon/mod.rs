@@ -41,7 +41,7 @@ use crate::{
 
 const TICK: Duration = Duration::from_secs(1);
 /// Makes up for any event that the kernel did not report.
-const RESCAN: Duration = Duration::from_secs(60);
+const RESCAN: Duration = Duration::from_secs(600);
 /// Events and snapshots are batched, so that a storm of them costs a bounded share of a CPU.
 const EVENT_GAP: Duration = Duration::from_millis(20);
 const PUBLISH_GAP: Duration = Duration::from_millis(100);

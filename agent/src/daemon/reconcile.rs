@@ -75,7 +75,8 @@ impl Agent {
         let group = self.groups.get_mut(id).ok_or(Error::Gone)?;
         let outcome = group.keeper.apply(&order, &found, &self.journal)?;
         outcome.changes.iter().for_each(|change| _ = found.insert(change.knob, change.to));
-        group.show_values(&found, quota.filter(|_| found.get(&Knob::CpuMax) == order.wanted.get(&Knob::CpuMax)));
+        let quota = quota.filter(|_| found.get(&Knob::CpuMax) == order.wanted.get(&Knob::CpuMax));
+        group.show_values(&found, quota);
         if matches!(occasion, Occasion::Stopping) && group.inherits && outcome.problems.is_empty() {
             group.keeper.note_inheritance(None);
         }
@@ -83,7 +84,10 @@ impl Agent {
         for change in &outcome.changes {
             self.record(id, *change, occasion, drifted.contains(&change.knob));
         }
-        if let Some(quota) = quota.filter(|_| outcome.changes.iter().any(|change| change.knob == Knob::CpuMax)) {
+        // A proposal is also met if someone else has just written that very quota.
+        let is_new =
+            matches!(occasion, Occasion::Tuning(_)) || outcome.changes.iter().any(|change| change.knob == Knob::CpuMax);
+        if let Some(quota) = quota.filter(|_| is_new) {
             self.controller.wrote(id, quota, self.last.sample.elapsed());
         }
         self.follow_up(id, outcome, &mut problems, now);

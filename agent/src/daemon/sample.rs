@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Without the probe a sample reads every cgroup's `cpu.stat`.
-const LEAST_BLIND_INTERVAL: Duration = Duration::from_millis(250);
+const LEAST_BLIND_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Agent {
     pub(super) fn sample(&mut self) {

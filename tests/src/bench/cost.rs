@@ -52,12 +52,23 @@ pub fn scale(cgroups: usize, span: u64) -> Vec<(Figure, f64)> {
 
     vec![
         (Figure::StartUp, start_up),
+        (Figure::BareWrites, seconds_to_write(&directories)),
         (Figure::AgentCpu, 1e3 * agent_cpu),
         (Figure::PollingCpu, 1e3 * cpu_seconds_to_poll(&directories)),
         (Figure::Scrape, 1e3 * scrape.as_secs_f64()),
         (Figure::PeakMemory, memory),
         (Figure::MapMemory, maps),
     ]
+}
+
+/// What the kernel takes for one write of each `cpu.max`, judged from a sample.
+fn seconds_to_write(directories: &[PathBuf]) -> f64 {
+    const SAMPLE: usize = 200;
+    let start = Instant::now();
+    for directory in directories.iter().cycle().take(SAMPLE) {
+        fs::write(directory.join("cpu.max"), "50000").expect("cpu.max");
+    }
+    start.elapsed().as_secs_f64() * directories.len() as f64 / SAMPLE as f64
 }
 
 /// To open, read and close each `cpu.stat` once, parsing nothing; the median of three passes.

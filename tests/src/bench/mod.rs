@@ -30,7 +30,7 @@ pub enum Scenario {
     /// Three groups spin, with weights of 100, 200 and 300.
     Borrowers { seconds: u64 },
     /// A hog's neighbour starts and stops every 200 to 500 ms.
-    Flicker { seconds: u64 },
+    Flicker { seconds: u64, other_keys: String },
     /// The agent watches this many idle elastic cgroups.
     Scale { cgroups: usize, seconds: u64 },
     /// The probe's figures against the kernel's.
@@ -112,7 +112,7 @@ impl Job {
             }
             Scenario::Runaway { seconds, credit } => trial.runaway(*seconds, *credit),
             Scenario::Borrowers { seconds } => trial.borrowers(*seconds),
-            Scenario::Flicker { seconds } => trial.flicker(*seconds),
+            Scenario::Flicker { seconds, other_keys } => trial.flicker(*seconds, other_keys),
             Scenario::Scale { cgroups, seconds } => Run::new(policy, cost::scale(*cgroups, *seconds), Vec::new()),
             Scenario::Accuracy { seconds } => Run::new(policy, cost::accuracy(*seconds), Vec::new()),
             Scenario::Switch { agent, runqlat } => Run::new(policy, cost::switch(agent, runqlat), Vec::new()),

@@ -103,14 +103,14 @@ impl Trial {
         Run::new(self.policy, figures.into_iter().zip(cores), timeline)
     }
 
-    pub fn flicker(&self, span: u64) -> Run {
+    pub fn flicker(&self, span: u64, other_keys: &str) -> Run {
         // Under the usual limit, two CPUs could not pass it by a fifth whatever the tuner did.
         let subjects = [Subject::create("hog", Terms { request: 0.2, limit: 1.0, ..Terms::USUAL })];
         let (Subject { group: hog, terms }, victim) = (&subjects[0], Cgroup::create("victim"));
         let arrivals = arrivals::flickering(280.0, span as f64, 1);
         let (mut spinners, mut service) =
             (hog.prepare(HOG), victim.prepare(Load::Service { threads: 4, work: WORK, arrivals }));
-        let _agent = self.enforce(&subjects, &rule("victim", "cpu.request = 1.6; cpu.weight = 100"));
+        let _agent = self.enforce(&subjects, &(rule("victim", "cpu.request = 1.6; cpu.weight = 100") + other_keys));
         let watch = hog.watch();
         let (elapsed, timeline) = monitored(&subjects, self.policy, millis(25), |start| {
             spinners.go();

@@ -87,6 +87,7 @@ fn services(traces: Option<&Path>) -> Result<Vec<Load>> {
     [
         load("burst", &Policy::ALL, ("code", 840.0, 120.0), |seconds| arrivals::bursty(seconds, 1)),
         load("burst-2", &rivals, ("code", 200.0, 40.0), |seconds| arrivals::bursty(seconds, 2)),
+        load("burst-3", &rivals, ("code", 1400.0, 40.0), |seconds| arrivals::bursty(seconds, 3)),
         load("calm", &[Autothrottle, Elastic], ("conv", 600.0, 80.0), |seconds| arrivals::poisson(22.0, seconds, 1)),
     ]
     .into_iter()
@@ -108,13 +109,16 @@ fn hogs() -> Vec<Load> {
     let borrowers = format!("Three groups of 4 spinning threads, each with a request of 0.2 and a limit of {LIMIT}.");
     let flicker =
         "A hog (request 0.2, limit 1) beside a victim that needs 1.4 cores and starts or stops every 200 to 500 ms.";
+    let flickering = |other_keys: &str| Scenario::Flicker { seconds: 13, other_keys: other_keys.to_owned() };
+    let eager = "The same with `tuning.return_after` at its least, so that the loan comes and goes too.".to_owned();
     vec![
         neighbour("neighbour", 100, true, &[Strict, Relaxed, Koordinator, Autothrottle, Elastic]),
         neighbour("neighbour-unmanaged", 100, false, &[Strict, Elastic]),
         neighbour("neighbour-weighted", 25, true, &[Relaxed, Elastic]),
         Load::new("runaway", Scenario::Runaway { seconds, credit }, &[Elastic], runaway),
         Load::new("borrowers", Scenario::Borrowers { seconds: 4 }, &[Relaxed, Elastic], borrowers),
-        Load::new("flicker", Scenario::Flicker { seconds: 13 }, &[Elastic], flicker.to_owned()),
+        Load::new("flicker", flickering(""), &[Elastic], flicker.to_owned()),
+        Load::new("flicker-eager", flickering("[tuning]\nreturn_after = '200ms'"), &[Elastic], eager),
     ]
 }
 

@@ -93,6 +93,7 @@ fn targets(results: &Results) -> Vec<Target> {
         ("Agent's CPU at 1,000 idle cgroups, against polling", AtMost(1.0), " x", idle),
         ("Peak memory at 1,000 cgroups", AtMost(48.0), " MiB", median("scale-1000", PeakMemory)),
         ("Agent's CPU at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(AgentCpu)),
+        ("Start-up at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(StartUp)),
         ("Peak memory at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(PeakMemory)),
     ]
     .into_iter()

@@ -1,0 +1,75 @@
+//! The finer points of lending: who is recalled, who is blamed, credit, and life without the probe.
+
+use std::process::Command;
+
+use cgflex_tests::*;
+
+const BORROWER: &str = "cpu.request = 0.3; cpu.limit = 1.8; cpu.weight = 100";
+const HOG: Load = Load::Spin { threads: 8 };
+
+#[test]
+fn tasks_under_no_rule_are_protected_and_only_the_culprit_is_recalled_and_blamed() {
+    let [hog, bystander, unnamed] = ["hog", "bystander", "unnamed"].map(Cgroup::create);
+    let agent = Agent::start(&(rule("hog", BORROWER) + &rule("bystander", BORROWER)));
+    let watch = bystander.watch();
+    let _loads = [hog.spawn(HOG), unnamed.spawn(Load::poisson(1.0, seconds(60)))];
+    agent.wait_for_metric("cpu_quota_changes_total", &[("group", "hog"), ("reason", "harm")], |count| count > 0.0);
+    agent.wait_for_log("tasks that no rule matches waited");
+    agent.wait_for_metric("runqueue_delay_inflicted_seconds_total", &[("group", "hog")], |seconds| seconds > 0.05);
+    assert_eq!(agent.metrics().value("runqueue_delay_inflicted_seconds_total", &[("group", "bystander")]), 0.0);
+    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
+}
+
+#[test]
+fn waiting_behind_its_own_threads_and_quota_costs_a_borrower_nothing() {
+    let hog = Cgroup::create("hog");
+    let _agent = Agent::start(&rule("hog", "cpu.request = 0.3; cpu.limit = 1; cpu.weight = 100"));
+    let _spinners = hog.spawn(HOG);
+    let watch = hog.watch();
+    hog.assert_uses(1.0);
+    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
+}
+
+#[test]
+fn a_runaway_spends_its_credit_and_earns_it_back_at_rest() {
+    let runaway = Cgroup::create("runaway");
+    let agent =
+        Agent::start(&rule("runaway", "cpu.request = 0.5; cpu.limit = 1.8; cpu.weight = 100; cpu.credit = '1.5s'"));
+    let mut spinners = runaway.spawn(HOG);
+    agent.wait_for_metric("cpu_quota_changes_total", &[("reason", "credit_spent")], |count| count > 0.0);
+    runaway.assert_uses(0.5);
+    assert!(agent.metrics().value("cpu_credit_seconds", &[]) < 0.5);
+    assert!((0.8..2.2).contains(&agent.metrics().value("cpu_borrowed_seconds_total", &[])));
+    spinners.kill();
+    runaway.wait_for("cpu.max", "180000 100000");
+}
+
+#[test]
+fn throttling_by_an_ancestor_is_reported_as_such() {
+    let [child, parent] = [Cgroup::create("parent/child"), Cgroup::at("parent")];
+    parent.set_quota(0.3);
+    let agent = Agent::start(&rule("parent/child", BORROWER));
+    let _spinners = child.spawn(HOG);
+    agent.wait_for_metric("cpu_throttled_by_ancestor", &[], |flag| flag == 1.0);
+    parent.write("cpu.max", "max");
+    agent.wait_for_metric("cpu_throttled_by_ancestor", &[], |flag| flag == 0.0);
+}
+
+#[test]
+fn without_leave_to_load_the_probe_limits_hold_and_tuning_goes_on() {
+    let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
+    let mut unprivileged = Command::new("cgflex");
+    drop_capabilities(&mut unprivileged);
+    let agent =
+        Launch::by(unprivileged).config(&rule("hog", "cpu.request = 0.3; cpu.limit = 1.2; cpu.weight = 100")).start();
+    assert!(agent.log().contains("without CAP_BPF and CAP_PERFMON"), "{}", agent.log());
+    let metrics = agent.metrics();
+    assert_eq!((metrics.value("probe_up", &[]), metrics.all("runqueue_wait_seconds_sum", &[]).len()), (0.0, 0));
+
+    let _spinners = hog.spawn(HOG);
+    hog.wait_for("cpu.max", "120000 100000");
+    let mut neighbour = victim.spawn(Load::poisson(1.0, seconds(60)));
+    hog.wait_for("cpu.max", "30000 100000");
+    neighbour.kill();
+    hog.wait_for("cpu.max", "120000 100000");
+}

@@ -1,0 +1,65 @@
+//! Holds the simulation's model of CFS against the kernel.
+
+use std::{thread::sleep, time::Instant};
+
+use cgflex_tests::{cfs, *};
+
+const SPAN: f64 = 2.0;
+
+/// Weight, quota in cores, and spinning threads.
+type Setup = (u64, f64, usize);
+
+/// Cores used by the first group, whose quota is written again every `gap` seconds.
+fn modelled(setups: &[Setup], gap: f64) -> f64 {
+    let group = |&(weight, quota, threads): &Setup| {
+        let mut group = cfs::Group::new(weight as f64, quota, 0.5);
+        group.runnable = threads as f64;
+        group
+    };
+    let mut host = cfs::Host { cpus: cpus() as f64, now: 0.0, groups: setups.iter().map(group).collect() };
+    let mut written = 0.0;
+    while host.now < 10.0 * SPAN {
+        if host.now - written >= gap {
+            written += gap;
+            host.groups[0].write_quota(setups[0].1);
+        }
+        host.step();
+    }
+    host.groups[0].totals.used / host.now
+}
+
+fn measured(setups: &[Setup], gap: f64) -> f64 {
+    let groups: Vec<_> = (0..setups.len()).map(|index| Cgroup::create(&format!("model-{index}"))).collect();
+    let start = |(group, (weight, quota, threads)): (&Cgroup, &Setup)| {
+        group.write("cpu.weight", weight);
+        group.set_quota(*quota);
+        group.spawn(Load::Spin { threads: *threads })
+    };
+    let _loads: Vec<_> = groups.iter().zip(setups).map(start).collect();
+    let (before, began) = (groups[0].cpu_seconds(), Instant::now());
+    while began.elapsed().as_secs_f64() < SPAN {
+        sleep(std::time::Duration::from_secs_f64(gap.min(SPAN)));
+        groups[0].set_quota(setups[0].1);
+    }
+    (groups[0].cpu_seconds() - before) / began.elapsed().as_secs_f64()
+}
+
+#[test]
+fn the_model_agrees_with_the_kernel_on_quotas_weights_and_refills() {
+    run_first();
+    let cases: [(&[Setup], f64); 4] = [
+        (&[(100, 0.3, 2)], 0.23),
+        (&[(100, 0.3, 2)], 0.07),
+        (&[(300, 2.0, 8), (100, 2.0, 8)], f64::INFINITY),
+        (&[(100, 2.0, 8), (300, 0.5, 8)], f64::INFINITY),
+    ];
+    for (setups, gap) in cases {
+        let expected = modelled(setups, gap);
+        let mut seen = Vec::new();
+        let agrees = within(PATIENCE, || {
+            seen.push(measured(setups, gap));
+            (seen[seen.len() - 1] / expected - 1.0).abs() < 0.15
+        });
+        assert!(agrees, "{setups:?}, rewritten every {gap} s: modelled {expected:.2}, measured {seen:.2?}");
+    }
+}
