@@ -73,3 +73,16 @@ fn without_leave_to_load_the_probe_limits_hold_and_tuning_goes_on() {
     neighbour.kill();
     hog.wait_for("cpu.max", "120000 100000");
 }
+
+#[test]
+fn borrowers_share_the_host_by_weight() {
+    let groups = ["100", "200", "300"].map(Cgroup::create);
+    let rules = ["100", "200", "300"]
+        .map(|weight| rule(weight, &format!("cpu.request = 0.2; cpu.limit = 1.8; cpu.weight = {weight}")));
+    let mut loads = groups.each_ref().map(|group| group.prepare(Load::Spin { threads: 4 }));
+    let _agent = Agent::start(&rules.concat());
+    loads.iter_mut().for_each(Workload::go);
+    for (index, group) in groups.iter().enumerate() {
+        group.assert_uses(cpus() as f64 * (index + 1) as f64 / 6.0);
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Delay, Id, Loans, Reason, Sample, Tuning, loan::Loan, member::Members, tally::Tally};
+use super::{Delay, Id, Loans, Reason, Sample, Tuning, loan::Loan, member::Members, tally::Tally, trust::Trust};
 
 /// The time constant of the evidence for recalls, in seconds.
 const MEMORY_SECONDS: f64 = 1.0;
@@ -16,7 +16,7 @@ const RECALL_PRESSURE_AMONG_HELD: f64 = 0.5;
 /// Well under those, since queues build up and make waiting grow faster than the quota.
 const AIMED_PRESSURE: f64 = 0.3;
 /// With its loan open again, the most pressure that the recent evidence may predict.
-const REOPEN_PRESSURE: f64 = 0.8;
+const REOPEN_PRESSURE: f64 = 0.45;
 /// The same for one review window alone, which is noisier.
 const QUIET_PRESSURE: f64 = 0.25;
 /// No recall rests on less waiting than this many seconds' tolerance, or than the least below.
@@ -27,10 +27,6 @@ const BYSTANDER: f64 = 0.2;
 /// A hold moves only by these factors or more.
 const LEAST_CUT: f64 = 0.85;
 const LEAST_EASING: f64 = 1.5;
-/// A loan that grew on a prediction and is recalled within this many seconds was a mistake.
-const MISTAKE_SECONDS: f64 = 30.0;
-const FIRST_DOUBT_SECONDS: f64 = 15.0;
-const LONGEST_DOUBT_SECONDS: f64 = 600.0;
 
 /// A borrower as one victim sees it.
 struct Culprit<'a> {
@@ -50,28 +46,6 @@ impl Culprit<'_> {
     /// What it would use if allowed. A recalled group's appetite is hidden by its quota.
     fn appetite(&self) -> f64 {
         if self.loan.is_held() { self.loan.limit_cores() } else { self.rate }
-    }
-}
-
-/// How far predictions about one borrower are trusted.
-#[derive(Clone, Copy, Default)]
-struct Trust {
-    /// When its loan last grew on one, unless that has been judged a mistake already.
-    eased_at: Option<f64>,
-    doubt_seconds: f64,
-    doubted_until: f64,
-}
-
-impl Trust {
-    fn note_recall(&mut self, now: f64) {
-        if self.eased_at.take().is_some_and(|at| now - at < MISTAKE_SECONDS) {
-            self.doubt_seconds = (2.0 * self.doubt_seconds).clamp(FIRST_DOUBT_SECONDS, LONGEST_DOUBT_SECONDS);
-            self.doubted_until = now + self.doubt_seconds;
-        }
-    }
-
-    fn is_stale(&self, now: f64) -> bool {
-        now - self.eased_at.unwrap_or(self.doubted_until) > LONGEST_DOUBT_SECONDS
     }
 }
 
@@ -156,7 +130,7 @@ impl Harm {
             .collect();
         for (id, share) in cuts {
             let Some(loan) = loans.get_mut(&id) else { continue };
-            self.trust.get_mut(&id).into_iter().for_each(|trust| trust.note_recall(now));
+            self.trust.entry(id).or_default().note_recall(now, victim, self.recent.own_rate(victim));
             loan.hold_at(share, Reason::Harm { victim, waiting, tolerated });
         }
     }
@@ -172,14 +146,19 @@ impl Harm {
         for (id, loan) in loans.iter_mut().filter(|(_, loan)| loan.is_held()) {
             let held_for = now - loan.changed_at;
             let pressure = |pressures: &BTreeMap<Id, f64>| pressures.get(id).copied().unwrap_or(0.0);
-            if pressure(&window_pressures) < QUIET_PRESSURE {
+            let trust = self.trust.entry(*id).or_default();
+            let victim_left = trust.follow_victim(|victim| window.own_rate(victim));
+            if pressure(&window_pressures) < QUIET_PRESSURE && (victim_left || !trust.is_doubted(now)) {
                 loan.ease_to(f64::INFINITY, Reason::HarmEnded);
                 cleared.insert(*id);
+                if victim_left {
+                    *trust = Trust::default();
+                } else {
+                    trust.note_easing(now, true);
+                }
                 continue;
             }
-            if held_for < MEMORY_SECONDS.max(window.wall)
-                || self.trust.get(id).is_some_and(|trust| now < trust.doubted_until)
-            {
+            if held_for < MEMORY_SECONDS.max(window.wall) || trust.is_doubted(now) {
                 continue;
             }
             let cores = match shares.get(id) {
@@ -189,9 +168,9 @@ impl Harm {
                 _ => continue,
             };
             loan.ease_to(cores, Reason::HarmEased);
-            self.trust.entry(*id).or_default().eased_at = Some(now);
+            trust.note_easing(now, false);
         }
-        self.trust.retain(|id, trust| !cleared.contains(id) && !trust.is_stale(now));
+        self.trust.retain(|id, trust| loans.get(id).is_some_and(|loan| loan.is_held() || trust.is_on_trial(now)));
         self.recent.waits.values_mut().for_each(|waits| waits.retain(|id, _| !cleared.contains(id)));
     }
 

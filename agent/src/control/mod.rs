@@ -25,6 +25,7 @@ mod simulation;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod trust;
 
 use std::{
     collections::{BTreeMap, HashMap},

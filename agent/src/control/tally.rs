@@ -48,6 +48,11 @@ impl Tally {
         self.total.get(&id).map_or(0.0, |seconds| seconds / self.wall)
     }
 
+    /// Cores used outside tracked sub-cgroups.
+    pub fn own_rate(&self, id: Id) -> f64 {
+        self.own.get(&id).map_or(0.0, |seconds| seconds / self.wall)
+    }
+
     /// Seconds of waiting for each second that `borrower` ran.
     pub fn intensity(&self, borrower: Id, waited: f64) -> f64 {
         self.total.get(&borrower).map_or(0.0, |ran| waited / ran.max(NEGLIGIBLE))
@@ -55,7 +60,6 @@ impl Tally {
 
     /// Seconds in each second that `victim` may wait behind borrowers.
     pub fn tolerated(&self, victim: Id, tuning: &Tuning) -> f64 {
-        let running = self.own.get(&victim).map_or(0.0, |seconds| seconds / self.wall);
-        (running * tuning.tolerated_slowdown).max(tuning.tolerated_wait.as_secs_f64())
+        (self.own_rate(victim) * tuning.tolerated_slowdown).max(tuning.tolerated_wait.as_secs_f64())
     }
 }

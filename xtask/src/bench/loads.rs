@@ -96,7 +96,7 @@ fn services(traces: Option<&Path>) -> Result<Vec<Load>> {
 
 fn hogs() -> Vec<Load> {
     let neighbour = |name, hog_weight, victim_managed, policies: &[Policy]| {
-        let (seconds, standing) = (6, if victim_managed { "a request of 1.2 cores" } else { "no rule" });
+        let (seconds, standing) = (10, if victim_managed { "a request of 1.2 cores" } else { "no rule" });
         let description = format!(
             "A hog of 8 spinning threads (request {REQUEST}, limit {LIMIT}, weight {hog_weight}) is joined for \
              {seconds} s by a victim with {standing} and weight 100 (Poisson, 200 requests a second of 5 ms, \

@@ -95,6 +95,17 @@ proptest! {
     }
 
     #[test]
+    fn borrowers_that_harm_only_together_do_not_flap_and_return_when_the_victim_leaves(cpus in 16..=128u32, seed: u64) {
+        let cpus = f64::from(cpus);
+        let mut workloads = vec![Workload::hog((cpus / 6.0).ceil(), 0.002 * cpus, cpus); 8];
+        workloads.push(Workload { load: Load::Spin, ..Workload::service(0.4 * cpus, 0.0, vec![1.0, 25.0]) });
+        for hog in &simulate(cpus, &workloads, true, 28.0, seed)[..8] {
+            prop_assert!(hog.writes.iter().filter(|(at, _)| (5.0..25.0).contains(at)).count() <= 4, "{:.2?}", hog.writes);
+            prop_assert!(hog.cores(27.0, 28.0) > 0.12 * cpus, "{:.2?}", hog.writes);
+        }
+    }
+
+    #[test]
     fn borrowers_share_an_empty_host_by_weight_and_recall_nobody(cpus in any_cpus(), weights: [u8; 3], seed: u64) {
         let workloads = weights.map(|weight| Workload { weight: 50 + u64::from(weight), ..Workload::hog(cpus, 0.03 * cpus, cpus) });
         let total: u64 = workloads.iter().map(|workload| workload.weight).sum();
