@@ -91,7 +91,8 @@ impl Agent {
             throttlers: Default::default(),
             blind_busy_seconds: None,
             ticks: 0,
-            last: Times { start: now, tick: now, sample: now, rescan: now, events: now, publish: now },
+            last: Times { start: now, tick: now, sample: now, rescan: now, events: now },
+            next_publish: now,
             pending: Default::default(),
         };
         agent.put_in_force();

@@ -42,9 +42,8 @@ use crate::{
 const TICK: Duration = Duration::from_secs(1);
 /// Makes up for any event that the kernel did not report.
 const RESCAN: Duration = Duration::from_secs(600);
-/// Events and snapshots are batched, so that a storm of them costs a bounded share of a CPU.
+/// Events are batched, so that a storm of them costs a bounded share of a CPU.
 const EVENT_GAP: Duration = Duration::from_millis(20);
-const PUBLISH_GAP: Duration = Duration::from_millis(100);
 /// How long a backlog of cgroups may keep the tuner waiting.
 const SLICE: Duration = Duration::from_millis(20);
 
@@ -73,6 +72,7 @@ struct Agent {
     throttlers: measure::Throttlers,
     blind_busy_seconds: Option<f64>,
     ticks: u64,
+    next_publish: Instant,
     last: Times,
     pending: Pending,
 }
@@ -84,7 +84,6 @@ struct Times {
     sample: Instant,
     rescan: Instant,
     events: Instant,
-    publish: Instant,
 }
 
 #[derive(Default)]
@@ -125,7 +124,7 @@ impl Agent {
         }
         let passed =
             self.pending.first_pass.take_if(|began| self.schedule.next().is_none_or(|next| next > *began)).is_some();
-        if passed || (self.pending.publish && now >= self.last.publish + PUBLISH_GAP) {
+        if passed || (self.pending.publish && now >= self.next_publish) {
             self.publish();
         }
         if passed {
@@ -137,7 +136,7 @@ impl Agent {
             sample_at,
             self.schedule.next(),
             events.then(|| self.last.events + EVENT_GAP),
-            publish.then(|| self.last.publish + PUBLISH_GAP),
+            publish.then_some(self.next_publish),
         ]
         .into_iter()
         .flatten()
@@ -157,7 +156,7 @@ impl Agent {
             self.add_up();
         }
         self.measure(elapsed);
-        self.pending.publish = true;
+        (self.pending.publish, self.next_publish) = (true, now);
     }
 
     /// For what would otherwise be said at every scan.

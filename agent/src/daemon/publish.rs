@@ -1,13 +1,17 @@
 //! Takes the snapshot that the HTTP thread serves.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Agent;
 use crate::status::{ConfigStatus, HostStatus, ProbeStatus, RuleStatus, Status};
 
+/// A snapshot's cost grows with the host, so the gap to the next does too.
+const GAP_FACTOR: u32 = 50;
+const LEAST_GAP: Duration = Duration::from_millis(100);
+
 impl Agent {
     pub(super) fn publish(&mut self) {
-        (self.last.publish, self.pending.publish) = (Instant::now(), false);
+        let began = Instant::now();
         let rules = self.loaded.policy.config.rules.iter().map(|rule| RuleStatus {
             name: rule.name.clone(),
             pattern: rule.cgroup.to_string(),
@@ -38,6 +42,8 @@ impl Agent {
             rules,
             cgroups,
         });
+        self.pending.publish = false;
+        self.next_publish = Instant::now() + (GAP_FACTOR * began.elapsed()).clamp(LEAST_GAP, super::TICK);
     }
 
     fn probe_status(&self, cgroups: usize) -> ProbeStatus {

@@ -99,7 +99,19 @@ pub fn accuracy(span: u64) -> Vec<(Figure, f64)> {
     causes.into_iter().flat_map(measure).collect()
 }
 
+/// The three take turns, because a shared machine changes speed from one second to the next.
 pub fn switch(agent: &Path, runqlat: &Path) -> Vec<(Figure, f64)> {
+    let rounds: Vec<_> = (0..8).map(|_| switch_round(agent, runqlat)).collect();
+    let [bare, with_probe, with_runqlat] =
+        [0, 1, 2].map(|kind| rounds.iter().map(|round| round[kind]).fold(f64::INFINITY, f64::min));
+    vec![
+        (Figure::BareSwitch, bare),
+        (Figure::AddedByProbe, with_probe - bare),
+        (Figure::AddedByRunqlat, with_runqlat - bare),
+    ]
+}
+
+fn switch_round(agent: &Path, runqlat: &Path) -> [f64; 3] {
     let bare = nanos_per_switch();
     let with_probe = {
         let agent = Launch::of(agent).config(&rule("/", "")).start();
@@ -114,15 +126,11 @@ pub fn switch(agent: &Path, runqlat: &Path) -> Vec<(Figure, f64)> {
         });
         nanos_per_switch()
     };
-    vec![
-        (Figure::BareSwitch, bare),
-        (Figure::AddedByProbe, with_probe - bare),
-        (Figure::AddedByRunqlat, with_runqlat - bare),
-    ]
+    [bare, with_probe, with_runqlat]
 }
 
 /// The least of several, since whatever else happens on the machine can only add time.
 fn nanos_per_switch() -> f64 {
-    let once = |_| Workload::spawn(Load::PingPong { rounds: 30_000 }).nanos_per_switch();
-    (0..9).map(once).fold(f64::INFINITY, f64::min)
+    let once = |_| Workload::spawn(Load::PingPong { rounds: 8000 }).nanos_per_switch();
+    (0..6).map(once).fold(f64::INFINITY, f64::min)
 }

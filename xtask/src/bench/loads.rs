@@ -135,7 +135,8 @@ fn costs() -> Vec<Load> {
         let load = Load::new(&format!("accuracy-{series}"), Scenario::Accuracy { seconds: 2 }, &[Elastic], description);
         Load { kernel: Some(series), once: true, ..load }
     };
-    let switch = "Two threads of one cgroup pass a byte through pipes on one CPU, with the agent only observing.";
+    let switch = "Two threads of one cgroup pass a byte through pipes on one CPU, with the agent only observing. \
+                  Each run takes the fastest of 48 batches.";
     // The programs are found, or installed, only if this load is chosen.
     let unresolved = Scenario::Switch { agent: PathBuf::new(), runqlat: PathBuf::new() };
     let switch = Load::new("switch", unresolved, &[Elastic], switch.to_owned());
