@@ -11,7 +11,7 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::{
     cgroup::{CONTROLLERS, Tree},
-    config::Machine,
+    config::{self, Machine},
     path::CgroupPath,
     policy::Policy,
     problem::{Diagnostic, Problem, Severity},
@@ -59,15 +59,31 @@ pub fn machine() -> Machine {
 
 /// With no `file`, reads the one at the default path, or else the built-in default.
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
-    let path = file.unwrap_or(DEFAULT_FILE.as_ref());
-    let refuse = |diagnostics| Refused { file: path.into(), diagnostics };
-    let (text, file) = match read_bytes(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => (BUILT_IN.to_owned(), None),
-        read => (decode(read).map_err(|diagnostic| refuse(vec![diagnostic]))?, Some(path.into())),
-    };
+    let (file, text) = read_text(file)?;
     match Policy::from_text(&text, machine()) {
         (Some(policy), warnings) => Ok(Loaded { policy, file, warnings }),
-        (None, diagnostics) => Err(refuse(diagnostics)),
+        (None, diagnostics) => Err(Refused { file: file.unwrap_or_default(), diagnostics }),
+    }
+}
+
+/// The `[agent]` table alone, for commands that must work while the rest of the file has errors.
+pub fn agent_settings(file: Option<&Path>) -> Result<config::Agent, Refused> {
+    let (path, text) = read_text(file)?;
+    let (config, mut diagnostics) = config::read(&text, machine());
+    let is_about_agent = |key: &str| ["agent", "listen", "state_dir"].iter().any(|start| key.starts_with(start));
+    diagnostics.retain(|diagnostic| diagnostic.key.as_deref().is_some_and(is_about_agent));
+    if diagnostics.is_empty() { Ok(config.agent) } else { Err(Refused { file: path.unwrap_or_default(), diagnostics }) }
+}
+
+/// The path is `None` for the built-in default.
+fn read_text(file: Option<&Path>) -> Result<(Option<PathBuf>, String), Refused> {
+    let path = file.unwrap_or(DEFAULT_FILE.as_ref());
+    match read_bytes(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => Ok((None, BUILT_IN.to_owned())),
+        read => match decode(read) {
+            Ok(text) => Ok((Some(path.into()), text)),
+            Err(diagnostic) => Err(Refused { file: path.into(), diagnostics: vec![diagnostic] }),
+        },
     }
 }
 

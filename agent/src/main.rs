@@ -21,6 +21,7 @@ mod policy;
 mod probe;
 mod problem;
 mod status;
+mod systemd;
 #[cfg(test)]
 mod testing;
 mod units;

@@ -59,6 +59,10 @@ impl CgroupPath {
         if self.is_root() { "/".to_owned() } else { format!("{}/", self.0) }
     }
 
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn parent(&self) -> Option<Self> {
         let (parent, name) = self.0.rsplit_once('/')?;
         (!name.is_empty()).then(|| Self::new(parent))

@@ -1,8 +1,11 @@
 //! Tests of the built agent on real kernels. `cargo xtask test` boots guests and runs them there,
 //! one at a time. Anywhere else they fail before they change anything.
 
+mod churn;
 mod config;
+mod crashes;
 mod discovery;
+mod drift;
 mod elastic;
 mod exec;
 mod harness;
@@ -13,4 +16,8 @@ mod model;
 mod modes;
 mod probe;
 mod protection;
+mod refusals;
+mod reload;
+mod serving;
 mod shares;
+mod systemd;

@@ -40,6 +40,10 @@ fn counters_agree_with_cpu_stat() {
 #[test]
 fn promtool_finds_nothing_wrong() {
     let (agent, _load, _group) = busy_agent();
+    assert_promtool_accepts(&agent);
+}
+
+pub fn assert_promtool_accepts(agent: &Agent) {
     fs::write("/tmp/metrics.txt", agent.get("/metrics").body).unwrap();
     let mut check = Command::new("promtool");
     let output = check.args(["check", "metrics"]).stdin(fs::File::open("/tmp/metrics.txt").unwrap()).output().unwrap();

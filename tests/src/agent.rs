@@ -153,6 +153,12 @@ impl Agent {
         self.wait_ready(PATIENCE);
     }
 
+    /// Like [`Agent::restart`], but by `command` and without waiting.
+    pub fn respawn_by(&mut self, mut command: Command) {
+        self.kill();
+        self.process = Process::spawn(command.args(["run", "--config", &self.config_file()]));
+    }
+
     pub fn write_config(&self, text: &str) {
         write_config(self.directory.path(), self.port, text);
     }

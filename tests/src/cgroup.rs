@@ -91,6 +91,13 @@ impl Cgroup {
         write(&self.directory.join(knob), value)
     }
 
+    /// Every knob that cgflex may write, with its value.
+    pub fn knobs(&self) -> Vec<String> {
+        let cpu = ["cpu.idle", "cpu.weight", "cpu.max", "cpu.max.burst"];
+        let memory = ["memory.min", "memory.low", "memory.high", "memory.max", "memory.swap.max", "memory.oom.group"];
+        cpu.iter().chain(&memory).map(|knob| format!("{knob} = {}", self.read(knob))).collect()
+    }
+
     /// Fails unless the knob exists and has this value within [`PATIENCE`].
     #[track_caller]
     pub fn wait_for(&self, knob: &str, value: &str) {
@@ -200,7 +207,7 @@ impl Drop for Cgroup {
     }
 }
 
-pub(crate) fn cores_of(cpu_max: &str) -> f64 {
+pub fn cores_of(cpu_max: &str) -> f64 {
     let (quota, period) = cpu_max.split_once(' ').expect("a quota and a period");
     quota.parse().unwrap_or(f64::INFINITY) / period.parse::<f64>().expect("a period")
 }

@@ -28,7 +28,7 @@ mod watch;
 mod workload;
 
 pub use agent::{Agent, Launch, Outcome, cgflex, rule};
-pub use cgroup::Cgroup;
+pub use cgroup::{Cgroup, cores_of};
 pub use disk::Disk;
 pub use metrics::{Metrics, Sample};
 pub use nix::sys::signal::Signal;

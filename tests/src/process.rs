@@ -112,6 +112,10 @@ impl Process {
         keyed_number(&read(&format!("/proc/{}/status", self.pid())), "VmHWM").expect("a running process") * 1024
     }
 
+    pub fn anonymous_memory_bytes(&self) -> u64 {
+        keyed_number(&read(&format!("/proc/{}/status", self.pid())), "RssAnon").expect("a running process") * 1024
+    }
+
     /// The kernel memory of the eBPF maps that it holds.
     pub fn bpf_map_bytes(&self) -> u64 {
         let size = |info: String| Some((keyed_number(&info, "map_id")?, keyed_number(&info, "memlock")?));

@@ -5,6 +5,7 @@ mod cargo;
 mod demo;
 mod guest;
 mod host;
+mod package;
 mod probe;
 mod process;
 mod test;
@@ -26,6 +27,8 @@ enum Task {
     Demo(demo::Options),
     /// Compare cgflex with other ways to limit CPU, and measure what it costs
     Bench(bench::Options),
+    /// Build a .deb and a tarball in target/package
+    Package(package::Options),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
         Task::Probe => probe::build(&workspace),
         Task::Test(options) => test::run(&workspace, &options),
         Task::Demo(options) => demo::run(&workspace, &options),
+        Task::Package(options) => package::run(&workspace, &options),
         Task::Bench(options) => bench::run(&workspace, &options),
     });
     match outcome {

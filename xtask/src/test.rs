@@ -1,7 +1,9 @@
 //! `cargo xtask test`: every check, from formatting to tests on real kernels.
 
 use std::{
+    collections::BTreeMap,
     fmt,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -10,15 +12,20 @@ use anyhow::{Result, ensure};
 use crate::{
     cargo::Workspace,
     guest::{self, Guest, Kernel, Tree},
-    host, probe,
+    host, package, probe,
     process::{Run, say},
 };
 
 /// Kernel series, and the module of tests that each is limited to.
 const MATRIX: [(&str, Option<&str>); 4] =
     [("5.10", Some("probe")), ("6.1", None), ("6.12", Some("probe")), ("7", None)];
+/// These tests need systemd and Docker, and get a guest of their own.
+const DEBIAN_MODULE: &str = "systemd";
+const DEBIAN_KERNEL: &str = "6.1";
 /// Programs that guest tests use besides ours and busybox, with their Debian packages.
 const GUEST_PROGRAMS: [(&str, &str); 2] = [("prometheus", "prometheus"), ("promtool", "prometheus")];
+
+type Programs = BTreeMap<String, PathBuf>;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -62,11 +69,27 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         tally.step("unit tests", |tally| unit_tests(workspace, options, tally));
     }
     if !options.host_only
-        && let Some(tree) = tally.step("building the guest", |_| guest_tree(workspace, options))
+        && let Some(programs) = tally.step("building for guests", |_| own_programs(workspace, options))
     {
-        for (kernel, module) in kernels(options) {
-            let name = format!("guest tests on {kernel}");
-            tally.step(&name, |tally| guest_tests(workspace, options, &tree, (&kernel, module), tally));
+        let is_for_debian = |filter: &String| filter.starts_with(DEBIAN_MODULE);
+        if !options.filter.as_ref().is_some_and(is_for_debian) {
+            for (kernel, module) in kernels(options) {
+                tally.step(&format!("guest tests on {kernel}"), |tally| {
+                    guest_tests(workspace, options, &plain_tree(workspace, &programs)?, (&kernel, module), tally)
+                });
+            }
+        }
+        if options.filter.as_ref().is_none_or(is_for_debian) {
+            let kernel = options.kernels.first().cloned().unwrap_or_else(|| Kernel::series(DEBIAN_KERNEL));
+            tally.step(&format!("tests of the package on {kernel}"), |tally| {
+                guest_tests(
+                    workspace,
+                    options,
+                    &debian_tree(workspace, &programs)?,
+                    (&kernel, Some(DEBIAN_MODULE)),
+                    tally,
+                )
+            });
         }
     }
     tally.conclude();
@@ -108,16 +131,27 @@ fn kernels(options: &Options) -> Vec<(Kernel, Option<&'static str>)> {
     rows.map(|(series, module)| (Kernel::series(series), module)).collect()
 }
 
-fn guest_tree(workspace: &Workspace, options: &Options) -> Result<Tree> {
+fn own_programs(workspace: &Workspace, options: &Options) -> Result<Programs> {
     host::qemu(workspace)?;
+    let agent = workspace.agent(options.guest.agent.as_deref())?;
+    let mut programs = workspace.harness(&["--bin=workload", "--test=guest"])?;
+    programs.insert("cgflex".to_owned(), agent);
+    Ok(programs)
+}
+
+fn plain_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
     let tree = Tree::busybox(workspace)?;
     for (name, package) in GUEST_PROGRAMS {
         tree.add_program(name, &host::guest_program(workspace, name, package)?)?;
     }
-    tree.add_program("cgflex", &workspace.agent(options.guest.agent.as_deref())?)?;
-    for (name, file) in workspace.harness(&["--bin=workload", "--test=guest"])? {
-        tree.add_program(&name, &file)?;
-    }
+    programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
+    Ok(tree)
+}
+
+fn debian_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
+    let tree = Tree::debian(workspace)?;
+    tree.add_program("guest", &programs["guest"])?;
+    tree.copy("/cgflex.deb", &package::build(workspace, &programs["cgflex"])?)?;
     Ok(tree)
 }
 
@@ -132,6 +166,9 @@ fn guest_tests(
     let mut command = vec!["guest", "--test-threads=1", "--color=never"];
     command.extend(options.no_capture.then_some("--nocapture"));
     command.extend(filter.as_deref());
+    if module != Some(DEBIAN_MODULE) {
+        command.extend(["--skip", DEBIAN_MODULE]);
+    }
     tree.set_command(&command)?;
 
     let before = tally.passed;

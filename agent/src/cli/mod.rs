@@ -2,6 +2,8 @@
 
 mod check;
 mod exec;
+mod generate;
+mod restore;
 
 use std::{
     ffi::OsString,
@@ -11,7 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::{
     daemon,
@@ -59,6 +61,14 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Put back every value that the agent changed and that is still its own
+    Restore {
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+    /// Write man pages and shell completions into a directory
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
 }
 
 #[derive(Args)]
@@ -81,6 +91,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Exec { config, group, command } => {
             return exec::run(&config.load()?, &group, &command[0], &command[1..]);
         }
+        Command::Restore { config } => restore::run(&load::agent_settings(config.file.as_deref())?)?,
+        Command::Generate { directory } => generate::run(Cli::command(), &directory)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -24,7 +24,7 @@ impl Agent {
             match event {
                 Event::Overflow => return self.rescan(),
                 Event::Removed(path) => self.handle_removal(&path),
-                Event::Created(path) => self.scan(path),
+                Event::Created(path) => self.welcome(path, now),
                 Event::ControllersChanged(path) => touched.extend(self.groups.children_of(&path)),
                 Event::KnobWritten(path) => touched.extend(self.groups.at(&path).map(Group::id)),
             }
@@ -32,6 +32,14 @@ impl Agent {
         for id in touched {
             self.schedule.add(id, now);
             self.groups.get_mut(id).into_iter().for_each(|group| group.meter.wake());
+        }
+    }
+
+    fn welcome(&mut self, top: CgroupPath, now: Instant) {
+        for path in self.scan(top) {
+            let id =
+                self.groups.at(&path).filter(|group| group.status.cpu.counters.usage_seconds.is_none()).map(Group::id);
+            id.and_then(|id| self.groups.get_mut(id)).into_iter().for_each(|group| group.born = Some(now));
         }
     }
 
@@ -55,21 +63,30 @@ impl Agent {
         for id in self.groups.ids() {
             self.assign(id);
         }
+        self.review_stopped_units();
         let Self { watch, groups, loaded, tree, .. } = self;
         watch.retain(|path| {
             groups.at(path).is_some() || (loaded.policy.may_match_below(path) && tree.open(path).is_ok())
         });
     }
 
-    /// Takes up the cgroups that the journal knows and no rule matches, to give their values back.
-    pub(super) fn recover(&mut self) {
+    /// Gives the living cgroups that the journal knows. Those that no rule matches have values to get back.
+    pub(super) fn recover(&mut self) -> Vec<CgroupPath> {
+        let mut living = Vec::new();
         for entry in self.journal.load_all() {
             match self.tree.open(&entry.cgroup) {
-                Ok(cgroup) if cgroup.id == entry.inode => self.adopt(&entry.cgroup),
-                Ok(_) | Err(Error::Gone) => self.journal.remove(entry.inode),
+                Ok(cgroup) => {
+                    living.push(cgroup.path);
+                    if cgroup.id != entry.inode {
+                        self.retire(entry);
+                    }
+                }
+                Err(Error::Gone) => self.retire(entry),
                 Err(error) => self.warn_once(error.to_string()),
             }
         }
+        living.sort();
+        living
     }
 
     pub(super) fn create_cgroups(&mut self) {
@@ -97,7 +114,8 @@ impl Agent {
         self.pending.creation = !self.uncreated.is_empty();
     }
 
-    fn scan(&mut self, top: CgroupPath) {
+    /// Takes up the cgroups at and below `top` that matter, and gives their paths.
+    fn scan(&mut self, top: CgroupPath) -> Vec<CgroupPath> {
         let Self { watch, loaded, tree, journal, .. } = self;
         let mut matches = Vec::new();
         let errors = tree.walk(top, |cgroup| {
@@ -117,9 +135,10 @@ impl Agent {
         if let Some(errno) = self.watch.failure {
             self.warn_once(format!("cannot watch every cgroup ({errno}), so the tree is polled; raise fs.inotify.max_user_watches and max_user_instances"));
         }
+        matches
     }
 
-    fn adopt(&mut self, path: &CgroupPath) {
+    pub(super) fn adopt(&mut self, path: &CgroupPath) {
         match self.groups.at(path) {
             Some(group) if group.keeper.cgroup.exists() => return self.watch.add(&group.keeper.cgroup),
             Some(group) => self.drop_group(group.id()),
@@ -136,7 +155,7 @@ impl Agent {
             Ok(cgroup) => {
                 debug!("{path}: found");
                 self.watch.add(&cgroup);
-                let (id, entry) = (cgroup.id, self.journal.load(cgroup.id));
+                let (id, entry) = (cgroup.id, self.entry_for(&cgroup));
                 self.groups.insert(Group::new(Keeper::new(cgroup, entry, self.dry_run)));
                 self.assign(id);
             }
@@ -193,7 +212,7 @@ impl Agent {
         self.pending.publish = true;
         if !group.keeper.cgroup.exists() {
             debug!("{}: gone", group.path());
-            self.journal.remove(id);
+            self.retire(group.keeper.entry);
             self.pending.creation |= group
                 .rule
                 .is_some_and(|rule| self.loaded.policy.config.rules.get(rule).is_some_and(|rule| rule.create));

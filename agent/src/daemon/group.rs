@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::{fight::Fight, meter::Meter};
+use super::{fight::Fight, meter::Meter, units::UnitState};
 use crate::{
     control::{Id, Standing},
     enforce::Keeper,
@@ -25,6 +25,8 @@ pub struct Group {
     pub limits: Arc<Limits>,
     /// The nearest cgroup above that has a rule.
     pub parent: Option<Id>,
+    /// When it appeared, if the agent saw that happen.
+    pub born: Option<Instant>,
     pub owner: Option<Bandwidth>,
     /// The memory protection that its descendants need of it.
     pub protection: Values,
@@ -33,6 +35,7 @@ pub struct Group {
     pub enable_after: Option<Instant>,
     pub shrinking: Vec<Knob>,
     pub deferral: Option<Problem>,
+    pub unit: UnitState,
     pub meter: Meter,
     /// Shared with the last snapshot, and copied only when it changes.
     pub status: Arc<CgroupStatus>,
@@ -47,12 +50,14 @@ impl Group {
             inherits: false,
             limits: Arc::default(),
             parent: None,
+            born: None,
             owner: None,
             protection: Values::new(),
             fights: BTreeMap::new(),
             enable_after: None,
             shrinking: Vec::new(),
             deferral: None,
+            unit: UnitState::default(),
             meter: Meter::default(),
             status: Arc::new(status),
         }

@@ -85,6 +85,7 @@ impl Agent {
             most_groups,
             skipped: Default::default(),
             uncreated: Default::default(),
+            stopped_units: Default::default(),
             warned: Default::default(),
             allocation: Default::default(),
             host: Default::default(),
@@ -106,8 +107,9 @@ impl Agent {
         self.controller.set_tuning(tuning);
         self.probe.iter().for_each(|probe| probe.set_tuning(&tuning));
         self.warned.clear();
+        let journalled = self.recover();
         self.rescan();
-        self.recover();
+        journalled.iter().for_each(|path| self.adopt(path));
         self.add_up();
         self.measure_host(None);
         self.pending.first_pass = Some(Instant::now());

@@ -6,15 +6,18 @@
 mod discover;
 mod fight;
 mod group;
+mod knobs;
 mod lifecycle;
 mod measure;
 mod meter;
 mod publish;
 mod reconcile;
+mod record;
 mod run;
 mod sample;
 mod schedule;
 mod totals;
+mod units;
 mod worker;
 
 use std::{
@@ -26,12 +29,13 @@ use std::{
 use group::Groups;
 pub use run::run;
 use schedule::Schedule;
+use worker::Finished;
 
 use crate::{
     cgroup::{Tree, Watch},
     control::{Controller, LEAST_INTERVAL},
     export::Board,
-    journal::{Journal, Lock},
+    journal::{Entry, Journal, Lock},
     load::Loaded,
     path::CgroupPath,
     probe::Probe,
@@ -66,6 +70,8 @@ struct Agent {
     most_groups: usize,
     skipped: HashSet<CgroupPath>,
     uncreated: HashMap<CgroupPath, Problem>,
+    /// What systemd still holds for units that have no cgroup now.
+    stopped_units: HashMap<CgroupPath, Entry>,
     warned: HashSet<String>,
     allocation: Allocation,
     host: HostStatus,
@@ -157,6 +163,14 @@ impl Agent {
         }
         self.measure(elapsed);
         (self.pending.publish, self.next_publish) = (true, now);
+    }
+
+    fn finish(&mut self, job: Finished) {
+        match job {
+            Finished::Shrink(shrink, result) => self.shrunk(&shrink, result),
+            Finished::UnitChange(id, change, result) => self.systemd_answered(id, &change, result),
+            Finished::Release(inode) => self.journal.remove(inode),
+        }
     }
 
     /// For what would otherwise be said at every scan.

@@ -2,24 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use log::{info, warn};
+use log::info;
 
-use super::{Agent, group::Group, worker::Finished};
+use super::Agent;
 use crate::{
     cgroup::{self, Error},
-    control::{Id, Proposal, Reason},
-    enforce::{Change, Keeper, Order, Outcome},
+    control::{Id, LEAST_INTERVAL, Proposal},
+    enforce::{Change, Keeper, Order, Outcome, Shrink},
     knob::{Knob, Value, Values},
     problem::Problem,
-    status::Decision,
 };
 
-const RETRY: Duration = Duration::from_secs(1);
-const KEPT_DECISIONS: usize = 8;
+pub(super) const RETRY: Duration = Duration::from_secs(1);
 
 /// What a pass over a cgroup is for.
 #[derive(Clone, Copy)]
-enum Occasion {
+pub(super) enum Occasion {
     Routine,
     Tuning(Proposal),
     Stopping,
@@ -27,6 +25,9 @@ enum Occasion {
 
 impl Agent {
     pub(super) fn reconcile(&mut self, id: Id, proposal: Option<Proposal>) {
+        if let Some(at) = self.groups.get(id).and_then(|group| group.left_to_systemd_until()) {
+            return self.schedule.add(id, at);
+        }
         self.pass(id, proposal.map_or(Occasion::Routine, Occasion::Tuning));
     }
 
@@ -91,6 +92,11 @@ impl Agent {
             self.controller.wrote(id, quota, self.last.sample.elapsed());
         }
         self.follow_up(id, outcome, &mut problems, now);
+        if !matches!(occasion, Occasion::Stopping) {
+            problems.extend(
+                self.tell_systemd(id, &order.wanted, &found).err().filter(|problem| !problems.contains(problem)),
+            );
+        }
         Ok(problems)
     }
 
@@ -154,61 +160,9 @@ impl Agent {
             order.resting = order.resting.map(|resting| Keeper::marked(resting, owner));
         }
         if matches!(occasion, Occasion::Routine) && quota.is_some() && quota != group.limits.highest_quota() {
-            self.sample_within(self.last.sample.elapsed() + crate::control::LEAST_INTERVAL);
+            self.sample_within(self.last.sample.elapsed() + LEAST_INTERVAL);
         }
         Some((order, quota))
-    }
-
-    fn record(&mut self, id: Id, change: Change, occasion: Occasion, drifted: bool) {
-        let Some(group) = self.groups.get(id) else { return };
-        let (reason, evidence) = match (occasion, group.limits.settings.get(&change.knob)) {
-            (Occasion::Tuning(proposal), _) if change.knob == Knob::CpuMax => {
-                (proposal.reason.label(), self.evidence(proposal.reason))
-            }
-            _ if drifted => ("drift", "someone else had changed it".to_owned()),
-            (Occasion::Stopping, _) => ("stop", "the agent is stopping".to_owned()),
-            (_, Some(setting)) => ("config", setting.reason.clone()),
-            _ if group.protection.contains_key(&change.knob) => {
-                ("config", "the groups below need this protection".to_owned())
-            }
-            _ => ("config", "no key sets it, so it is put back as far as the rest allows".to_owned()),
-        };
-        let would = if self.dry_run { "would set " } else { "" };
-        info!("{}: {would}{} {} -> {} ({reason}: {evidence})", group.path(), change.knob, change.from, change.to);
-        let Some(group) = self.groups.get_mut(id).filter(|_| change.knob == Knob::CpuMax) else { return };
-        let status = group.status_mut();
-        *status.cpu.quota_changes.entry(reason.to_owned()).or_default() += 1;
-        if status.decisions.len() == KEPT_DECISIONS {
-            status.decisions.remove(0);
-        }
-        status.decisions.push(Decision {
-            at_uptime_seconds: self.last.start.elapsed().as_secs_f64(),
-            from_cores: change.from.bandwidth().and_then(|from| from.cores()),
-            to_cores: status.cpu.quota_cores,
-            reason: reason.to_owned(),
-            evidence,
-        });
-        status.cpu.held_back_by = self.controller.restraint(id).map(|reason| reason.label().to_owned());
-    }
-
-    fn evidence(&self, reason: Reason) -> String {
-        match reason {
-            Reason::Room => "nobody is waiting for it".to_owned(),
-            Reason::Harm { victim, waiting, tolerated } => {
-                let victim = self.groups.get(victim).map(Group::path).filter(|path| !path.is_root());
-                let victim = victim.map_or("tasks that no rule matches".to_owned(), |path| path.to_string());
-                format!(
-                    "{victim} waited {:.0}ms a second behind borrowers, and {:.0}ms is tolerated",
-                    waiting * 1e3,
-                    tolerated * 1e3
-                )
-            }
-            Reason::HarmEased => "those that it delayed can bear more now".to_owned(),
-            Reason::HarmEnded => "nobody waits behind it any longer".to_owned(),
-            Reason::CreditSpent => "it has used all of cpu.credit".to_owned(),
-            Reason::CreditRefilled => "use under the request has refilled its credit".to_owned(),
-            Reason::HostBusy => "the probe is down, and little CPU is plainly spare".to_owned(),
-        }
     }
 
     /// Hands off the writes that can block, and gathers what still stands in the way.
@@ -236,8 +190,7 @@ impl Agent {
         fight_ends.into_iter().for_each(|end| self.schedule.add(id, end));
     }
 
-    pub(super) fn finish(&mut self, job: Finished) {
-        let Finished::Shrink(shrink, result) = job;
+    pub(super) fn shrunk(&mut self, shrink: &Shrink, result: Result<(), Problem>) {
         let id = shrink.cgroup.id;
         let Some(group) = self.groups.get_mut(id).filter(|_| shrink.cgroup.exists()) else { return };
         group.shrinking.retain(|knob| *knob != shrink.knob);
@@ -259,51 +212,6 @@ impl Agent {
                 }
                 self.schedule.add(id, Instant::now() + RETRY);
             }
-        }
-    }
-}
-
-impl Group {
-    /// The quota and the weight are shown even where they are not set.
-    fn read_knobs(&self) -> cgroup::Result<Values> {
-        self.keeper.read(
-            self.limits.settings.keys().chain(self.protection.keys()).copied().chain([Knob::CpuMax, Knob::CpuWeight]),
-        )
-    }
-
-    fn fixed_values(&self) -> Values {
-        self.protection.clone().into_iter().chain(self.limits.values()).collect()
-    }
-
-    /// Whether a quota in force bears the mark of an inherited one that cgflex raised.
-    fn is_raised(&self, quota: u64) -> bool {
-        self.owner.and_then(|owner| owner.quota.amount()).is_some_and(|owners| quota > owners)
-    }
-
-    fn note_drift(&mut self, found: &Values, owner_changed: bool, now: Instant) -> Vec<Knob> {
-        let mut drifted = self.keeper.take_drift(found);
-        let wanted = self.fixed_values();
-        drifted.retain(|knob| wanted.contains_key(knob) && !(owner_changed && *knob == Knob::CpuMax));
-        for knob in &drifted {
-            *self.status_mut().drift.entry(*knob).or_default() += 1;
-            let fight = self.fights.entry(*knob).or_default();
-            fight.note_drift(now);
-            if !found.contains_key(knob) {
-                self.enable_after = Some(fight.truce_until(now).unwrap_or(now + RETRY));
-                warn!("{}: {knob} is gone, because someone turned its controller off", self.path());
-            }
-        }
-        drifted
-    }
-
-    /// `lent` is the tuner's quota, if that is what is in force.
-    fn show_values(&mut self, values: &Values, lent: Option<u64>) {
-        let in_force = values.get(&Knob::CpuMax).and_then(|value| value.bandwidth()?.cores());
-        let quota = self.limits.terms.zip(lent).map(|(terms, quota)| terms.cores(quota)).or(in_force);
-        let weight = values.get(&Knob::CpuWeight).and_then(|value| value.bound().amount());
-        if (quota, weight) != (self.status.cpu.quota_cores, self.status.cpu.weight) {
-            let cpu = &mut self.status_mut().cpu;
-            (cpu.quota_cores, cpu.weight) = (quota, weight);
         }
     }
 }

@@ -54,7 +54,7 @@ impl Agent {
             let defeats = shortfalls
                 .iter()
                 .filter(|(path, knob, _)| group.path().is_below(path) && group.limits.protection(*knob) > 0);
-            let warnings: Vec<_> = defeats.map(|(.., warning)| warning.clone()).collect();
+            let warnings: Vec<_> = defeats.map(|(.., warning)| warning.clone()).chain(group.unit.warning()).collect();
             if warnings != group.status.warnings {
                 fresh.extend(warnings.clone());
                 group.status_mut().warnings = warnings;

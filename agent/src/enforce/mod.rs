@@ -3,11 +3,13 @@
 mod create;
 mod inherit;
 mod shrink;
+mod unit;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use create::create;
 pub use shrink::Shrink;
+pub use unit::{UnitChange, outlives_its_cgroup, release_stopped_unit};
 
 use crate::{
     cgroup::{self, Cgroup, Error, Tree},
@@ -237,7 +239,7 @@ impl Keeper {
     }
 
     /// Forgets the knobs that are no longer wanted, once they are given back or taken over.
-    fn close_records(&mut self, wanted: &Values, now: &Values, journal: &Journal) {
+    pub fn close_records(&mut self, wanted: &Values, now: &Values, journal: &Journal) {
         let originals = self.originals(now);
         let is_open = |knob: &Knob| {
             plan::tied_to(*knob).iter().any(|tied| wanted.contains_key(tied))

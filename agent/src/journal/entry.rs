@@ -1,6 +1,6 @@
 //! What the journal holds for one cgroup.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,11 +27,20 @@ pub struct Entry {
     pub knobs: BTreeMap<Knob, Record>,
     /// What systemd was told to keep in force for the cgroup's unit.
     pub unit_values: Values,
+    /// Those of them for which the unit had a runtime setting already.
+    pub unit_presets: BTreeSet<Knob>,
 }
 
 impl Entry {
     pub fn new(inode: Id, cgroup: CgroupPath) -> Self {
-        Self { inode, cgroup, created: false, knobs: BTreeMap::new(), unit_values: Values::new() }
+        Self {
+            inode,
+            cgroup,
+            created: false,
+            knobs: BTreeMap::new(),
+            unit_values: Values::new(),
+            unit_presets: BTreeSet::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

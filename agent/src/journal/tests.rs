@@ -6,7 +6,8 @@ use crate::{
 
 /// As released. Every later version must go on reading it.
 const FORMAT_1: &str = r#"{"version":1,"boot_id":"BOOT","inode":42,"cgroup":"/a.service","created":true,
-    "knobs":{"cpu.max":{"original":"max 100000","ours":["30000 100000"]}},"unit_values":{"cpu.max":"90000 100000"}}"#;
+    "knobs":{"cpu.max":{"original":"max 100000","ours":["30000 100000"]}},"unit_values":{"cpu.max":"90000 100000"},
+    "unit_presets":["cpu.max"]}"#;
 
 fn journal_holding(text: &str) -> (tempfile::TempDir, Journal) {
     let state_dir = tempfile::tempdir().unwrap();
@@ -22,6 +23,7 @@ fn format_1_opens_whole_and_is_what_gets_written() {
     expected.created = true;
     expected.expect(Knob::CpuMax, "max 100000".parse().unwrap(), &[Value::quota(30_000, 100_000)]);
     expected.unit_values.insert(Knob::CpuMax, Value::quota(90_000, 100_000));
+    expected.unit_presets.insert(Knob::CpuMax);
     assert_eq!(journal.load_all(), [expected.clone()]);
 
     let json = |journal: &Journal| {

@@ -3,6 +3,7 @@
 //! Any tree will do whose `/init` ends by printing [`verdict::MARKER`] and a status, and reboots.
 //! A guest has two CPUs, no network, a blank NVMe disk, and a second serial port for its results.
 
+mod debian;
 mod kernel;
 mod tree;
 mod verdict;

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
@@ -15,21 +16,26 @@ use crate::{cargo::Workspace, host, process::Run};
 pub struct Tree {
     root: TempDir,
     busybox: PathBuf,
+    /// An archive of a whole system, libraries included, that lies under these files.
+    base: Option<PathBuf>,
 }
 
 impl Tree {
-    pub fn empty(workspace: &Workspace) -> Result<Self> {
+    fn empty(workspace: &Workspace) -> Result<Self> {
         let root = tempfile::tempdir_in(workspace.cache("guests")?)?;
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755))?;
-        Ok(Self { root, busybox: host::guest_program(workspace, "busybox", "busybox-static")? })
+        Ok(Self { root, busybox: host::guest_program(workspace, "busybox", "busybox-static")?, base: None })
+    }
+
+    pub(super) fn on_top_of(workspace: &Workspace, base: PathBuf) -> Result<Self> {
+        Ok(Self { base: Some(base), ..Self::empty(workspace)? })
     }
 
     /// A system whose `/init` runs what [`Tree::set_command`] names.
     pub fn busybox(workspace: &Workspace) -> Result<Self> {
         let tree = Self::empty(workspace)?;
         tree.add_binary("/bin/busybox", &tree.busybox)?;
-        tree.write("/init", include_str!("init.sh"))?;
-        fs::set_permissions(tree.place("/init")?, fs::Permissions::from_mode(0o755))?;
+        tree.write_script("/init", include_str!("init.sh"))?;
         Ok(tree)
     }
 
@@ -49,14 +55,27 @@ impl Tree {
         Ok(fs::write(self.place(path)?, content)?)
     }
 
+    pub(super) fn write_script(&self, path: &str, text: &str) -> Result<()> {
+        self.write(path, text)?;
+        Ok(fs::set_permissions(self.place(path)?, fs::Permissions::from_mode(0o755))?)
+    }
+
     pub(super) fn pack(&self, archive: &Path) -> Result<()> {
+        // The kernel unpacks one archive after another.
+        let mut archive = File::create(archive)?;
+        if let Some(base) = &self.base {
+            io::copy(&mut File::open(base)?, &mut archive)?;
+        }
         let mut pack = Command::new(&self.busybox);
         pack.args(["sh", "-c", r#"set -o pipefail; "$0" find . | "$0" cpio -o -H newc -R 0:0"#]).arg(&self.busybox);
-        pack.current_dir(&self.root).stdout(File::create(archive)?).read().map(drop)
+        pack.current_dir(&self.root).stdout(archive).read().map(drop)
     }
 
     fn add_binary(&self, path: &str, file: &Path) -> Result<()> {
         self.copy(path, file)?;
+        if self.base.is_some() {
+            return Ok(());
+        }
         // ldd fails on a static binary, which needs nothing.
         let listing = Command::new("ldd").arg(std::path::absolute(file)?).output().context("cannot start ldd")?;
         for line in String::from_utf8_lossy(&listing.stdout).lines() {
@@ -68,7 +87,7 @@ impl Tree {
         Ok(())
     }
 
-    fn copy(&self, path: &str, file: &Path) -> Result<()> {
+    pub fn copy(&self, path: &str, file: &Path) -> Result<()> {
         let place = self.place(path)?;
         if !place.exists() {
             fs::copy(file, place).with_context(|| format!("cannot copy {} into the guest", file.display()))?;

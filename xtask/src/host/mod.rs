@@ -1,7 +1,7 @@
 //! Getting what this machine lacks.
 
 pub mod apt;
-mod sources;
+pub mod sources;
 pub mod toolchain;
 
 use std::{path::PathBuf, process::Command};

@@ -1,0 +1,98 @@
+//! What keeps the agent from starting or from writing. Nothing may be half applied.
+
+use std::{fs, net::TcpListener, os::unix::process::CommandExt, path::Path, process::Command};
+
+use cgflex_tests::*;
+
+const LIMITS: &str = "cpu.request = 0.2; cpu.limit = 1; memory.limit = '64MiB'";
+
+/// A state_dir of four pages.
+struct SmallDirectory(tempfile::TempDir);
+
+impl SmallDirectory {
+    fn mount(options: &str) -> Self {
+        require_guest();
+        let directory = tempfile::tempdir().unwrap();
+        let mounted =
+            Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(directory.path()).status();
+        assert!(mounted.unwrap().success());
+        Self(directory)
+    }
+
+    fn fill(&self) {
+        assert!(fs::write(self.0.path().join("filler"), [0; 1 << 16]).is_err());
+    }
+}
+
+impl Drop for SmallDirectory {
+    fn drop(&mut self) {
+        _ = Command::new("umount").arg("-l").arg(self.0.path()).status();
+    }
+}
+
+fn run_with(state_dir: &Path, port: u16, mut command: Command) -> Process {
+    let config = format!("agent.state_dir = '{}'\nagent.listen = '127.0.0.1:{port}'\n", state_dir.display());
+    fs::write("/tmp/refused.toml", config + &rule("limited*", LIMITS) + &rule("made", "create = true")).unwrap();
+    Process::spawn(command.args(["run", "--config", "/tmp/refused.toml"]))
+}
+
+#[test]
+fn each_obstacle_at_the_start_is_named_and_nothing_is_written() {
+    let [group, made] = [Cgroup::create("limited"), Cgroup::at("made")];
+    let (full, read_only, fine) =
+        (SmallDirectory::mount("size=16k"), SmallDirectory::mount("ro"), tempfile::tempdir().unwrap());
+    full.fill();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let first = Agent::start(&rule("elsewhere", LIMITS));
+    let (watch, plain, free) = (group.watch(), || Command::new("cgflex"), http::free_port());
+    let mut nobody = plain();
+    nobody.uid(65534);
+    let cases = [
+        (full.0.path(), free, plain(), "free some space"),
+        (read_only.0.path(), free, plain(), "Read-only file system"),
+        (fine.path(), taken.local_addr().unwrap().port(), plain(), "change agent.listen"),
+        (fine.path(), free, nobody, "run as root"),
+        (&first.state_dir(), free, plain(), "another cgflex agent is running"),
+    ];
+    for (state_dir, port, command, message) in cases {
+        let mut agent = run_with(state_dir, port, command);
+        assert_eq!(agent.wait().code(), Some(1));
+        assert!(agent.log().contains(message), "{message}: {}", agent.log());
+        assert!(watch.writes().is_empty() && !made.exists(), "{message}");
+    }
+}
+
+#[test]
+fn a_state_dir_that_fills_up_holds_new_cgroups_back_whole() {
+    let [first, _made] = [Cgroup::create("limited-1"), Cgroup::at("made")];
+    let state_dir = SmallDirectory::mount("size=16k");
+    let mut agent = run_with(state_dir.0.path(), http::free_port(), Command::new("cgflex"));
+    agent.wait_for_log("ready");
+    state_dir.fill();
+    let second = Cgroup::create("limited-2");
+    agent.wait_for_log("free some space");
+    assert_eq!(
+        [second.read("cpu.max"), second.read("cpu.weight"), second.read("memory.max")],
+        ["max 100000", "100", "max"]
+    );
+
+    fs::remove_file(state_dir.0.path().join("filler")).unwrap();
+    second.wait_for("memory.max", "67108864");
+    state_dir.fill();
+    agent.stop();
+    assert_eq!(first.read("cpu.max"), "20000 100000", "a loan can be closed with no room to journal it");
+}
+
+#[test]
+fn a_dry_run_reports_what_it_would_do_and_writes_nothing() {
+    let [group, victim, made] = [Cgroup::create("limited"), Cgroup::create("victim"), Cgroup::at("made")];
+    let _loads = [group.spawn(Load::Spin { threads: 8 }), victim.spawn(Load::poisson(1.0, seconds(60)))];
+    let watch = group.watch();
+    let mut agent =
+        Launch::new().config(&(rule("limited", LIMITS) + &rule("made", "create = true"))).arg("--dry-run").start();
+    agent.wait_for_log("would set memory.max max -> 67108864");
+    agent.wait_for_metric("cpu_quota_changes_total", &[("reason", "harm")], |count| count > 0.0);
+    assert_eq!((agent.metrics().value("dry_run", &[]), agent.metrics().sum("drift_total", &[])), (1.0, 0.0));
+    agent.stop();
+    assert!(watch.writes().is_empty() && !made.exists() && !agent.state_dir().exists());
+}

@@ -1,0 +1,82 @@
+//! Reloading, and lowering limits without harm.
+
+use cgflex_tests::*;
+
+#[test]
+fn a_bad_file_changes_nothing_and_a_good_one_keeps_credit_and_counters() {
+    let [kept, dropped] = ["kept", "dropped"].map(Cgroup::create);
+    dropped.write("cpu.weight", 300);
+    let originals = dropped.knobs();
+    let borrower = |limit| rule("kept", &format!("cpu.request = 0.01; cpu.limit = {limit}; cpu.credit = '100s'"));
+    let mut agent =
+        Agent::start(&(borrower(1.0) + &rule("dropped", "cpu.request = 0.2; cpu.limit = 1; memory.limit = '64MiB'")));
+    let mut load = kept.spawn(Load::Spin { threads: 1 });
+    let labels = [("group", "kept")];
+    agent.wait_for_metric("cpu_borrowed_seconds_total", &labels, |seconds| seconds > 0.5);
+    load.kill();
+
+    agent.reload(&(borrower(0.5) + &rule("dropped", "cpu.limt = 1")));
+    agent.wait_for_metric("config_last_reload_successful", &[], |flag| flag == 0.0);
+    assert_eq!([kept.read("cpu.max"), dropped.read("memory.max")], ["100000 100000", "67108864"]);
+    assert!(agent.log().contains("did you mean cpu.limit?"));
+
+    agent.reload(&borrower(0.5));
+    agent.wait_for_metric("config_last_reload_successful", &[], |flag| flag == 1.0);
+    kept.wait_for("cpu.max", "50000 100000");
+    eventually(PATIENCE, "a removed rule's values go back", || dropped.knobs() == originals);
+    let metrics = agent.metrics();
+    assert!(
+        metrics.value("cpu_borrowed_seconds_total", &labels) > 0.5
+            && metrics.value("cpu_credit_seconds", &labels) < 99.7
+    );
+    assert!(metrics.all("cpu_usage_seconds_total", &[("cgroup", "/dropped")]).is_empty());
+}
+
+#[test]
+fn a_limit_under_anonymous_memory_waits_until_that_is_freed() {
+    let group = Cgroup::create("shrunk");
+    let mut agent = Agent::start(&rule("shrunk", "memory.limit = '512MiB'"));
+    let mut holder = group.spawn(Load::Hold { bytes: 200 * MIB });
+    holder.wait_until_holding();
+    agent.reload(&rule("shrunk", "memory.limit = '100MiB'; cpu.limit = 1"));
+    agent.wait_for_metric("enforced", &[], |flag| flag == 0.0);
+    assert!(agent.log().contains("is deferred"));
+    holds_for(seconds(2), "nothing is killed", || holder.is_running() && group.read("memory.max") == "536870912");
+    assert_eq!(group.read("cpu.max"), "100000 100000");
+
+    holder.kill();
+    group.wait_for("memory.max", "104857600");
+    agent.wait_for_metric("enforced", &[], |flag| flag == 1.0);
+    assert_eq!(group.stat("memory.events", "oom_kill"), 0);
+}
+
+#[test]
+fn a_limit_under_clean_page_cache_takes_effect_at_once() {
+    let (disk, group) = (Disk::mount(), Cgroup::create("shrunk"));
+    let mut agent = Agent::start(&rule("shrunk", "memory.limit = '512MiB'"));
+    let mut bystander = group.spawn(Load::Idle);
+    disk.cache_file(&group, "file", 200 * MIB);
+    assert!(group.read("memory.current").parse::<u64>().unwrap() > 190 * MIB);
+    agent.reload(&rule("shrunk", "memory.limit = '100MiB'"));
+    group.wait_for("memory.max", "104857600");
+    assert!(bystander.is_running() && !agent.log().contains("deferred"));
+}
+
+#[test]
+fn a_group_can_ask_to_be_killed_to_fit() {
+    let group = Cgroup::create("shrunk");
+    let mut holder = group.spawn(Load::Hold { bytes: 60 * MIB });
+    holder.wait_until_holding();
+    let _agent = Agent::start(&rule("shrunk", "memory.limit = '20MiB'; memory.kill_to_fit = true"));
+    assert!(!holder.wait().success());
+    group.wait_for("memory.max", "20971520");
+}
+
+#[test]
+fn a_quota_can_fall_below_the_burst_in_force() {
+    let group = Cgroup::create("bursty");
+    let mut agent = Agent::start(&rule("bursty", "cpu.limit = 1; cpu.burst = '80ms'"));
+    agent.reload(&rule("bursty", "cpu.limit = 0.2; cpu.burst = '80ms'"));
+    group.wait_for("cpu.max", "20000 100000");
+    assert_eq!(group.read("cpu.max.burst"), "20000");
+}

@@ -1,0 +1,66 @@
+//! A guest that is a small Debian system, with real systemd and Docker.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use super::{Tree, verdict};
+use crate::{
+    cargo::Workspace,
+    host::{self, sources},
+    process::{Run, as_root, say},
+};
+
+const PACKAGES: &str = "systemd,dbus,docker.io,apparmor,busybox-static";
+/// Runs in a mount namespace of its own, since debootstrap mounts things.
+const BOOTSTRAP: &str = r#"set -e
+trap 'rm -rf --one-file-system "$1"' EXIT
+"$4" --variant=minbase --include="$5" "$2" "$1" "$3" >&2
+cd "$1"
+rm -rf var/cache/apt var/lib/apt/lists usr/share/doc usr/share/locale usr/share/man
+bin/busybox find . -xdev | bin/busybox cpio -o -H newc"#;
+
+const INIT: &str =
+    "#!/bin/sh\nexec /lib/systemd/systemd --unit=guest-command.service --show-status=no --log-level=err\n";
+const UNIT: &str = "[Unit]\nWants=dbus.service\nAfter=dbus.service\n\n[Service]\nType=exec\n\
+                    ExecStart=/bin/sh /report\nStandardOutput=tty\nTTYPath=/dev/console\n";
+/// The root is an initramfs, where `pivot_root` cannot work; and there is no network.
+const DOCKER: &str = "[Service]\nEnvironment=DOCKER_RAMDISK=1\nExecStart=\n\
+                      ExecStart=/usr/sbin/dockerd -H fd:// --containerd=/run/containerd/containerd.sock \
+                      --iptables=false --bridge=none --storage-driver=vfs\n";
+
+impl Tree {
+    /// systemd runs what [`Tree::set_command`] names, as a service.
+    pub fn debian(workspace: &Workspace) -> Result<Self> {
+        let tree = Self::on_top_of(workspace, base(workspace)?)?;
+        tree.write_script("/init", INIT)?;
+        let report = format!(
+            "sh /command\nprintf '\\n{}%s\\n' $?\nstty -echo </dev/console\nbusybox reboot -f\n",
+            verdict::MARKER
+        );
+        tree.write("/report", report)?;
+        tree.write("/etc/systemd/system/guest-command.service", UNIT)?;
+        tree.write("/etc/systemd/system/docker.service.d/guest.conf", DOCKER)?;
+        Ok(tree)
+    }
+}
+
+/// An archive of the system, made once. It is this machine's release, so our binaries run on it.
+fn base(workspace: &Workspace) -> Result<PathBuf> {
+    let release = sources::codename().context("cannot tell which Debian release this is")?;
+    let archive = workspace.cache("debian")?.join(format!("{release}.cpio"));
+    if !archive.exists() {
+        let mirror = sources::mirror().context("apt's sources name no Debian mirror; set CGFLEX_DEBIAN_MIRROR")?;
+        let debootstrap = host::installed_program("debootstrap", "debootstrap")?;
+        say(format!("Making a Debian {release} system with systemd and Docker"));
+        let (scratch, draft) = (archive.with_extension("tree"), archive.with_extension("new"));
+        let mut bootstrap = as_root("unshare")?;
+        bootstrap.args(["--mount", "sh", "-c", BOOTSTRAP, "sh"]).arg(scratch).args([release, mirror]);
+        bootstrap.arg::<&Path>(&debootstrap).arg(PACKAGES).stdout(File::create(&draft)?).read()?;
+        fs::rename(draft, &archive)?;
+    }
+    Ok(archive)
+}
