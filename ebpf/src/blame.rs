@@ -1,11 +1,13 @@
 //! Shares a wait out among those who had the CPU, and wakes the agent when a loan does harm.
 
-use cgflex_ebpf::{Control, DELAY_CELLS, DelayCell, IDLE, ON_LOAN, PROTECTED, Slot, TURNS};
+use cgflex_ebpf::{Control, Cpu, DELAY_CELLS, DelayCell, IDLE, ON_LOAN, PROTECTED, Slot, TURNS};
 
 use crate::maps::{ALARM, CPUS, DELAYS, STATS, add, cell, spread};
 
 /// Waiting beyond the tolerable that is worth waking the agent for. The agent judges it.
 const ALARM_NS: u64 = 5_000_000;
+/// Held this long without a break, a CPU is not being shared.
+const OCCUPIED_NS: u64 = 20_000_000;
 const PLACES_TRIED: u32 = 4;
 
 /// Time spent behind other tasks.
@@ -15,11 +17,29 @@ pub struct Wait {
     pub cpu: u32,
     pub end: u64,
     pub length: u64,
+    pub is_pinned: bool,
 }
 
 #[inline(always)]
 pub fn assign(wait: &Wait, waived: bool, victim: &mut Slot, control: &mut Control) -> Option<()> {
     let cpu = cell(&CPUS, wait.cpu)?;
+    // The two ways stay apart because the verifier would explore their product.
+    let behind_loans = if cpu.running != wait.slot || wait.end.saturating_sub(cpu.since) < wait.length {
+        charge_turns(wait, cpu, waived, control)?
+    } else if wait.is_pinned {
+        0
+    } else {
+        charge(wait, occupier_elsewhere(wait, control)?, wait.length, waived, control)
+    };
+    if behind_loans != 0 && !waived && victim.role & PROTECTED != 0 {
+        weigh(behind_loans, wait.end, victim, control);
+    }
+    Some(())
+}
+
+/// Charges those who had `cpu` during the wait, and gives the part that was behind loans.
+#[inline(always)]
+fn charge_turns(wait: &Wait, cpu: &Cpu, waived: bool, control: &mut Control) -> Option<u64> {
     let newest = cpu.newest_turn as usize;
     let oldest_start = cpu.turns[newest.wrapping_add(1) % TURNS].start;
     let start = wait.end.wrapping_sub(wait.length).max(oldest_start);
@@ -32,25 +52,37 @@ pub fn assign(wait: &Wait, waived: bool, victim: &mut Slot, control: &mut Contro
         let turn = &cpu.turns[newest.wrapping_sub(back) % TURNS];
         let turn_start = turn.start.max(start);
         let ns = end.saturating_sub(turn_start).wrapping_mul(scale) >> 10;
-        let culprit = turn.slot;
-        if culprit != wait.slot
-            && culprit != IDLE
-            && let Some(stats) = cell(&STATS, culprit as u32)
-        {
-            record(DelayCell::pair(wait.slot, culprit, waived), ns / 1000, control);
-            if stats.role & ON_LOAN != 0 {
-                behind_loans = behind_loans.wrapping_add(ns);
-            }
+        if turn.slot != wait.slot {
+            behind_loans = behind_loans.wrapping_add(charge(wait, turn.slot, ns, waived, control));
         }
         if turn_start == start {
             break;
         }
         end = turn_start;
     }
-    if behind_loans != 0 && !waived && victim.role & PROTECTED != 0 {
-        weigh(behind_loans, wait.end, victim, control);
+    Some(behind_loans)
+}
+
+/// Gives `ns` if the culprit runs on a loan, and otherwise zero.
+#[inline(always)]
+fn charge(wait: &Wait, culprit: u64, ns: u64, waived: bool, control: &mut Control) -> u64 {
+    if culprit == IDLE {
+        return 0;
     }
-    Some(())
+    let Some(stats) = cell(&STATS, culprit as u32) else { return 0 };
+    record(DelayCell::pair(wait.slot, culprit, waived), ns / 1000, control);
+    if stats.role & ON_LOAN != 0 { ns } else { 0 }
+}
+
+/// The load balancer can leave one group a CPU to itself and crowd another's threads together.
+/// They then wait behind each other, but because of whoever has occupied the other CPU throughout.
+/// One CPU is looked at for each wait, so over many waits each has its share.
+#[inline(always)]
+fn occupier_elsewhere(wait: &Wait, control: &Control) -> Option<u64> {
+    let step = 1 + u64::from(spread(wait.end, 1 << 16)).checked_rem(control.online_cpus.saturating_sub(1))?;
+    let other = cell(&CPUS, (u64::from(wait.cpu) + step).checked_rem(control.online_cpus)? as u32)?;
+    let (slot, held) = (other.running, wait.end.saturating_sub(other.since));
+    (other.synced_at != 0 && slot != wait.slot && held > wait.length.max(OCCUPIED_NS)).then_some(slot)
 }
 
 #[inline(always)]

@@ -63,6 +63,11 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn cpus_allowed(self) -> u32 {
+        read(self.0, offset!(task_cpus_allowed))
+    }
+
+    #[inline(always)]
     pub fn queue(self) -> Queue {
         let cfs_rq = read(self.0, offset!(task_cfs_rq));
         Queue { cfs_rq, rq: read(cfs_rq, offset!(cfs_rq_rq)) }

@@ -91,8 +91,9 @@ pub struct Control {
     pub tolerated_per_run: u64,
     /// Tolerable waiting in 1024ths of wall time.
     pub tolerated_per_wall: u64,
+    pub online_cpus: u64,
     /// Keeps the fields below off the cache line that every switch reads.
-    pub padding: [u64; 5],
+    pub padding: [u64; 4],
     /// Cleared by the probe when it wakes the agent, and set again by the agent.
     pub armed: u64,
     pub lost_waits: u64,
@@ -151,6 +152,7 @@ pub struct Offsets {
     pub task_tgid: u64,
     pub task_state: u64,
     pub task_policy: u64,
+    pub task_cpus_allowed: u64,
     pub task_cgroups: u64,
     pub task_cfs_rq: u64,
     pub task_parent_entity: u64,

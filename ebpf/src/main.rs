@@ -137,7 +137,8 @@ fn end_wait(waiter: &Waiter, task: Task, slot: u64, control: &mut Control) -> Op
     }
     observe(&mut stats.contention, contention);
     if contention >= LEAST_BLAMED_NS {
-        let wait = blame::Wait { slot, cpu: waiter.cpu, end: now, length: contention };
+        let is_pinned = u64::from(task.cpus_allowed()) < control.online_cpus;
+        let wait = blame::Wait { slot, cpu: waiter.cpu, end: now, length: contention, is_pinned };
         blame::assign(&wait, task.waives_protection(), stats, control);
     }
     Some(())

@@ -86,3 +86,37 @@ fn borrowers_share_the_host_by_weight() {
         group.assert_uses(cpus() as f64 * (index + 1) as f64 / 6.0);
     }
 }
+
+/// The scheduler can settle on giving each group a CPU of its own. Pinning stages that here.
+#[test]
+fn threads_crowded_onto_one_cpu_are_harmed_unless_they_chose_it() {
+    let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
+    let agent =
+        Agent::start(&(rule("hog", "cpu.request = 0.2; cpu.limit = 1.8; cpu.weight = 10000") + &rule("victim", "")));
+    let pin = |load: &Workload, mask: &str| {
+        for thread in std::fs::read_dir(format!("/proc/{}/task", load.pid())).unwrap() {
+            assert!(
+                Command::new("taskset")
+                    .args(["-p", mask])
+                    .arg(thread.unwrap().file_name())
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+        }
+    };
+    let (mut spinner, mut crowd) = (hog.prepare(Load::Spin { threads: 1 }), victim.prepare(Load::Spin { threads: 3 }));
+    pin(&spinner, "1");
+    pin(&crowd, "2");
+    spinner.go();
+    crowd.go();
+    let contention = [("group", "victim"), ("cause", "contention")];
+    agent.wait_for_metric("runqueue_wait_seconds_sum", &contention, |waited| waited > 4.0);
+    let culprits = agent.get("/api/v1/status").json()["cgroups"][1]["recent"]["delayed_by"].to_string();
+    assert!(!culprits.contains("/hog") && !agent.log().contains("/victim waited"), "{culprits}");
+
+    // The hog's weight keeps them off its CPU now.
+    pin(&crowd, "3");
+    agent.wait_for_log("/victim waited");
+}

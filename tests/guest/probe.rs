@@ -16,7 +16,12 @@ fn assert_accurate(cause: Cause) {
 #[test]
 fn it_loads() {
     require_guest();
-    assert_eq!(Agent::start(&rule("/", "")).metrics().value("probe_up", &[]), 1.0);
+    let agent = Agent::start(&rule("/", ""));
+    assert_eq!(agent.metrics().value("probe_up", &[]), 1.0);
+    // The verifier gives up at a million, and the next kernel may count differently.
+    let steps = agent.most_verified_instructions();
+    println!("verified in {steps:?} steps");
+    assert!(steps.is_none_or(|steps| steps < 250_000), "{steps:?}");
 }
 
 #[test]

@@ -123,6 +123,11 @@ impl Process {
         maps.values().sum()
     }
 
+    /// The verifier's work on its largest eBPF program. Kernels before 5.16 do not tell.
+    pub fn most_verified_instructions(&self) -> Option<u64> {
+        self.files_in("fdinfo", "").filter_map(|info| keyed_number(&info, "verified_insns")).max()
+    }
+
     /// How many eBPF programs it has attached.
     pub fn bpf_links(&self) -> usize {
         self.files_in("fdinfo", "").filter(|info| info.contains("link_id:")).count()

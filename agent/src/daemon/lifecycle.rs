@@ -105,7 +105,7 @@ impl Agent {
         self.loaded.warnings.iter().for_each(|warning| warn!("{}", warning.located_in(&self.loaded.name())));
         let tuning = self.loaded.policy.config.tuning;
         self.controller.set_tuning(tuning);
-        self.probe.iter().for_each(|probe| probe.set_tuning(&tuning));
+        self.probe.iter().for_each(|probe| probe.configure(&tuning, self.loaded.policy.config.machine.cpus));
         self.warned.clear();
         let journalled = self.recover();
         self.rescan();

@@ -163,7 +163,8 @@ impl Probe {
         }
     }
 
-    pub fn set_tuning(&self, tuning: &Tuning) {
+    pub fn configure(&self, tuning: &Tuning, online_cpus: u64) {
+        self.control(offset_of!(Control, online_cpus)).store(online_cpus, Relaxed);
         let set = |offset, share: f64| self.control(offset).store((share * 1024.0) as u64, Relaxed);
         set(offset_of!(Control, tolerated_per_run), tuning.tolerated_slowdown);
         set(offset_of!(Control, tolerated_per_wall), tuning.tolerated_wait.as_secs_f64());
