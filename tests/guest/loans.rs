@@ -89,10 +89,9 @@ fn borrowers_share_the_host_by_weight() {
 
 /// The scheduler can settle on giving each group a CPU of its own. Pinning stages that here.
 #[test]
-fn threads_crowded_onto_one_cpu_are_harmed_unless_they_chose_it() {
+fn threads_crowded_onto_one_cpu_blame_who_has_the_other_unless_they_are_pinned() {
     let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
-    let agent =
-        Agent::start(&(rule("hog", "cpu.request = 0.2; cpu.limit = 1.8; cpu.weight = 10000") + &rule("victim", "")));
+    let agent = Agent::start(&(rule("hog", "cpu.weight = 10000") + &rule("victim", "")));
     let pin = |load: &Workload, mask: &str| {
         for thread in std::fs::read_dir(format!("/proc/{}/task", load.pid())).unwrap() {
             assert!(
@@ -113,10 +112,14 @@ fn threads_crowded_onto_one_cpu_are_harmed_unless_they_chose_it() {
     crowd.go();
     let contention = [("group", "victim"), ("cause", "contention")];
     agent.wait_for_metric("runqueue_wait_seconds_sum", &contention, |waited| waited > 4.0);
-    let culprits = agent.get("/api/v1/status").json()["cgroups"][1]["recent"]["delayed_by"].to_string();
-    assert!(!culprits.contains("/hog") && !agent.log().contains("/victim waited"), "{culprits}");
+    let behind_hog = || {
+        let culprits = agent.get("/api/v1/status").json()["cgroups"][1]["recent"]["delayed_by"].clone();
+        let hog = culprits.as_array().unwrap().iter().find(|culprit| culprit["cgroup"] == "/hog");
+        hog.map_or(0.0, |hog| hog["wait"].as_f64().unwrap())
+    };
+    assert!(behind_hog() < 0.05, "{}", behind_hog());
 
     // The hog's weight keeps them off its CPU now.
     pin(&crowd, "3");
-    agent.wait_for_log("/victim waited");
+    eventually(PATIENCE, "the hog is blamed", || behind_hog() > 0.5);
 }
