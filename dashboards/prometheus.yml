@@ -4,3 +4,6 @@ scrape_configs:
     scrape_interval: 15s
     static_configs:
       - targets: ["127.0.0.1:9753"]
+
+rule_files:
+  - alerts.yml

@@ -3,6 +3,7 @@
 //! `units`, `config`, `limits`, `policy`, `plan` and `control` are pure. `cgroup`, `probe` and
 //! `journal` are the edges, `enforce` makes every write, and `daemon` and `cli` tie them together.
 
+mod advice;
 mod cgroup;
 mod cli;
 mod config;
@@ -24,6 +25,7 @@ mod status;
 mod systemd;
 #[cfg(test)]
 mod testing;
+mod title;
 mod units;
 
 fn main() -> std::process::ExitCode {

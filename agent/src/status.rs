@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    advice::Profile,
     cgroup::{CpuStat, MemoryStat},
     config::Mode,
     knob::Knob,
@@ -86,6 +87,8 @@ pub struct CgroupStatus {
     /// The name of the rule that matched.
     pub group: String,
     pub cgroup: CgroupPath,
+    /// The name of its container or unit.
+    pub title: Option<String>,
     pub mode: Option<Mode>,
     /// Absent if the cgroup is only observed.
     pub enforced: Option<bool>,
@@ -100,6 +103,7 @@ pub struct CgroupStatus {
     pub memory: Option<MemoryStat>,
     pub runqueue_wait: Option<Waits>,
     pub recent: Recent,
+    pub profile: Profile,
     /// The last changes to its quota, oldest first.
     pub decisions: Vec<Decision>,
 }
@@ -107,6 +111,10 @@ pub struct CgroupStatus {
 impl CgroupStatus {
     pub fn new(cgroup: CgroupPath) -> Self {
         Self { cgroup, ..Self::default() }
+    }
+
+    pub fn shown_name(&self) -> &str {
+        self.title.as_deref().unwrap_or(self.cgroup.as_str())
     }
 }
 
@@ -137,13 +145,24 @@ pub struct Recent {
     /// From the probe, or else from `cpu.stat`.
     pub throttled_wait: f64,
     pub contention_wait: f64,
+    /// The part of that spent behind other cgroups.
+    pub neighbour_wait: f64,
     pub memory_stall: f64,
     /// The cgroup above this one whose quota does the throttling, if any does.
     pub throttled_by_ancestor: Option<CgroupPath>,
     /// Whether its own quota throttled it.
     pub throttled_by_own_quota: bool,
+    /// Why that quota was under its limit then, as in `held_back_by`.
+    pub throttled_for: Option<String>,
     /// The few that it waited behind most, worst first.
     pub delayed_by: Vec<Culprit>,
+}
+
+impl Recent {
+    /// What it would not wait on a host of its own with no limit.
+    pub fn outside_wait(&self) -> f64 {
+        self.throttled_wait + self.neighbour_wait
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -34,6 +34,10 @@ impl Unit {
         (in_slices && UNIT_KINDS.iter().any(|kind| name.ends_with(kind))).then(|| Self(name.to_owned()))
     }
 
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
     fn drop_ins(&self, knob: Knob) -> impl Iterator<Item = PathBuf> {
         let settings: &[&str] = match knob {
             Knob::CpuMax => &["CPUQuota", "CPUQuotaPeriodSec"],

@@ -2,6 +2,7 @@
 
 mod check;
 mod docs;
+mod no_agent;
 
 use std::{fs, path::Path, process::Command};
 

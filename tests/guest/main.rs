@@ -4,10 +4,12 @@
 mod churn;
 mod config;
 mod crashes;
+mod dashboards;
 mod discovery;
 mod drift;
 mod elastic;
 mod exec;
+mod explain;
 mod harness;
 mod loans;
 mod memory;
@@ -21,3 +23,4 @@ mod reload;
 mod serving;
 mod shares;
 mod systemd;
+mod top;

@@ -4,15 +4,7 @@ use std::{fs, process::Command};
 
 use cgflex_tests::*;
 
-/// An agent that has something to say in every family of series.
-fn busy_agent() -> (Agent, Workload, Cgroup) {
-    let group = Cgroup::create(r"odd\x2dname");
-    let keys = "cpu.request = 0.1; cpu.limit = 0.2; cpu.credit = '60s'; cpu.burst = '5ms'; memory.limit = '64MiB'";
-    let agent = Agent::start(&(rule("/", "") + &rule(r"odd\x2dname", keys)));
-    let load = group.spawn(Load::Spin { threads: 1 });
-    agent.wait_for_metric("cpu_throttled_periods_total", &[("cgroup", group.path())], |periods| periods > 0.0);
-    (agent, load, group)
-}
+use crate::dashboards::busy_agent;
 
 #[test]
 fn counters_agree_with_cpu_stat() {
@@ -49,31 +41,4 @@ pub fn assert_promtool_accepts(agent: &Agent) {
     let output = check.args(["check", "metrics"]).stdin(fs::File::open("/tmp/metrics.txt").unwrap()).output().unwrap();
     let findings = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && findings.trim().is_empty(), "{}: {findings}", output.status);
-}
-
-#[test]
-fn prometheus_scrapes_the_agent_and_answers_a_query() {
-    let (agent, _load, group) = busy_agent();
-    let (directory, port) = (tempfile::tempdir().unwrap(), http::free_port());
-    let job = format!(
-        "{{job_name: cgflex, scrape_interval: 1s, static_configs: [{{targets: ['127.0.0.1:{}']}}]}}",
-        agent.port()
-    );
-    fs::write(directory.path().join("prometheus.yml"), format!("scrape_configs: [{job}]\n")).unwrap();
-    let mut server = Command::new("prometheus");
-    server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).current_dir(&directory);
-    let _server = Process::spawn(server.arg(format!("--web.listen-address=127.0.0.1:{port}")));
-
-    let mut answer = serde_json::Value::Null;
-    eventually(seconds(90), "Prometheus has the series", || {
-        let response = http::get(port, "/api/v1/query?query=cgflex_cpu_limit_cores/cgflex_cpu_request_cores");
-        answer = response
-            .ok()
-            .filter(|r| r.status == 200)
-            .map(|r| r.json()["data"]["result"][0].clone())
-            .unwrap_or_default();
-        !answer.is_null()
-    });
-    assert_eq!(answer["metric"]["cgroup"], group.path());
-    assert_eq!(answer["value"][1], "2");
 }

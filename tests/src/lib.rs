@@ -22,6 +22,7 @@ mod disk;
 pub mod http;
 mod metrics;
 mod process;
+mod prometheus;
 mod system;
 mod wait;
 mod watch;
@@ -33,6 +34,7 @@ pub use disk::Disk;
 pub use metrics::{Metrics, Sample};
 pub use nix::sys::signal::Signal;
 pub use process::Process;
+pub use prometheus::Prometheus;
 pub use system::{
     GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, require_guest, run_first,
 };

@@ -19,11 +19,17 @@ use crate::{
 /// Kernel series, and the module of tests that each is limited to.
 const MATRIX: [(&str, Option<&str>); 4] =
     [("5.10", Some("probe")), ("6.1", None), ("6.12", Some("probe")), ("7", None)];
+/// Tests that are slow or do not depend on the kernel's version, and the series that is spared them.
+const TESTED_ONCE: [&str; 7] =
+    ["churn::five", "crashes::a_hundred", "dashboards::each", "harness::", "refusals::", "serving::", "top::"];
+const SPARED_SERIES: &str = "6.1";
 /// These tests need systemd and Docker, and get a guest of their own.
 const DEBIAN_MODULE: &str = "systemd";
 const DEBIAN_KERNEL: &str = "6.1";
 /// Programs that guest tests use besides ours and busybox, with their Debian packages.
 const GUEST_PROGRAMS: [(&str, &str); 2] = [("prometheus", "prometheus"), ("promtool", "prometheus")];
+/// tmux will not start without it.
+const UTF8_LOCALE: &str = "/usr/lib/locale/C.utf8/LC_CTYPE";
 
 type Programs = BTreeMap<String, PathBuf>;
 
@@ -32,7 +38,7 @@ pub struct Options {
     /// Run only the tests whose names contain this; lints are left out
     filter: Option<String>,
     /// Run the guest tests on this kernel: 5.10, 6.1, 6.12, 7 or an image; may be repeated
-    /// [default: all tests on 6.1 and 7, and those of the probe on 5.10 and 6.12 too]
+    /// [default: all tests on 7, most on 6.1, and those of the probe on 5.10 and 6.12 too]
     #[arg(long = "kernel", value_name = "SERIES|IMAGE")]
     kernels: Vec<Kernel>,
     /// Run only the guest tests
@@ -144,6 +150,8 @@ fn plain_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
     for (name, package) in GUEST_PROGRAMS {
         tree.add_program(name, &host::guest_program(workspace, name, package)?)?;
     }
+    tree.add_program("tmux", &host::installed_program("tmux", "tmux")?)?;
+    tree.copy(UTF8_LOCALE, UTF8_LOCALE.as_ref())?;
     programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
     Ok(tree)
 }
@@ -168,6 +176,9 @@ fn guest_tests(
     command.extend(filter.as_deref());
     if module != Some(DEBIAN_MODULE) {
         command.extend(["--skip", DEBIAN_MODULE]);
+    }
+    if options.kernels.is_empty() && *kernel == Kernel::series(SPARED_SERIES) {
+        command.extend(TESTED_ONCE.into_iter().flat_map(|name| ["--skip", name]));
     }
     tree.set_command(&command)?;
 

@@ -1,22 +1,30 @@
 //! The command line: one file for each command.
 
+mod cells;
 mod check;
+mod client;
+mod doctor;
 mod exec;
+mod explain;
 mod generate;
 mod restore;
+mod status;
+mod top;
 
 use std::{
     ffi::OsString,
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
+    net::SocketAddr,
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use client::Client;
 
 use crate::{
-    daemon,
+    advice, config, daemon,
     load::{self, Loaded, Refused},
     logging,
     problem::printable,
@@ -61,6 +69,33 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Show every cgroup that the running agent follows
+    Status {
+        #[command(flatten)]
+        agent: AgentAddress,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the status live
+    Top {
+        #[command(flatten)]
+        agent: AgentAddress,
+    },
+    /// Say what holds a group back, and what to change
+    Explain {
+        #[command(flatten)]
+        agent: AgentAddress,
+        /// A rule's name, a cgroup's path, or a unit's or container's name
+        name: String,
+    },
+    /// Print a config for the workloads that the running agent has watched
+    Recommend {
+        #[command(flatten)]
+        agent: AgentAddress,
+    },
+    /// Say what this host supports, and how to mend what it lacks
+    Doctor,
     /// Put back every value that the agent changed and that is still its own
     Restore {
         #[command(flatten)]
@@ -84,6 +119,26 @@ impl ConfigFile {
     }
 }
 
+#[derive(Args)]
+struct AgentAddress {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Where the agent listens [default: agent.listen in the config]
+    #[arg(long, value_name = "IP:PORT", conflicts_with = "file", value_parser = config::parse_address)]
+    address: Option<SocketAddr>,
+}
+
+impl AgentAddress {
+    fn client(&self) -> Result<Client, Refused> {
+        let configured = || match load::agent_settings(self.config.file.as_deref()) {
+            // The default file may be for root's eyes only.
+            Err(_) if self.config.file.is_none() => Ok(config::default_address()),
+            settings => settings.map(|settings| settings.listen),
+        };
+        self.address.map_or_else(configured, Ok).map(Client::new)
+    }
+}
+
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run { config, dry_run } => daemon::run(config.load()?, config.file.as_deref(), dry_run)?,
@@ -91,6 +146,11 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Exec { config, group, command } => {
             return exec::run(&config.load()?, &group, &command[0], &command[1..]);
         }
+        Command::Status { agent, json } => status::run(agent.client()?, json)?,
+        Command::Top { agent } => top::run(agent.client()?)?,
+        Command::Explain { agent, name } => explain::run(agent.client()?, &name)?,
+        Command::Recommend { agent } => write!(io::stdout(), "{}", advice::recommend(&agent.client()?.status()?)?)?,
+        Command::Doctor => return doctor::run(),
         Command::Restore { config } => restore::run(&load::agent_settings(config.file.as_deref())?)?,
         Command::Generate { directory } => generate::run(Cli::command(), &directory)?,
     }

@@ -9,7 +9,7 @@ mod syntax;
 use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
 pub use pattern::Pattern;
-pub use read::read;
+pub use read::{default_address, parse_address, read};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     units::{Bound, Milli},
 };
 
-pub const DEFAULT_LISTEN: &str = "127.0.0.1:9753";
+const DEFAULT_LISTEN: &str = "127.0.0.1:9753";
 
 /// What the hardware offers.
 #[derive(Clone, Copy, Debug)]

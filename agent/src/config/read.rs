@@ -66,9 +66,7 @@ fn group_tables<'a>(
 
 fn read_agent(top: &mut Section) -> Agent {
     Agent {
-        listen: top
-            .get("agent.listen", parse_address)
-            .unwrap_or_else(|| DEFAULT_LISTEN.parse().expect("a valid address")),
+        listen: top.get("agent.listen", parse_address).unwrap_or_else(default_address),
         state_dir: top.get("agent.state_dir", parse_absolute_path).unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
         dry_run: top.get("agent.dry_run", parse_switch).unwrap_or(false),
     }
@@ -241,7 +239,11 @@ fn parse_name(text: &str) -> Result<String, Problem> {
     Ok(text.to_owned())
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr, Problem> {
+pub fn default_address() -> SocketAddr {
+    DEFAULT_LISTEN.parse().expect("a valid address")
+}
+
+pub fn parse_address(text: &str) -> Result<SocketAddr, Problem> {
     let spelled_out = match text.rsplit_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),

@@ -156,7 +156,7 @@ impl Agent {
                 debug!("{path}: found");
                 self.watch.add(&cgroup);
                 let (id, entry) = (cgroup.id, self.entry_for(&cgroup));
-                self.groups.insert(Group::new(Keeper::new(cgroup, entry, self.dry_run)));
+                self.groups.insert(Group::new(Keeper::new(cgroup, entry, self.dry_run), self.uptime()));
                 self.assign(id);
             }
             Err(Error::Gone) => {}

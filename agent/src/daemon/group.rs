@@ -8,13 +8,15 @@ use std::{
 
 use super::{fight::Fight, meter::Meter, units::UnitState};
 use crate::{
-    control::{Id, Standing},
+    advice::Profile,
+    control::{Id, Reason, Standing},
     enforce::Keeper,
     knob::{Bandwidth, Knob, Values},
     limits::Limits,
     path::CgroupPath,
     problem::Problem,
     status::CgroupStatus,
+    title,
 };
 
 pub struct Group {
@@ -42,8 +44,10 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(keeper: Keeper) -> Self {
-        let status = CgroupStatus::new(keeper.cgroup.path.clone());
+    pub fn new(keeper: Keeper, uptime: f64) -> Self {
+        let path = &keeper.cgroup.path;
+        let status =
+            CgroupStatus { title: title::of(path), profile: Profile::new(uptime), ..CgroupStatus::new(path.clone()) };
         Self {
             keeper,
             rule: None,
@@ -92,7 +96,7 @@ impl Group {
         status.cpu.borrowed_seconds = limits.request.map(|_| status.cpu.borrowed_seconds.unwrap_or(0.0));
         // A counter that starts at zero lets a query see its first step.
         limits.settings.keys().for_each(|knob| _ = status.drift.entry(*knob).or_default());
-        for label in limits.terms.iter().flat_map(|_| crate::control::Reason::LABELS) {
+        for label in limits.terms.iter().flat_map(|_| Reason::LABELS) {
             status.cpu.quota_changes.entry(label.to_owned()).or_default();
         }
         self.limits = limits;

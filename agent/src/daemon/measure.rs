@@ -95,6 +95,7 @@ impl Agent {
 
     fn measure_group(&mut self, id: Id, elapsed: f64) -> cgroup::Result<()> {
         let tracked = self.probe.as_ref().is_ok_and(|probe| probe.tracks(id));
+        let uptime = self.uptime();
         let Some(group) = self.groups.get_mut(id) else { return Ok(()) };
         let stall = |group: &Group| group.status.memory.as_ref().and_then(|memory| memory.stall_seconds);
         let (before, stall_before) = (group.status.cpu.counters, stall(group));
@@ -102,6 +103,7 @@ impl Agent {
         let counters = group.status.cpu.counters;
         let own_throttling = growth(counters.throttled_seconds, before.throttled_seconds);
 
+        group.meter.note_restraint(group.status.cpu.held_back_by.clone());
         let mut tick = group.meter.take_tick();
         tick.elapsed = elapsed;
         tick.used = growth(counters.usage_seconds, before.usage_seconds);
@@ -117,6 +119,7 @@ impl Agent {
         if let (Some(request), Some(borrowed)) = (request, &mut group.status_mut().cpu.borrowed_seconds) {
             *borrowed += (tick.used - request * elapsed).max(0.0);
         }
+        group.status_mut().profile.add(uptime, elapsed, tick.used, own_throttling);
         group.meter.close_tick(tick);
 
         let path_of = |id| {

@@ -21,6 +21,8 @@ pub struct Tick {
     pub contention_wait: f64,
     pub memory_stall: f64,
     pub throttler: Option<Throttler>,
+    /// Why its quota was under its limit at some time in the tick.
+    pub restraint: Option<String>,
     pub delayed_by: HashMap<Id, f64>,
 }
 
@@ -70,6 +72,10 @@ impl Meter {
         self.wake();
     }
 
+    pub fn note_restraint(&mut self, reason: Option<String>) {
+        self.open.restraint = reason.or(self.open.restraint.take());
+    }
+
     pub fn take_tick(&mut self) -> Tick {
         std::mem::take(&mut self.open)
     }
@@ -97,15 +103,35 @@ impl Meter {
         let mut waits: Vec<_> = waits.into_iter().collect();
         waits.sort_by(|(_, first), (_, second)| second.total_cmp(first));
         let culprits = waits.into_iter().filter_map(|(id, wait)| Some(Culprit { cgroup: path_of(id)?, wait }));
-        let throttler = self.closed.iter().rev().find_map(|tick| tick.throttler.clone());
+        let throttled = self.closed.iter().filter(|tick| tick.throttler.is_some());
+        let worst = throttled.max_by(|first, second| first.throttled_wait.total_cmp(&second.throttled_wait));
+        let throttler = worst.and_then(|tick| tick.throttler.clone());
         Recent {
             cpu_cores: mean(|tick| tick.used),
             throttled_wait: mean(|tick| tick.throttled_wait),
             contention_wait: mean(|tick| tick.contention_wait),
+            neighbour_wait: mean(|tick| tick.delayed_by.values().sum()),
             memory_stall: mean(|tick| tick.memory_stall),
+            throttled_for: worst.and_then(|tick| tick.restraint.clone()),
             throttled_by_own_quota: throttler == Some(Throttler::Own),
             throttled_by_ancestor: if let Some(Throttler::Ancestor(path)) = throttler { Some(path) } else { None },
             delayed_by: culprits.take(NAMED_CULPRITS).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn throttling_keeps_its_reason_after_the_loan_has_returned() {
+        let mut meter = Meter::default();
+        for (throttled_wait, restraint) in [(2.0, Some("harm".to_owned())), (0.1, None)] {
+            let throttler = Some(Throttler::Own);
+            meter.close_tick(Tick { elapsed: 1.0, used: 0.5, throttled_wait, throttler, restraint, ..Tick::default() });
+        }
+        let recent = meter.recent(|_| None);
+        assert_eq!((recent.throttled_wait, recent.throttled_for.as_deref()), (1.05, Some("harm")));
     }
 }

@@ -104,6 +104,10 @@ struct Pending {
 }
 
 impl Agent {
+    fn uptime(&self) -> f64 {
+        self.last.start.elapsed().as_secs_f64()
+    }
+
     fn sample_within(&mut self, delay: Duration) {
         let at = self.last.sample + delay.max(LEAST_INTERVAL);
         self.pending.sample_at = Some(self.pending.sample_at.map_or(at, |earlier| earlier.min(at)));

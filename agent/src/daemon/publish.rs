@@ -29,7 +29,7 @@ impl Agent {
         }
         self.board.post(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            uptime_seconds: self.last.start.elapsed().as_secs_f64(),
+            uptime_seconds: self.uptime(),
             dry_run: self.dry_run,
             config: ConfigStatus {
                 file: self.loaded.file.as_ref().map(|_| self.loaded.name()),

@@ -30,6 +30,7 @@ impl Agent {
         let would = if self.dry_run { "would set " } else { "" };
         info!("{}: {would}{} {} -> {} ({reason}: {evidence})", group.path(), change.knob, change.from, change.to);
         let Some(group) = self.groups.get_mut(id).filter(|_| change.knob == Knob::CpuMax) else { return };
+        group.meter.note_restraint(group.status.cpu.held_back_by.clone());
         let status = group.status_mut();
         *status.cpu.quota_changes.entry(reason.to_owned()).or_default() += 1;
         if status.decisions.len() == KEPT_DECISIONS {

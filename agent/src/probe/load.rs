@@ -9,7 +9,7 @@ use cgflex_ebpf::Offsets;
 use super::offsets;
 use crate::problem::Problem;
 
-const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
+pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 /// The switch comes first, so that no wait begins whose end would be missed.
 const HOOKS: [&str; 3] = ["sched_switch", "sched_wakeup", "sched_wakeup_new"];
 
@@ -42,6 +42,11 @@ pub fn load() -> Result<Ebpf> {
         program.attach()?;
     }
     Ok(ebpf)
+}
+
+/// `None` without BTF.
+pub fn kernel_has_field(path: &str) -> Option<bool> {
+    Some(super::btf::Btf::parse(&fs::read(VMLINUX).ok()?)?.field(path).is_some())
 }
 
 pub fn diagnose(error: anyhow::Error) -> Problem {

@@ -21,6 +21,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SLOTS, Slot};
+pub use load::{VMLINUX, kernel_has_field, lacking_capabilities};
 use mapped::Mapped;
 use nix::time::{ClockId, clock_gettime};
 pub use waits::{Histogram, Waits};

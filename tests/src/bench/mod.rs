@@ -23,6 +23,8 @@ pub const LIMIT: f64 = 1.8;
 pub enum Scenario {
     /// Eight threads serve these arrivals, at 5 ms of CPU each.
     Service { arrivals: Vec<f64> },
+    /// The same under a strict limit while the agent observes, and then under what it recommends.
+    Recommend { arrivals: Vec<f64> },
     /// Eight threads spin under the policy, and a service that needs one core comes and goes.
     Neighbour { seconds: u64, hog_weight: u64, victim_managed: bool },
     /// Eight threads spin with `credit` seconds to spend.
@@ -107,6 +109,7 @@ impl Job {
         let trial = scenarios::Trial { policy, by_agent: self.agent_applies_all };
         match &self.scenario {
             Scenario::Service { arrivals } => trial.service(arrivals),
+            Scenario::Recommend { arrivals } => trial.recommend(arrivals),
             Scenario::Neighbour { seconds, hog_weight, victim_managed } => {
                 trial.neighbour(*seconds, *hog_weight, *victim_managed)
             }

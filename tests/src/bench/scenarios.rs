@@ -11,7 +11,9 @@ use super::{
     policy::{Subject, Terms},
     stats::{percentile, windows},
 };
-use crate::{Cgroup, Load, Watch, arrivals, millis, rule, run_first, seconds};
+use crate::{
+    Agent, Cgroup, Launch, Load, PATIENCE, Watch, arrivals, cgflex, eventually, millis, rule, run_first, seconds,
+};
 
 const WORK: Duration = Duration::from_millis(5);
 const HOG: Load = Load::Spin { threads: 8 };
@@ -39,6 +41,27 @@ impl Trial {
         });
         let others = [(Figure::Cores, group.cpu_seconds() / elapsed.as_secs_f64()), writes_per_minute(&watch, elapsed)];
         Run::new(self.policy, latency_figures(&latencies).into_iter().chain(others), timeline)
+    }
+
+    pub fn recommend(&self, arrivals: &[f64]) -> Run {
+        let group = Cgroup::create("service");
+        group.set_quota(Terms::USUAL.request);
+        let p99 = || {
+            let mut service = group.spawn(Load::Service { threads: 8, work: WORK, arrivals: arrivals.to_vec() });
+            1e3 * percentile(&service.latencies(), 99.0)
+        };
+        let observer = Launch::new().start();
+        let watched = p99();
+        let mut config = String::new();
+        eventually(PATIENCE, "the agent has seen enough", || {
+            config = cgflex(&["recommend"]).stdout;
+            !config.is_empty()
+        });
+        drop(observer);
+        println!("{config}");
+        let agent = Agent::start(&config);
+        assert_eq!(cgflex(&["check", "--config", &agent.config_file()]).code, Some(0));
+        Run::new(self.policy, [(Figure::P99Watched, watched), (Figure::P99Recommended, p99())], Vec::new())
     }
 
     pub fn neighbour(&self, span: u64, hog_weight: u64, victim_managed: bool) -> Run {
@@ -126,7 +149,7 @@ impl Trial {
         Run::new(self.policy, figures.into_iter().chain([writes_per_minute(&watch, elapsed)]), timeline)
     }
 
-    fn enforce(&self, subjects: &[Subject], other_rules: &str) -> Option<crate::Agent> {
+    fn enforce(&self, subjects: &[Subject], other_rules: &str) -> Option<Agent> {
         // This thread reads the clock at each change of phase.
         run_first();
         self.policy.enforce(subjects, other_rules, self.by_agent)

@@ -35,12 +35,27 @@ impl Load {
     }
 
     pub fn compares_policies(&self) -> bool {
-        !matches!(self.scenario, Scenario::Scale { .. } | Scenario::Accuracy { .. } | Scenario::Switch { .. })
+        !matches!(
+            self.scenario,
+            Scenario::Recommend { .. } | Scenario::Scale { .. } | Scenario::Accuracy { .. } | Scenario::Switch { .. }
+        )
     }
 }
 
 pub fn all(traces: Option<&Path>) -> Result<Vec<Load>> {
-    Ok(services(traces)?.into_iter().chain(hogs()).chain(costs()).collect())
+    let services = services(traces)?;
+    let recommend = services.first().and_then(recommendation_for);
+    Ok(services.into_iter().chain(hogs()).chain(costs()).chain(recommend).collect())
+}
+
+fn recommendation_for(load: &Load) -> Option<Load> {
+    let Scenario::Service { arrivals } = &load.scenario else { return None };
+    let description = format!(
+        "The load `{}` under a strict limit of {REQUEST} cores while the agent only observes, and then again under \
+         the config that `cgflex recommend` prints.",
+        load.name
+    );
+    Some(Load::new("recommend", Scenario::Recommend { arrivals: arrivals.clone() }, &[Elastic], description))
 }
 
 /// Each word names a load, a family of loads such as `scale`, or a policy.

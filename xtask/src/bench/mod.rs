@@ -126,7 +126,7 @@ fn command_for(load: &Load, options: &Options) -> String {
         words.extend(options.filters.iter().filter(is_policy).map(String::as_str));
         words.extend(options.all_policies.then_some("--all-policies"));
     }
-    if options.traces.is_some() && matches!(load.scenario, Scenario::Service { .. }) {
+    if options.traces.is_some() && matches!(load.scenario, Scenario::Service { .. } | Scenario::Recommend { .. }) {
         words.push("--traces DIR");
     }
     words.join(" ")

@@ -92,6 +92,12 @@ fn targets(results: &Results) -> Vec<Target> {
         ("Time added to a context switch, against `runqlat`", AtMost(0.5), " x", switch),
         ("Agent's CPU at 1,000 idle cgroups, against polling", AtMost(1.0), " x", idle),
         ("Peak memory at 1,000 cgroups", AtMost(48.0), " MiB", median("scale-1000", PeakMemory)),
+        (
+            "Burst p99 as recommended, against strict",
+            AtMost(0.2),
+            " x",
+            within("recommend", P99Recommended, P99Watched),
+        ),
         ("Agent's CPU at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(AgentCpu)),
         ("Start-up at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(StartUp)),
         ("Peak memory at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(PeakMemory)),

@@ -1,0 +1,59 @@
+//! The words and figures that `status` and `top` share.
+
+use crate::{
+    advice::{Cause, cores},
+    status::{CgroupStatus, Status},
+};
+
+pub fn optional_cores(value: Option<f64>) -> String {
+    value.map_or("-".to_owned(), cores)
+}
+
+/// Milliseconds in each second.
+pub fn wait(seconds: f64) -> String {
+    format!("{:.0}", seconds * 1e3)
+}
+
+pub fn neighbour_wait(cgroup: &CgroupStatus) -> String {
+    cgroup.runqueue_wait.map_or("-".to_owned(), |_| wait(cgroup.recent.neighbour_wait))
+}
+
+pub fn memory(cgroup: &CgroupStatus) -> String {
+    match cgroup.memory.as_ref().map(|memory| memory.usage_bytes as f64 / f64::from(1 << 20)) {
+        None => "-".to_owned(),
+        Some(mib @ ..1000.0) => format!("{mib:.0}M"),
+        Some(mib @ ..100_000.0) => format!("{:.1}G", mib / 1024.0),
+        Some(mib) => format!("{:.0}G", mib / 1024.0),
+    }
+}
+
+pub fn holdup(cgroup: &CgroupStatus) -> &'static str {
+    if cgroup.enforced == Some(false) { "UNENFORCED" } else { Cause::of(cgroup).brief() }
+}
+
+pub fn summary(status: &Status) -> String {
+    let host = &status.host;
+    let (used, capacity, allocated) = (
+        cores(host.recent_cpu_cores),
+        cores(host.allocation.cpu_capacity_cores),
+        cores(host.allocation.cpu_allocated_cores),
+    );
+    let probe = if status.probe.up { "up" } else { "DOWN" };
+    let dry_run = if status.dry_run { ", dry run" } else { "" };
+    format!("{used} of {capacity} cores in use, {allocated} allocated; probe {probe}{dry_run}")
+}
+
+/// What is wrong with the agent as a whole.
+pub fn notices(status: &Status) -> Vec<String> {
+    let reload = status
+        .config
+        .reload_error
+        .iter()
+        .flat_map(|error| error.lines())
+        .map(|line| format!("the last reload was refused: {line}"));
+    let probe = status.probe.error.iter().map(|error| format!("the probe is down: {error}"));
+    let skipped = (status.skipped_cgroups > 0)
+        .then(|| format!("{} cgroups are skipped for lack of file descriptors", status.skipped_cgroups));
+    let rules = status.rules.iter().filter_map(|rule| Some(format!("{}: {}", rule.name, rule.problem.as_ref()?)));
+    reload.chain(probe).chain(skipped).chain(rules).collect()
+}

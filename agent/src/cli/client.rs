@@ -1,0 +1,71 @@
+//! Asks the running agent for its status.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{Request, StatusCode, header::HOST};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use crate::{problem::Problem, status::Status};
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MOST_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Client {
+    pub address: SocketAddr,
+}
+
+impl Client {
+    pub fn new(mut address: SocketAddr) -> Self {
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        Self { address }
+    }
+
+    pub fn status(self) -> Result<Status> {
+        self.parse(&self.json()?)
+    }
+
+    pub fn parse(self, json: &[u8]) -> Result<Status> {
+        let address = self.address;
+        serde_json::from_slice(json)
+            .map_err(|error| anyhow!("{address} did not answer as a cgflex agent does ({error}); check --address"))
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn json(self) -> Result<Bytes> {
+        let address = self.address;
+        let stuck = |_| anyhow!("the agent at {address} did not answer in time; see `systemctl status cgflex`");
+        tokio::time::timeout(TIMEOUT, self.fetch()).await.map_err(stuck)?
+    }
+
+    async fn fetch(self) -> Result<Bytes> {
+        let address = self.address;
+        let stream = TcpStream::connect(address).await.map_err(|error| {
+            let remedy = "start one with `systemctl start cgflex` or `sudo cgflex run`, or give its --address";
+            Problem::new(format!("no agent is running at {address} ({})", error.kind()), remedy)
+        })?;
+        let broken = |error: &dyn std::fmt::Display| {
+            anyhow!("no status came from {address} ({error}); try again, or check --address")
+        };
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(|error| broken(&error))?;
+        tokio::spawn(connection);
+        let request = Request::get("/api/v1/status").header(HOST, address.to_string()).body(Empty::<Bytes>::new())?;
+        let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
+        ensure!(
+            response.status() != StatusCode::SERVICE_UNAVAILABLE,
+            "the agent at {address} is still starting; try again in a moment"
+        );
+        ensure!(response.status() == StatusCode::OK, broken(&response.status()));
+        Ok(Limited::new(response.into_body(), MOST_BYTES).collect().await.map_err(|error| broken(&error))?.to_bytes())
+    }
+}

@@ -1,0 +1,158 @@
+//! `cgflex doctor`: what this host supports, and how to mend what it lacks. It changes nothing.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
+
+use anyhow::Result;
+
+use crate::{
+    cgroup::{CONTROLLERS, Tree},
+    knob::Knob,
+    path::CgroupPath,
+    probe::{self, Probe},
+    problem::{Problem, printable},
+};
+
+struct Finding {
+    subject: String,
+    /// What is there, or what is wrong.
+    result: Result<String, Problem>,
+    /// What a lack costs.
+    effect: &'static str,
+    /// Whether enforcing or the probe depends on it.
+    essential: bool,
+}
+
+fn essential(subject: &str, effect: &'static str, result: Result<impl Into<String>, Problem>) -> Finding {
+    Finding { subject: subject.to_owned(), result: result.map(Into::into), effect, essential: true }
+}
+
+fn optional(subject: &str, effect: &'static str, result: Result<impl Into<String>, Problem>) -> Finding {
+    Finding { essential: false, ..essential(subject, effect, result) }
+}
+
+fn require(holds: bool, found: &str, cause: &str, remedy: &str) -> Result<String, Problem> {
+    if holds { Ok(found.to_owned()) } else { Err(Problem::new(cause, remedy)) }
+}
+
+pub fn run() -> Result<ExitCode> {
+    let findings: Vec<_> = cgroups().into_iter().chain(probing()).chain(extras()).collect();
+    let mut text = String::new();
+    for Finding { subject, result, effect, essential } in &findings {
+        text += &match result {
+            Ok(found) => format!("ok    {subject}: {}\n", printable(found)),
+            Err(Problem { cause, remedy }) => {
+                let verdict = if *essential { "FAIL" } else { "note" };
+                format!(
+                    "{verdict}  {subject}: {}\n      effect: {effect}\n      remedy: {}\n",
+                    printable(cause),
+                    printable(remedy)
+                )
+            }
+        };
+    }
+    let healthy = findings.iter().all(|finding| finding.result.is_ok() || !finding.essential);
+    text +=
+        if healthy { "\nEnforcing and the probe both work here." } else { "\nMend what failed to get all of cgflex." };
+    // The exit status is the answer, whether or not anyone reads the rest.
+    let _ = writeln!(io::stdout(), "{text}");
+    Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn cgroups() -> Vec<Finding> {
+    let tree = match Tree::find() {
+        Ok(tree) => tree,
+        Err(problem) => return vec![essential("cgroup mode", "the agent cannot start", Err::<String, _>(problem))],
+    };
+    let mode = if cgroups_rs::fs::hierarchies::is_cgroup2_unified_mode() { "unified" } else { "hybrid" };
+    let mut findings =
+        vec![essential("cgroup mode", "", Ok(format!("{mode}, with v2 at {}", tree.mount_point.display())))];
+    for controller in CONTROLLERS {
+        let offered = tree.check_offers(controller).map(|()| "available");
+        findings.push(essential(
+            &format!("{controller} controller"),
+            "a config that sets such limits is refused",
+            offered,
+        ));
+    }
+    let writable = tree.check_writable().map(|()| "permitted").map_err(Problem::from);
+    findings.push(essential("writing limits", "the agent can only observe", writable));
+
+    // The root has no knobs, so they are looked for in a child, or else in the kernel's types.
+    let children = tree.open(&CgroupPath::root()).and_then(|root| root.children()).unwrap_or_default();
+    let child = children.iter().filter_map(|path| tree.open(path).ok()).find(|child| child.has(Knob::CpuWeight.file()));
+    let has = |knob: Knob, field| {
+        child.as_ref().map(|child| child.has(knob.file())).or_else(|| probe::kernel_has_field(field))
+    };
+    if let Some(has) = has(Knob::CpuMax, "cfs_bandwidth.quota") {
+        findings.push(essential(
+            "CPU quotas",
+            "no CPU limit can be set",
+            require(has, "supported", "no cpu.max", "use a kernel built with CONFIG_CFS_BANDWIDTH"),
+        ));
+    }
+    let features = [
+        (
+            "kernel burst",
+            has(Knob::CpuBurst, "cfs_bandwidth.burst"),
+            "a group with cpu.burst shows as unenforced",
+            "use Linux 5.14 or later",
+        ),
+        (
+            "idle groups",
+            has(Knob::CpuIdle, "task_group.idle"),
+            "revocable work gets the least weight instead",
+            "use Linux 5.15 or later",
+        ),
+    ];
+    for (subject, has, effect, remedy) in features {
+        let cause =
+            if has.is_some() { "not supported" } else { "cannot be told until a cgroup has the cpu controller" };
+        findings.push(optional(subject, effect, require(has == Some(true), "supported", cause, remedy)));
+    }
+    findings
+}
+
+fn probing() -> [Finding; 3] {
+    const BLIND: &str = "no runqueue metrics, and only plainly spare CPU is lent";
+    let lacking = probe::lacking_capabilities().join(" and ");
+    [
+        essential(
+            "BTF",
+            BLIND,
+            require(
+                Path::new(probe::VMLINUX).exists(),
+                "present",
+                "missing",
+                "use a kernel built with CONFIG_DEBUG_INFO_BTF",
+            ),
+        ),
+        essential(
+            "capabilities",
+            BLIND,
+            require(lacking.is_empty(), "enough to load eBPF", &format!("no {lacking}"), "run as root"),
+        ),
+        essential("probe", BLIND, Probe::load().map(|_| "loads")),
+    ]
+}
+
+fn extras() -> [Finding; 2] {
+    let has_psi = fs::read_to_string("/proc/pressure/cpu").is_ok();
+    let has_swap = fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1);
+    [
+        optional(
+            "PSI",
+            "no memory stall metric, and cruder tuning if the probe is down",
+            require(has_psi, "on", "off", "boot with psi=1"),
+        ),
+        optional(
+            "swap",
+            "memory.swap does nothing, and memory.high can stall a service for hours",
+            require(has_swap, "on", "none", "add swap or zram, or leave memory.high unset"),
+        ),
+    ]
+}

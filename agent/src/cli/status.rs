@@ -1,0 +1,62 @@
+//! `cgflex status`: every cgroup that the agent follows.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use ratatui::text::Span;
+
+use super::{cells, client::Client};
+use crate::{advice::cores, problem::printable, status::CgroupStatus};
+
+const HEADINGS: [&str; 11] =
+    ["NAME", "GROUP", "MODE", "USE", "REQUEST", "QUOTA", "LIMIT", "THROTTLED", "DELAYED", "MEMORY", "HELD BACK BY"];
+const FIGURES: std::ops::Range<usize> = 3..10;
+
+fn row(cgroup: &CgroupStatus) -> [String; 11] {
+    [
+        printable(cgroup.shown_name()),
+        printable(&cgroup.group),
+        cgroup.mode.map_or("-", |mode| mode.name()).to_owned(),
+        cores(cgroup.recent.cpu_cores),
+        cells::optional_cores(cgroup.cpu.request_cores),
+        cells::optional_cores(cgroup.cpu.quota_cores),
+        cells::optional_cores(cgroup.cpu.limit_cores),
+        cells::wait(cgroup.recent.throttled_wait),
+        cells::neighbour_wait(cgroup),
+        cells::memory(cgroup),
+        cells::holdup(cgroup).to_owned(),
+    ]
+}
+
+pub fn run(client: Client, json: bool) -> Result<()> {
+    let bytes = client.json()?;
+    let status = client.parse(&bytes)?;
+    let mut out = BufWriter::new(io::stdout());
+    if json {
+        // As it came, so that a newer agent's fields are kept.
+        out.write_all(&bytes)?;
+        writeln!(out)?;
+        return Ok(out.flush()?);
+    }
+    writeln!(out, "cgflex {}: {}\n", printable(&status.version), cells::summary(&status))?;
+    let rows: Vec<_> =
+        std::iter::once(HEADINGS.map(str::to_owned)).chain(status.cgroups.iter().map(|cgroup| row(cgroup))).collect();
+    let width = |cell: &str| Span::raw(cell).width();
+    let widths: [usize; 11] =
+        std::array::from_fn(|column| rows.iter().map(|row| width(&row[column])).max().unwrap_or(0));
+    for row in &rows {
+        let padded = row.iter().enumerate().map(|(column, cell)| {
+            let padding = " ".repeat(widths[column] - width(cell));
+            if FIGURES.contains(&column) { padding + cell } else { format!("{cell}{padding}") }
+        });
+        writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    writeln!(out, "\nCPU is in cores. THROTTLED and DELAYED (behind other cgroups) are ms of waiting each second.")?;
+    let problems = status.cgroups.iter().flat_map(|cgroup| {
+        cgroup.problems.iter().chain(&cgroup.warnings).map(|problem| format!("{}: {problem}", cgroup.cgroup))
+    });
+    for notice in cells::notices(&status).into_iter().chain(problems) {
+        writeln!(out, "warning: {}", printable(&notice))?;
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,87 @@
+# These fire on time that is really lost. The share of throttled periods is left out on purpose:
+# it is high for many a healthy service. Put the address of your copy of the docs before each
+# runbook_url.
+groups:
+  - name: cgflex
+    rules:
+      - alert: CgflexThrottled
+        expr: |
+          rate(cgflex_runqueue_wait_seconds_sum{cause="throttled"}[5m]) > 0.05
+            > ignoring (cause) 0.5 * rate(cgflex_cpu_usage_seconds_total[5m])
+          and ignoring (cause) (cgflex_cpu_quota_cores or cgflex_cpu_throttled_by_ancestor == 1)
+          unless ignoring (cause) (cgflex_cpu_revocable == 1 or cgflex_cpu_credit_seconds < 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A CPU quota costs {{ $labels.cgroup }} more than half as much time as it runs."
+          runbook_url: docs/runbook.md#throttled
+      - alert: CgflexNoisyNeighbour
+        expr: |
+          rate(cgflex_runqueue_delay_suffered_seconds_total[5m]) > 0.05
+            > rate(cgflex_cpu_usage_seconds_total[5m])
+          unless cgflex_cpu_revocable == 1
+          unless rate(cgflex_cpu_usage_seconds_total[5m]) > 1.15 * cgflex_cpu_request_cores
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} waits longer behind other cgroups than it runs."
+          runbook_url: docs/runbook.md#noisy-neighbour
+      - alert: CgflexCreditSpent
+        expr: |
+          cgflex_cpu_credit_seconds < 1
+          and rate(cgflex_cpu_throttled_seconds_total[5m]) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} has spent its credit and wants more than its request."
+          runbook_url: docs/runbook.md#credit-spent
+      - alert: CgflexMemoryHighStall
+        expr: |
+          rate(cgflex_memory_stall_seconds_total[5m]) > 0.1
+          and ignoring (event) rate(cgflex_memory_events_total{event="high"}[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} stalls at memory.high for over a tenth of the time."
+          runbook_url: docs/runbook.md#memory-high-stall
+      - alert: CgflexOomKill
+        expr: increase(cgflex_memory_events_total{event="oom_kill"}[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A process in {{ $labels.cgroup }} was killed for lack of memory."
+          runbook_url: docs/runbook.md#oom-kill
+      - alert: CgflexUnenforced
+        expr: cgflex_enforced == 0 unless cgflex_contested == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A limit of {{ $labels.cgroup }} is not in force."
+          runbook_url: docs/runbook.md#unenforced
+      - alert: CgflexContested
+        expr: cgflex_contested == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Another writer keeps changing the knobs of {{ $labels.cgroup }}."
+          runbook_url: docs/runbook.md#contested
+      - alert: CgflexReloadFailed
+        expr: cgflex_config_last_reload_successful == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The config file was refused, and an older one is in force."
+          runbook_url: docs/runbook.md#reload-failed
+      - alert: CgflexProbeDown
+        expr: cgflex_probe_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The eBPF probe is not loaded, so little CPU is lent."
+          runbook_url: docs/runbook.md#probe-down
+      - alert: CgflexDown
+        expr: up{job="cgflex"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent cannot be scraped."
+          runbook_url: docs/runbook.md#agent-down

@@ -1,0 +1,163 @@
+# For `promtool test rules`. Samples are a minute apart. Each case lists every alert that fires.
+rule_files: [alerts.yml]
+tests:
+  - name: a bursty but healthy service, throttled in a third of its periods
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 1.8x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_periods_total{cgroup="/a"}', values: 0+600x30}
+      - {series: 'cgflex_cpu_throttled_periods_total{cgroup="/a"}', values: 0+200x30}
+      - {series: 'cgflex_cpu_throttled_seconds_total{cgroup="/a"}', values: 8 8 8 8 16 16 16 16 24 24 24 24 32 32 32 32 40 40 40 40 48 48 48 48 56 56 56 56 64 64 64}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 8 8 8 8 16 16 16 16 24 24 24 24 32 32 32 32 40 40 40 40 48 48 48 48 56 56 56 56 64 64 64}
+      - {series: 'cgflex_runqueue_delay_suffered_seconds_total{cgroup="/a"}', values: 0+4x30}
+      - {series: 'cgflex_cpu_credit_seconds{cgroup="/a"}', values: 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30}
+      - {series: 'cgflex_memory_stall_seconds_total{cgroup="/a"}', values: 0+1x30}
+      - {series: 'cgflex_memory_events_total{cgroup="/a", event="high"}', values: 0+50x30}
+      - {series: 'cgflex_memory_events_total{cgroup="/a", event="oom_kill"}', values: 3x30}
+      - {series: 'cgflex_enforced{cgroup="/a"}', values: 1x30}
+      - {series: 'cgflex_contested{cgroup="/a"}', values: 0x30}
+      - {series: 'cgflex_probe_up', values: 1x30}
+      - {series: 'cgflex_config_last_reload_successful', values: 1x30}
+      - {series: 'up{job="cgflex"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: revocable work that waits
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_revocable{cgroup="/a"}', values: 1x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
+      - {series: 'cgflex_runqueue_delay_suffered_seconds_total{cgroup="/a"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: a borrower that waits past its request
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.1x30}
+      - {series: 'cgflex_runqueue_delay_suffered_seconds_total{cgroup="/a"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: time lost to its own quota
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexThrottled"}', value: 1}]
+
+  - name: time lost to a parent's quota
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_throttled_by_ancestor{cgroup="/a"}', values: 1x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexThrottled"}', value: 1}]
+
+  - name: a noisy neighbour
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.5x30}
+      - {series: 'cgflex_runqueue_delay_suffered_seconds_total{cgroup="/a"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexNoisyNeighbour"}', value: 1}]
+
+  - name: spent credit
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_credit_seconds{cgroup="/a"}', values: 0x30}
+      - {series: 'cgflex_cpu_throttled_seconds_total{cgroup="/a"}', values: 0+60x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexCreditSpent"}', value: 1}]
+
+  - name: a stall at memory.high
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_memory_stall_seconds_total{cgroup="/a"}', values: 0+30x30}
+      - {series: 'cgflex_memory_events_total{cgroup="/a", event="high"}', values: 0+50x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexMemoryHighStall"}', value: 1}]
+
+  - name: an OOM kill
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_memory_events_total{cgroup="/a", event="oom_kill"}', values: 0x20 1x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexOomKill"}', value: 1}]
+
+  - name: an unenforced group
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_enforced{cgroup="/a"}', values: 0x30}
+      - {series: 'cgflex_contested{cgroup="/a"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexUnenforced"}', value: 1}]
+
+  - name: a fight with another writer
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_enforced{cgroup="/a"}', values: 0x30}
+      - {series: 'cgflex_contested{cgroup="/a"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexContested"}', value: 1}]
+
+  - name: a failed reload
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_config_last_reload_successful', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexReloadFailed"}', value: 1}]
+
+  - name: a probe that is down
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_probe_up', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexProbeDown"}', value: 1}]
+
+  - name: an agent that is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cgflex"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexDown"}', value: 1}]

@@ -1,0 +1,52 @@
+//! A real Prometheus, on loopback.
+
+use std::{fs, process::Command};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Agent, Process, http, seconds, within};
+
+pub struct Prometheus {
+    _server: Process,
+    _directory: TempDir,
+    port: u16,
+}
+
+impl Prometheus {
+    pub fn scraping(agent: &Agent) -> Self {
+        let (directory, port) = (tempfile::tempdir().expect("a scratch directory"), http::free_port());
+        let job = format!(
+            "{{job_name: cgflex, scrape_interval: 1s, static_configs: [{{targets: ['127.0.0.1:{}']}}]}}",
+            agent.port()
+        );
+        fs::write(directory.path().join("prometheus.yml"), format!("scrape_configs: [{job}]\n"))
+            .expect("a writable directory");
+        let mut server = Command::new("prometheus");
+        server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).current_dir(&directory);
+        Self {
+            _server: Process::spawn(server.arg(format!("--web.listen-address=127.0.0.1:{port}"))),
+            _directory: directory,
+            port,
+        }
+    }
+
+    /// Waits until the query gives at least one number, and returns its series.
+    #[track_caller]
+    pub fn wait_for(&self, query: &str) -> Vec<Value> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let (mut answer, mut series) = (String::new(), Vec::new());
+        let has_data = within(seconds(90), || {
+            let Ok(response) = http::get(self.port, &format!("/api/v1/query?query={encoded}")) else { return false };
+            answer = response.text().to_owned();
+            assert_ne!(response.status, 400, "{query}: {answer}");
+            series = serde_json::from_str::<Value>(&answer)
+                .ok()
+                .and_then(|json| json["data"]["result"].as_array().cloned())
+                .unwrap_or_default();
+            series.iter().any(|series| series["value"][1] != "NaN")
+        });
+        assert!(has_data, "{query} gives no data: {answer}");
+        series
+    }
+}
