@@ -76,3 +76,17 @@ fn floors_let_a_group_that_asks_for_zero_run_to_its_end() {
     assert_eq!([zero.read("cpu.weight"), zero.read("memory.max")], ["1", "2097152"]);
     assert_eq!([above.read("cpu.weight"), above.read("memory.max")], ["50", "8388608"]);
 }
+
+#[test]
+fn what_exec_journalled_beside_an_observing_agent_is_restored_after_a_reload() {
+    let group = Cgroup::create("shared");
+    let originals = group.knobs();
+    let mut agent = Agent::start(&rule("shared", ""));
+    agent.write_config(&rule("shared", "cpu.request = 0.3; cpu.limit = 1.5; memory.limit = '64MiB'"));
+    assert_eq!(cgflex(&["exec", "--config", &agent.config_file(), "--group", "shared", "true"]).code, Some(0));
+    agent.signal(Signal::SIGHUP);
+    group.wait_for("cpu.max", "150000 100000");
+    agent.stop();
+    assert_eq!(cgflex(&["restore", "--config", &agent.config_file()]).code, Some(0));
+    assert_eq!(group.knobs(), originals);
+}

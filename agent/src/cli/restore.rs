@@ -87,7 +87,7 @@ fn give_back(tree: &Tree, journal: &Journal, keeper: &mut Keeper, changes: &mut 
         change.run()?;
         keeper.settle_with_unit(&change, journal);
     }
-    keeper.close_records(&Values::new(), &now, journal);
+    keeper.close_records(&Values::new(), &[], &now, journal);
     keeper.note_inheritance(None);
     problems.into_iter().next().map_or(Ok(()), Err)
 }

@@ -79,6 +79,8 @@ impl Agent {
                     living.push(cgroup.path);
                     if cgroup.id != entry.inode {
                         self.retire(entry);
+                    } else if let Some(group) = self.groups.get_mut(entry.inode) {
+                        group.keeper.entry.learn_from(entry);
                     }
                 }
                 Err(Error::Gone) => self.retire(entry),

@@ -70,8 +70,8 @@ struct Agent {
     most_groups: usize,
     skipped: HashSet<CgroupPath>,
     uncreated: HashMap<CgroupPath, Problem>,
-    /// What systemd still holds for units that have no cgroup now.
-    stopped_units: HashMap<CgroupPath, Entry>,
+    /// What systemd still holds for units that have no cgroup now, and since when.
+    stopped_units: HashMap<CgroupPath, (Instant, Entry)>,
     warned: HashSet<String>,
     allocation: Allocation,
     host: HostStatus,

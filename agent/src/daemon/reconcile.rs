@@ -29,6 +29,13 @@ impl Agent {
             return self.schedule.add(id, at);
         }
         self.pass(id, proposal.map_or(Occasion::Routine, Occasion::Tuning));
+        // A cut that could not be journalled goes all the way to the request, which always is.
+        if let (Some(proposal), Some(group)) = (proposal, self.groups.get(id))
+            && let Some(terms) = group.limits.terms.filter(|_| !group.status.problems.is_empty())
+            && group.status.cpu.quota_cores.is_some_and(|cores| cores > terms.cores(proposal.quota))
+        {
+            self.pass(id, Occasion::Tuning(Proposal { quota: terms.request, ..proposal }));
+        }
     }
 
     pub(super) fn close_loan(&mut self, id: Id) {

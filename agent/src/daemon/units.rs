@@ -9,12 +9,15 @@ use crate::{
     enforce::{self, UnitChange},
     journal::Entry,
     knob::{Knob, Value, Values},
+    limits::Limits,
     plan,
     problem::Problem,
-    systemd::Unit,
+    systemd::{self, Unit},
 };
 
 const RETRY: Duration = Duration::from_secs(15);
+/// A pattern can match instances of a template, whose names never come back.
+const INSTANCE_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct UnitState {
@@ -75,8 +78,9 @@ impl Agent {
     pub(super) fn retire(&mut self, entry: Entry) {
         if !enforce::outlives_its_cgroup(&entry) {
             self.journal.remove(entry.inode);
-        } else if let Some(older) =
-            self.stopped_units.insert(entry.cgroup.clone(), entry.clone()).filter(|older| older.inode != entry.inode)
+        } else if let Some((_, older)) =
+            self.stopped_units.insert(entry.cgroup.clone(), (Instant::now(), entry.clone()))
+            && older.inode != entry.inode
         {
             self.journal.remove(older.inode);
         }
@@ -84,7 +88,7 @@ impl Agent {
 
     /// The journal's entry for a cgroup, or that of its unit's last cgroup.
     pub(super) fn entry_for(&mut self, cgroup: &Cgroup) -> Option<Entry> {
-        let Some(earlier) = self.stopped_units.remove(&cgroup.path) else { return self.journal.load(cgroup.id) };
+        let Some((_, earlier)) = self.stopped_units.remove(&cgroup.path) else { return self.journal.load(cgroup.id) };
         let entry =
             self.journal.load(cgroup.id).unwrap_or(Entry { inode: cgroup.id, created: false, ..earlier.clone() });
         if self.journal.save(&entry).is_ok() {
@@ -93,19 +97,47 @@ impl Agent {
         Some(entry)
     }
 
-    /// Lets go of the stopped units that no rule limits any longer.
+    /// Lets go of the stopped units whose limits are no longer what their rule says, so that none
+    /// starts under an old one.
     pub(super) fn review_stopped_units(&mut self) {
         let policy = &self.loaded.policy;
-        let is_limited = |entry: &Entry| {
-            policy.rule_for(&entry.cgroup).is_some_and(|rule| !policy.limits(rule, None).settings.is_empty())
+        let is_current = |stopped: Instant, entry: &Entry| {
+            let Some(rule) = policy.rule_for(&entry.cgroup) else { return false };
+            let is_named = policy.config.rules[rule].cgroup.exact().is_some();
+            (is_named || stopped.elapsed() < INSTANCE_LIFETIME)
+                && still_holds(&entry.unit_values, &policy.limits(rule, None))
+                && enforce::outlives_its_cgroup(entry)
         };
-        let is_over = |entry: &Entry| {
-            self.tree.open(&entry.cgroup).is_err() && !(is_limited(entry) && enforce::outlives_its_cgroup(entry))
-        };
-        for (_, entry) in self.stopped_units.extract_if(|_, entry| is_over(entry)) {
+        let is_over = |stopped, entry: &Entry| self.tree.open(&entry.cgroup).is_err() && !is_current(stopped, entry);
+        for (_, (_, entry)) in self.stopped_units.extract_if(|_, (stopped, entry)| is_over(*stopped, entry)) {
             if !self.dry_run {
                 self.workers.release_stopped_unit(entry);
             }
         }
+    }
+}
+
+fn still_holds(told: &Values, limits: &Limits) -> bool {
+    let mut fixed = limits.values();
+    fixed.extend(limits.terms.map(|terms| (Knob::CpuMax, Value::quota(terms.limit, terms.period))));
+    told.iter().all(|(knob, value)| fixed.get(knob).and_then(|fixed| systemd::as_kept(*knob, *fixed)) == Some(*value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{group, policy};
+
+    #[test]
+    fn a_stopped_units_limits_are_stale_once_any_is_changed_or_removed() {
+        let told =
+            Values::from([(Knob::CpuMax, Value::quota(50_000, 100_000)), (Knob::MemoryMax, Value::number(1 << 30))]);
+        let holds = |memory| {
+            still_holds(
+                &told,
+                &policy(&group(&format!("cpu.request = 0.2\ncpu.limit = 0.5\n{memory}"))).limits(0, None),
+            )
+        };
+        assert_eq!(["memory.limit = '1G'", "memory.limit = '2G'", ""].map(holds), [true, false, false]);
     }
 }

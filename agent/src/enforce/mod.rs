@@ -140,7 +140,7 @@ impl Keeper {
             .keys()
             .filter_map(|knob| Some((*knob, *now.get(knob).filter(|value| target.get(knob) == Some(value))?)))
             .collect();
-        self.close_records(&wanted, &now, journal);
+        self.close_records(&wanted, &order.spared, &now, journal);
         Ok(outcome)
     }
 
@@ -238,11 +238,13 @@ impl Keeper {
         Ok(true)
     }
 
-    /// Forgets the knobs that are no longer wanted, once they are given back or taken over.
-    pub fn close_records(&mut self, wanted: &Values, now: &Values, journal: &Journal) {
+    /// Forgets the knobs that are no longer wanted, once they are given back or taken over. A spared
+    /// one may have a write of ours still on its way.
+    pub fn close_records(&mut self, wanted: &Values, spared: &[Knob], now: &Values, journal: &Journal) {
         let originals = self.originals(now);
         let is_open = |knob: &Knob| {
             plan::tied_to(*knob).iter().any(|tied| wanted.contains_key(tied))
+                || spared.contains(knob)
                 || self.entry.unit_values.contains_key(knob)
                 || originals.get(knob).is_some_and(|original| now.get(knob) != Some(original))
         };

@@ -4,6 +4,7 @@ use super::Keeper;
 use crate::{
     journal::{Entry, Journal},
     knob::{Knob, Values},
+    plan,
     problem::Problem,
     systemd::{self, Unit},
 };
@@ -48,7 +49,10 @@ impl Keeper {
             let (Some(held), Some(kept)) = (self.held(*knob), systemd::as_kept(*knob, *value)) else { continue };
             entry.expect(*knob, held, &[held]);
             let told = entry.unit_values.insert(*knob, kept);
-            if told.is_none() && change.unit.has_runtime_setting(*knob) {
+            // Idle and the weight share one setting, which may be ours already.
+            let is_ours =
+                |tied: &Knob| self.entry.unit_values.contains_key(tied) && !self.entry.unit_presets.contains(tied);
+            if told.is_none() && change.unit.has_runtime_setting(*knob) && !plan::tied_to(*knob).iter().any(is_ours) {
                 entry.unit_presets.insert(*knob);
             }
             if afresh || told != Some(kept) {
@@ -74,6 +78,9 @@ impl Keeper {
         if change.released.contains(&Knob::CpuIdle) && !change.released.contains(&Knob::CpuWeight) {
             change.values.extend(entry.unit_values.get_key_value(&Knob::CpuWeight));
             change.erased.retain(|knob| *knob != Knob::CpuIdle || !entry.unit_values.contains_key(&Knob::CpuWeight));
+        }
+        if is_kept(&Knob::CpuIdle) {
+            change.erased.retain(|knob| *knob != Knob::CpuWeight);
         }
         if entry != self.entry {
             journal.save(&entry)?;
