@@ -57,10 +57,9 @@ impl Grants {
         let limit = terms.limit as i64;
         let (mut worst, mut granted, mut until) = (current as i64, 0, now);
         for write in self.writes.iter().rev().take_while(|write| now - write.at < span.periods * period) {
-            // After a reload, older quotas can be above today's limit.
-            let quota = limit.min(write.quota as i64);
+            let quota = write.quota as i64;
             granted += quota - ((until - write.at) / period) as i64 * (limit - quota);
-            worst = worst.max(limit.min(write.before as i64) + granted);
+            worst = worst.max(write.before as i64 + granted);
             until = write.at;
         }
         span.slack * limit - worst

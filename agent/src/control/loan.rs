@@ -39,6 +39,8 @@ impl Loan {
         let carry = |quota: u64| (self.terms.cores(quota) * terms.period as f64) as u64;
         self.hold = self.hold.map(|(quota, reason)| (carry(quota).clamp(terms.request, terms.limit), reason));
         self.terms = terms;
+        // Grants under another limit say nothing of this one, and would hold the loan shut.
+        self.grants = Grants::default();
         self.spend(0.0, 0.0);
         self.quota = usable.unwrap_or_else(|| self.wanted());
     }

@@ -75,3 +75,11 @@ fn only_protected_neighbours_cause_a_recall() {
     assert!(!recalls(Standing { revocable: true, ..Standing::default() }));
     assert!(!recalls(Standing { parent: Some(HOG), ..Standing::default() }), "it is inside the borrower");
 }
+
+#[test]
+fn a_loan_reopens_at_once_under_lowered_terms() {
+    let mut controller = host(Standing::default());
+    (0..3).for_each(|_| controller.wrote(HOG, TERMS.limit, Duration::ZERO));
+    controller.lend(HOG, Terms { request: 20_000, limit: 60_000, ..TERMS }, Some(20_000), true);
+    assert_eq!(run(&mut controller, 0.2, &[]), [(HOG, 60_000, "room")]);
+}
