@@ -51,8 +51,8 @@ impl Agent {
         if group.inherits {
             // That property is the owner's.
             fixed.remove(&Knob::CpuMax);
-        } else if let Some(terms) = group.limits.terms {
-            fixed.insert(Knob::CpuMax, Value::quota(terms.limit, terms.period));
+        } else {
+            fixed.extend(hard_limit(&group.limits));
         }
         if let Some(change) = group.keeper.plan_for_unit(unit, &fixed, now, !group.unit.in_step, &self.journal)? {
             (group.unit.busy, group.unit.in_step) = (true, true);
@@ -117,9 +117,14 @@ impl Agent {
     }
 }
 
+/// What systemd keeps for an elastic group in place of the quota of the moment.
+fn hard_limit(limits: &Limits) -> Option<(Knob, Value)> {
+    limits.terms.map(|terms| (Knob::CpuMax, Value::quota(terms.limit, terms.period)))
+}
+
 fn still_holds(told: &Values, limits: &Limits) -> bool {
     let mut fixed = limits.values();
-    fixed.extend(limits.terms.map(|terms| (Knob::CpuMax, Value::quota(terms.limit, terms.period))));
+    fixed.extend(hard_limit(limits));
     told.iter().all(|(knob, value)| fixed.get(knob).and_then(|fixed| systemd::as_kept(*knob, *fixed)) == Some(*value))
 }
 
