@@ -1,4 +1,4 @@
-//! A guest that is a small Debian system, with real systemd and Docker.
+//! Guests that are small Debian systems: one with systemd and Docker, one with servers to measure.
 
 use std::{
     fs::{self, File},
@@ -14,13 +14,34 @@ use crate::{
     process::{Run, as_root, say},
 };
 
-const PACKAGES: &str = "systemd,dbus,docker.io,apparmor,busybox-static";
+struct System {
+    /// Names its archive, after the release.
+    suffix: &'static str,
+    contents: &'static str,
+    packages: &'static str,
+    /// Shell patterns of large files that are never used, since a guest unpacks everything as it boots.
+    unused: &'static str,
+}
+
+const SYSTEMD: System = System {
+    suffix: "",
+    contents: "systemd and Docker",
+    packages: "systemd,dbus,docker.io,apparmor,busybox-static",
+    unused: "",
+};
+const SERVERS: System = System {
+    suffix: "-servers",
+    contents: "PostgreSQL, Redis and stress-ng",
+    packages: "postgresql,redis-server,stress-ng,busybox-static",
+    unused: "usr/lib/*/libLLVM* usr/lib/*/libz3* usr/lib/*/dri usr/lib/*/perl usr/share/perl usr/share/i18n",
+};
+
 /// Runs in a mount namespace of its own, since debootstrap mounts things.
 const BOOTSTRAP: &str = r#"set -e
 trap 'rm -rf --one-file-system "$1"' EXIT
-"$4" --variant=minbase --include="$5" "$2" "$1" "$3" >&2
+LC_ALL=C "$4" --variant=minbase --include="$5" "$2" "$1" "$3" >&2
 cd "$1"
-rm -rf var/cache/apt var/lib/apt/lists usr/share/doc usr/share/locale usr/share/man
+rm -rf var/cache/apt var/lib/apt/lists usr/share/doc usr/share/locale usr/share/man $6
 bin/busybox find . -xdev | bin/busybox cpio -o -H newc"#;
 
 const INIT: &str =
@@ -35,7 +56,7 @@ const DOCKER: &str = "[Service]\nEnvironment=DOCKER_RAMDISK=1\nExecStart=\n\
 impl Tree {
     /// systemd runs what [`Tree::set_command`] names, as a service.
     pub fn debian(workspace: &Workspace) -> Result<Self> {
-        let tree = Self::on_top_of(workspace, base(workspace)?)?;
+        let tree = Self::on_top_of(workspace, base(workspace, &SYSTEMD)?)?;
         tree.write_script("/init", INIT)?;
         let report = format!(
             "sh /command\nprintf '\\n{}%s\\n' $?\nstty -echo </dev/console\nbusybox reboot -f\n",
@@ -46,20 +67,28 @@ impl Tree {
         tree.write("/etc/systemd/system/docker.service.d/guest.conf", DOCKER)?;
         Ok(tree)
     }
+
+    /// Like [`Tree::busybox`], with Debian's PostgreSQL, Redis and stress-ng installed but not started.
+    pub fn servers(workspace: &Workspace) -> Result<Self> {
+        let tree = Self::on_top_of(workspace, base(workspace, &SERVERS)?)?;
+        tree.write_script("/init", include_str!("init.sh"))?;
+        Ok(tree)
+    }
 }
 
 /// An archive of the system, made once. It is this machine's release, so our binaries run on it.
-fn base(workspace: &Workspace) -> Result<PathBuf> {
+fn base(workspace: &Workspace, system: &System) -> Result<PathBuf> {
     let release = sources::codename().context("cannot tell which Debian release this is")?;
-    let archive = workspace.cache("debian")?.join(format!("{release}.cpio"));
+    let archive = workspace.cache("debian")?.join(format!("{release}{}.cpio", system.suffix));
     if !archive.exists() {
         let mirror = sources::mirror().context("apt's sources name no Debian mirror; set CGFLEX_DEBIAN_MIRROR")?;
         let debootstrap = host::installed_program("debootstrap", "debootstrap")?;
-        say(format!("Making a Debian {release} system with systemd and Docker"));
+        say(format!("Making a Debian {release} system with {}", system.contents));
         let (scratch, draft) = (archive.with_extension("tree"), archive.with_extension("new"));
         let mut bootstrap = as_root("unshare")?;
         bootstrap.args(["--mount", "sh", "-c", BOOTSTRAP, "sh"]).arg(scratch).args([release, mirror]);
-        bootstrap.arg::<&Path>(&debootstrap).arg(PACKAGES).stdout(File::create(&draft)?).read()?;
+        bootstrap.arg::<&Path>(&debootstrap).args([system.packages, system.unused]);
+        bootstrap.stdout(File::create(&draft)?).read()?;
         fs::rename(draft, &archive)?;
     }
     Ok(archive)
