@@ -36,6 +36,12 @@ pub enum Load {
         work: Duration,
         arrivals: Vec<f64>,
     },
+    /// Sends Redis a command with an integer reply at each arrival. See [`Workload::latencies`].
+    RedisClient {
+        socket: PathBuf,
+        command: String,
+        arrivals: Vec<f64>,
+    },
     /// Touches this much memory and keeps it. See [`Workload::wait_until_holding`].
     Hold {
         bytes: u64,

@@ -1,19 +1,28 @@
 //! The measuring half of `cargo xtask bench` and `demo`: xtask sends a [`Job`] to the `bench`
 //! program, which answers with a [`Run`] for each policy and repeat.
 
+mod ceiling;
 mod cost;
 mod figure;
 mod monitor;
 mod peers;
 mod policy;
 mod scenarios;
+mod servers;
+mod shared;
 pub mod stats;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 pub use figure::Figure;
-pub use policy::Policy;
+pub use policy::{Management, Policy, Terms};
 use serde::{Deserialize, Serialize};
+pub use servers::Bursts;
+pub use shared::{Host, Part, Tenant, Work};
 
 /// In cores, for the group under test unless a scenario says otherwise.
 pub const REQUEST: f64 = 0.3;
@@ -21,24 +30,35 @@ pub const LIMIT: f64 = 1.8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Scenario {
+    /// Services and hogs side by side.
+    Shared(Host),
     /// Eight threads serve these arrivals, at 5 ms of CPU each.
     Service { arrivals: Vec<f64> },
     /// The same under a strict limit while the agent observes, and then under what it recommends.
     Recommend { arrivals: Vec<f64> },
     /// Eight threads spin under the policy, and a service that needs one core comes and goes.
-    Neighbour { seconds: u64, hog_weight: u64, victim_managed: bool },
+    Neighbour { warm_up: f64, seconds: u64, hog: Terms, victim_managed: bool },
     /// Eight threads spin with `credit` seconds to spend.
     Runaway { seconds: u64, credit: f64 },
     /// Three groups spin, with weights of 100, 200 and 300.
-    Borrowers { seconds: u64 },
+    Borrowers { warm_up: f64, seconds: u64 },
     /// A hog's neighbour starts and stops every 200 to 500 ms.
-    Flicker { seconds: u64, other_keys: String },
+    Flicker { seconds: u64, hog: Terms, other_keys: String },
+    /// Eight threads spin under a strict limit, which reloads change back and forth.
+    Reloads { seconds: u64, limits: [f64; 2], every: Duration },
     /// The agent watches this many idle elastic cgroups.
     Scale { cgroups: usize, seconds: u64 },
     /// The probe's figures against the kernel's.
     Accuracy { seconds: u64 },
     /// What the probe and `runqlat` add to a context switch. It only observes, so it needs no guest.
     Switch { agent: PathBuf, runqlat: PathBuf },
+}
+
+impl Scenario {
+    /// Whether its guest must have PostgreSQL, Redis and stress-ng.
+    pub fn needs_servers(&self) -> bool {
+        matches!(self, Self::Shared(host) if host.tenants.iter().any(|tenant| !matches!(tenant.work, Work::Synthetic(_))))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,11 +114,13 @@ impl Job {
         let mut runs = Vec::new();
         for repeat in 0..self.repeats {
             for &policy in self.policies.iter().cycle().skip(repeat).take(self.policies.len()) {
+                let start = Instant::now();
                 let run = self.run(policy);
                 let shown = |&figure: &Figure| Some(format!("{} {}", figure.label(), figure.show(run.figure(figure)?)));
                 let figures: Vec<_> = run.figures.keys().filter_map(shown).collect();
                 let (done, all) = (runs.len() + 1, self.repeats * self.policies.len());
-                println!("[{} {done}/{all}] {}: {}", self.name, policy.name(), figures.join("; "));
+                let took = start.elapsed().as_secs_f64();
+                println!("[{} {done}/{all}, {took:.0} s] {}: {}", self.name, policy.name(), figures.join("; "));
                 runs.push(run);
             }
         }
@@ -108,14 +130,16 @@ impl Job {
     fn run(&self, policy: Policy) -> Run {
         let trial = scenarios::Trial { policy, by_agent: self.agent_applies_all };
         match &self.scenario {
+            Scenario::Shared(host) => host.run(&trial),
             Scenario::Service { arrivals } => trial.service(arrivals),
             Scenario::Recommend { arrivals } => trial.recommend(arrivals),
-            Scenario::Neighbour { seconds, hog_weight, victim_managed } => {
-                trial.neighbour(*seconds, *hog_weight, *victim_managed)
+            Scenario::Neighbour { warm_up, seconds, hog, victim_managed } => {
+                trial.neighbour(*warm_up, *seconds, *hog, *victim_managed)
             }
             Scenario::Runaway { seconds, credit } => trial.runaway(*seconds, *credit),
-            Scenario::Borrowers { seconds } => trial.borrowers(*seconds),
-            Scenario::Flicker { seconds, other_keys } => trial.flicker(*seconds, other_keys),
+            Scenario::Borrowers { warm_up, seconds } => trial.borrowers(*warm_up, *seconds),
+            Scenario::Flicker { seconds, hog, other_keys } => trial.flicker(*seconds, *hog, other_keys),
+            Scenario::Reloads { seconds, limits, every } => trial.reloads(*seconds, *limits, *every),
             Scenario::Scale { cgroups, seconds } => Run::new(policy, cost::scale(*cgroups, *seconds), Vec::new()),
             Scenario::Accuracy { seconds } => Run::new(policy, cost::accuracy(*seconds), Vec::new()),
             Scenario::Switch { agent, runqlat } => Run::new(policy, cost::switch(agent, runqlat), Vec::new()),

@@ -22,23 +22,37 @@ pub fn monitored<T>(
     interval: Duration,
     load: impl FnOnce(Instant) -> T,
 ) -> (T, Vec<Point>) {
+    let (outcome, mut timelines) = monitored_all(subjects, &[&subjects[0].group], policy, interval, load);
+    (outcome, timelines.remove(0))
+}
+
+/// The same with a timeline for each of `sampled`.
+pub fn monitored_all<T>(
+    subjects: &[Subject],
+    sampled: &[&Cgroup],
+    policy: Policy,
+    interval: Duration,
+    load: impl FnOnce(Instant) -> T,
+) -> (T, Vec<Vec<Point>>) {
     let (start, done) = (Instant::now(), AtomicBool::new(false));
     let done = &done;
     thread::scope(|scope| {
         // Also when the load panics, or the scope would never end.
         let stop = SetOnDrop(done);
-        for subject in subjects {
+        for subject in subjects.iter().filter(|subject| subject.terms.is_managed()) {
             if let Some(peer) = policy.peer(subject.terms) {
                 scope.spawn(move || tune(&subject.group, peer, done));
             }
         }
         let sampler = scope.spawn(|| {
-            let (group, mut timeline) = (&subjects[0].group, Vec::new());
+            let mut timelines = vec![Vec::new(); sampled.len()];
             every(interval, done, || {
-                let (used, at) = (group.cpu_seconds(), start.elapsed().as_secs_f64());
-                timeline.push(Point { at, used, quota: Some(group.quota()).filter(|quota| quota.is_finite()) });
+                for (group, timeline) in sampled.iter().zip(&mut timelines) {
+                    let (used, at) = (group.cpu_seconds(), start.elapsed().as_secs_f64());
+                    timeline.push(Point { at, used, quota: Some(group.quota()).filter(|quota| quota.is_finite()) });
+                }
             });
-            timeline
+            timelines
         });
         let outcome = load(start);
         drop(stop);

@@ -12,12 +12,11 @@ use super::{
     stats::{percentile, windows},
 };
 use crate::{
-    Agent, Cgroup, Launch, Load, PATIENCE, Watch, arrivals, cgflex, eventually, millis, rule, run_first, seconds,
+    Agent, Cgroup, Launch, Load, PATIENCE, Watch, Write, cgflex, cores_of, eventually, rule, run_first, seconds,
 };
 
-const WORK: Duration = Duration::from_millis(5);
-const HOG: Load = Load::Spin { threads: 8 };
-const WARM_UP: Duration = Duration::from_millis(1500);
+pub const WORK: Duration = Duration::from_millis(5);
+pub const HOG: Load = Load::Spin { threads: 8 };
 /// A loan that is not back this long after the victim left is reported as never back.
 const RETURN_WATCHED: Duration = Duration::from_secs(3);
 /// A hog is back once it has used 90% of its limit over this many seconds, which are counted in.
@@ -30,7 +29,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn service(&self, arrivals: &[f64]) -> Run {
-        let subjects = [Subject::create("service", Terms::USUAL)];
+        let subjects = [Subject::service("service", Terms::USUAL)];
         let group = &subjects[0].group;
         let mut service = group.prepare(Load::Service { threads: 8, work: WORK, arrivals: arrivals.to_vec() });
         let _agent = self.enforce(&subjects, "");
@@ -64,8 +63,8 @@ impl Trial {
         Run::new(self.policy, [(Figure::P99Watched, watched), (Figure::P99Recommended, p99())], Vec::new())
     }
 
-    pub fn neighbour(&self, span: u64, hog_weight: u64, victim_managed: bool) -> Run {
-        let subjects = [Subject::create("hog", Terms { weight: hog_weight, ..Terms::USUAL })];
+    pub fn neighbour(&self, warm_up: f64, span: u64, terms: Terms, victim_managed: bool) -> Run {
+        let subjects = [Subject::hog("hog", terms)];
         let (hog, victim) = (&subjects[0].group, Cgroup::create("victim"));
         let (mut spinners, mut service) = (hog.prepare(HOG), victim.prepare(Load::poisson(1.0, seconds(span))));
         let victims_rule =
@@ -75,48 +74,33 @@ impl Trial {
 
         let ((mut figures, left), timeline) = monitored(&subjects, self.policy, PERIOD, |start| {
             spinners.go();
-            sleep(WARM_UP);
+            sleep(Duration::from_secs_f64(warm_up));
             let (quota, used, came) = (hog.quota(), hog.cpu_seconds(), Instant::now());
             service.go();
             let mut figures = latency_figures(&service.latencies()).to_vec();
             figures.push((Figure::HogCores, (hog.cpu_seconds() - used) / came.elapsed().as_secs_f64()));
             let left = start.elapsed().as_secs_f64();
             if self.policy.is_tuned() {
-                figures.push((Figure::RecallDelay, millis_to_first_cut(&watch, came, quota)));
+                figures.push((Figure::RecallDelay, millis_to_first_cut(&watch.writes(), came, quota, terms.weight)));
                 sleep(RETURN_WATCHED);
             }
             (figures, left)
         });
         if self.policy.is_tuned() {
-            figures.push((Figure::ReturnDelay, millis_to_return(&timeline, left, subjects[0].terms.limit)));
+            figures.push((Figure::ReturnDelay, millis_to_return(&timeline, left, terms.limit)));
         }
         Run::new(self.policy, figures, timeline)
     }
 
-    pub fn runaway(&self, span: u64, credit: f64) -> Run {
-        let subjects = [Subject::create("runaway", Terms { credit: Some(credit), ..Terms::USUAL })];
-        let Subject { group, terms } = &subjects[0];
-        let mut spinners = group.prepare(HOG);
-        let _agent = self.enforce(&subjects, "");
-        let (figures, timeline) = monitored(&subjects, self.policy, PERIOD, |start| {
-            spinners.go();
-            sleep(seconds(span));
-            let (used, elapsed) = (group.cpu_seconds(), start.elapsed().as_secs_f64());
-            [(Figure::Cores, used / elapsed), (Figure::UseOfAllowance, used / (terms.request * elapsed + credit))]
-        });
-        Run::new(self.policy, figures, timeline)
-    }
-
-    pub fn borrowers(&self, span: u64) -> Run {
-        let create =
-            |weight| Subject::create(&format!("weight-{weight}"), Terms { request: 0.2, weight, ..Terms::USUAL });
+    pub fn borrowers(&self, warm_up: f64, span: u64) -> Run {
+        let create = |weight| Subject::hog(&format!("weight-{weight}"), Terms { request: 0.2, weight, ..Terms::USUAL });
         let subjects = [100, 200, 300].map(create);
         let mut loads = subjects.each_ref().map(|subject| subject.group.prepare(Load::Spin { threads: 4 }));
         let _agent = self.enforce(&subjects, "");
         let used = || subjects.each_ref().map(|subject| subject.group.cpu_seconds());
         let (cores, timeline) = monitored(&subjects, self.policy, PERIOD, |_| {
             loads.iter_mut().for_each(|load| load.go());
-            sleep(WARM_UP);
+            sleep(Duration::from_secs_f64(warm_up));
             let (before, start) = (used(), Instant::now());
             sleep(seconds(span));
             let (after, elapsed) = (used(), start.elapsed().as_secs_f64());
@@ -126,30 +110,7 @@ impl Trial {
         Run::new(self.policy, figures.into_iter().zip(cores), timeline)
     }
 
-    pub fn flicker(&self, span: u64, other_keys: &str) -> Run {
-        // Under the usual limit, two CPUs could not pass it by a fifth whatever the tuner did.
-        let subjects = [Subject::create("hog", Terms { request: 0.2, limit: 1.0, ..Terms::USUAL })];
-        let (Subject { group: hog, terms }, victim) = (&subjects[0], Cgroup::create("victim"));
-        let arrivals = arrivals::flickering(280.0, span as f64, 1);
-        let (mut spinners, mut service) =
-            (hog.prepare(HOG), victim.prepare(Load::Service { threads: 4, work: WORK, arrivals }));
-        let _agent = self.enforce(&subjects, &(rule("victim", "cpu.request = 1.6; cpu.weight = 100") + other_keys));
-        let watch = hog.watch();
-        let (elapsed, timeline) = monitored(&subjects, self.policy, millis(25), |start| {
-            spinners.go();
-            service.go();
-            service.latencies();
-            start.elapsed()
-        });
-        let peak = |span| {
-            let cores = windows(&timeline, span).map(|(_, cores)| cores).reduce(f64::max);
-            cores.expect("a run that is longer than the window") / terms.limit
-        };
-        let figures = [(Figure::PeakOverSecond, peak(1.0)), (Figure::PeakOverTenSeconds, peak(10.0))];
-        Run::new(self.policy, figures.into_iter().chain([writes_per_minute(&watch, elapsed)]), timeline)
-    }
-
-    fn enforce(&self, subjects: &[Subject], other_rules: &str) -> Option<Agent> {
+    pub fn enforce(&self, subjects: &[Subject], other_rules: &str) -> Option<Agent> {
         // This thread reads the clock at each change of phase.
         run_first();
         self.policy.enforce(subjects, other_rules, self.by_agent)
@@ -161,15 +122,21 @@ fn latency_figures(sorted: &[f64]) -> [(Figure, f64); 3] {
     figures.map(|(figure, percent)| (figure, 1e3 * percentile(sorted, percent)))
 }
 
-fn writes_per_minute(watch: &Watch, elapsed: Duration) -> (Figure, f64) {
+pub fn writes_per_minute(watch: &Watch, elapsed: Duration) -> (Figure, f64) {
     (Figure::WritesPerMinute, watch.writes_to("cpu.max").len() as f64 * 60.0 / elapsed.as_secs_f64())
 }
 
-/// From the victim's start, which is the earliest that harm can begin.
-fn millis_to_first_cut(watch: &Watch, came: Instant, mut quota: f64) -> f64 {
-    for write in watch.writes_to("cpu.max").into_iter().filter(|write| write.at >= came) {
-        let written = crate::cgroup::cores_of(&write.value);
-        if written < quota {
+/// From the victim's start, which is the earliest that harm can begin, until the quota or the
+/// weight is lowered. It is 0 if the weight was low already.
+fn millis_to_first_cut(writes: &[Write], came: Instant, mut quota: f64, weight: u64) -> f64 {
+    let demotes = |write: &Write| write.knob == "cpu.weight" && write.value.parse().is_ok_and(|new: u64| new < weight);
+    let (before, after) = writes.split_at(writes.partition_point(|write| write.at < came));
+    if before.iter().rfind(|write| write.knob == "cpu.weight").is_some_and(demotes) {
+        return 0.0;
+    }
+    for write in after {
+        let written = if write.knob == "cpu.max" { cores_of(&write.value) } else { quota };
+        if written < quota || demotes(write) {
             return 1e3 * (write.at - came).as_secs_f64();
         }
         quota = written;
@@ -186,6 +153,23 @@ fn millis_to_return(timeline: &[Point], left: f64, limit: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lower_weight_is_a_cut_too() {
+        let start = Instant::now();
+        let cut = |writes: &[(u64, &str, &str)]| {
+            let write = |&(at, knob, value): &(u64, &str, &str)| Write {
+                at: start + seconds(at),
+                knob: knob.into(),
+                value: value.into(),
+            };
+            millis_to_first_cut(&writes.iter().map(write).collect::<Vec<_>>(), start + seconds(2), 1.8, 100)
+        };
+        assert_eq!(cut(&[(0, "cpu.weight", "7")]), 0.0);
+        assert_eq!(cut(&[(0, "cpu.weight", "7"), (1, "cpu.weight", "100")]), f64::INFINITY);
+        assert_eq!(cut(&[(3, "cpu.weight", "7"), (4, "cpu.max", "30000 100000")]), 1000.0);
+        assert_eq!(cut(&[(3, "cpu.max", "180000 100000"), (4, "cpu.max", "30000 100000")]), 2000.0);
+    }
 
     #[test]
     fn a_hog_is_back_when_it_uses_its_limit_after_the_victim_left() {

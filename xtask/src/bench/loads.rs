@@ -4,17 +4,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use cgflex_tests::{
-    arrivals,
     bench::{
-        LIMIT,
-        Policy::{self, Autothrottle, Elastic, Koordinator, Relaxed, Strict},
-        REQUEST, Scenario,
+        LIMIT, Management,
+        Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict},
+        REQUEST, Scenario, Terms,
     },
+    millis,
 };
 
-use crate::trace::Trace;
+use super::{
+    arrivals::{Arrivals, Traces},
+    hosts,
+};
 
-const SPEED: f64 = 4.0;
 pub const SERIES: [&str; 4] = ["5.10", "6.1", "6.12", "7"];
 
 pub struct Load {
@@ -27,25 +29,47 @@ pub struct Load {
     pub kernel: Option<&'static str>,
     /// It runs once whatever `--repeats` says, being slow and steady.
     pub once: bool,
+    /// Whether `--traces` changes it.
+    pub replays_trace: bool,
 }
 
 impl Load {
-    fn new(name: &str, scenario: Scenario, policies: &[Policy], description: String) -> Self {
-        Self { name: name.to_owned(), description, scenario, policies: policies.to_vec(), kernel: None, once: false }
+    pub fn new(name: &str, scenario: Scenario, policies: &[Policy], description: String) -> Self {
+        Self {
+            name: name.to_owned(),
+            description,
+            scenario,
+            policies: policies.to_vec(),
+            kernel: None,
+            once: false,
+            replays_trace: false,
+        }
     }
 
     pub fn compares_policies(&self) -> bool {
         !matches!(
             self.scenario,
-            Scenario::Recommend { .. } | Scenario::Scale { .. } | Scenario::Accuracy { .. } | Scenario::Switch { .. }
+            Scenario::Recommend { .. }
+                | Scenario::Reloads { .. }
+                | Scenario::Scale { .. }
+                | Scenario::Accuracy { .. }
+                | Scenario::Switch { .. }
         )
     }
 }
 
 pub fn all(traces: Option<&Path>) -> Result<Vec<Load>> {
+    let traces = Traces(traces);
     let services = services(traces)?;
     let recommend = services.first().and_then(recommendation_for);
-    Ok(services.into_iter().chain(hogs()).chain(costs()).chain(recommend).collect())
+    Ok(hosts::all(traces)?
+        .into_iter()
+        .chain(services)
+        .chain(neighbours())
+        .chain(ceilings())
+        .chain(costs())
+        .chain(recommend)
+        .collect())
 }
 
 fn recommendation_for(load: &Load) -> Option<Load> {
@@ -55,7 +79,8 @@ fn recommendation_for(load: &Load) -> Option<Load> {
          the config that `cgflex recommend` prints.",
         load.name
     );
-    Some(Load::new("recommend", Scenario::Recommend { arrivals: arrivals.clone() }, &[Elastic], description))
+    let scenario = Scenario::Recommend { arrivals: arrivals.clone() };
+    Some(Load { replays_trace: true, ..Load::new("recommend", scenario, &[Elastic], description) })
 }
 
 /// Each word names a load, a family of loads such as `scale`, or a policy.
@@ -84,56 +109,77 @@ pub fn choose(mut loads: Vec<Load>, words: &[String], all_policies: bool) -> Res
     Ok(loads)
 }
 
-fn services(traces: Option<&Path>) -> Result<Vec<Load>> {
-    let load = |name, policies: &[Policy], (trace, start, length): (&str, f64, f64), stand_in: fn(f64) -> Vec<f64>| {
-        let (arrivals, source) = match traces {
-            Some(directory) => (
-                Trace::read(&directory.join(format!("AzureLLMInferenceTrace_{trace}.csv")))?
-                    .window(start, length, SPEED)?,
-                format!("The Azure {trace} trace from second {start} to {} at {SPEED}x speed", start + length),
-            ),
-            None => (stand_in(length / SPEED), format!("A built-in seeded load of {} s, not a trace", length / SPEED)),
-        };
-        let terms = format!("on 8 threads, with a request of {REQUEST} cores and a limit of {LIMIT}");
-        let description = format!("{source}: {} requests of 5 ms {terms}.", arrivals.len());
-        Ok(Load::new(name, Scenario::Service { arrivals }, policies, description))
+fn services(traces: Traces) -> Result<Vec<Load>> {
+    let load = |name, policies: &[Policy], Arrivals { times, source, .. }| {
+        let description = format!(
+            "{} requests of 5 ms from {source}, on 8 threads, with a request of {REQUEST} cores and a limit of {LIMIT}.",
+            times.len()
+        );
+        Load { replays_trace: true, ..Load::new(name, Scenario::Service { arrivals: times }, policies, description) }
     };
-    let rivals = [Relaxed, Koordinator, Autothrottle, Elastic];
-    [
-        load("burst", &Policy::ALL, ("code", 840.0, 120.0), |seconds| arrivals::bursty(seconds, 1)),
-        load("burst-2", &rivals, ("code", 200.0, 40.0), |seconds| arrivals::bursty(seconds, 2)),
-        load("burst-3", &rivals, ("code", 1400.0, 40.0), |seconds| arrivals::bursty(seconds, 3)),
-        load("calm", &[Autothrottle, Elastic], ("conv", 600.0, 80.0), |seconds| arrivals::poisson(22.0, seconds, 1)),
-    ]
-    .into_iter()
-    .collect()
+    // With no hog, hindsight is the same as relaxed.
+    let everyone: Vec<_> = Policy::ALL.into_iter().filter(|policy| *policy != Hindsight).collect();
+    Ok(vec![
+        load("burst", &everyone, traces.bursty(840.0, 884.0, 1)?),
+        load("burst-3", &[Relaxed, Koordinator, Autothrottle, Elastic], traces.bursty(1400.0, 1432.0, 3)?),
+        load("calm", &[Elastic], traces.calm(600.0, 640.0)?),
+    ])
 }
 
-fn hogs() -> Vec<Load> {
-    let neighbour = |name, hog_weight, victim_managed, policies: &[Policy]| {
-        let (seconds, standing) = (10, if victim_managed { "a request of 1.2 cores" } else { "no rule" });
+fn neighbours() -> Vec<Load> {
+    let neighbour = |name, hog: Terms, victim_managed, policies: &[Policy], remark: &str| {
+        let (warm_up, standing) = if victim_managed { (1.5, "a request of 1.2 cores") } else { (4.0, "no rule") };
+        let (seconds, weight) = (6, hog.weight);
         let description = format!(
-            "A hog of 8 spinning threads (request {REQUEST}, limit {LIMIT}, weight {hog_weight}) is joined for \
-             {seconds} s by a victim with {standing} and weight 100 (Poisson, 200 requests a second of 5 ms, \
-             4 threads). Latency is the victim's."
+            "A hog of 8 spinning threads (request {REQUEST}, limit {LIMIT}, weight {weight}) runs for {warm_up} s, and \
+             is then joined for {seconds} s by a victim with {standing} and weight 100 (Poisson, 200 requests a second \
+             of 5 ms, 4 threads). {remark} Latency is the victim's."
         );
-        Load::new(name, Scenario::Neighbour { seconds, hog_weight, victim_managed }, policies, description)
+        Load::new(name, Scenario::Neighbour { warm_up, seconds, hog, victim_managed }, policies, description)
     };
+    let (usual, quota_only) = (Terms::USUAL, Terms { management: Management::QuotaOnly, ..Terms::USUAL });
+    let equal = "The weights are equal, so they do not protect the victim.";
+    let undemoted = "The weights are equal, and the hog has `cpu.demote = false`, so only its quota can be cut.";
+    let lasting = "The hog starts that early because tasks with no rule are protected only from lasting borrowers.";
+    let weighted = "The weights are in proportion to the requests.";
+    let (warm_up, seconds) = (7.0, 3);
+    let borrowers = format!(
+        "Three groups of 4 spinning threads, each with a request of 0.2 and a limit of {LIMIT}, are measured for \
+         {seconds} s after a warm-up of {warm_up} s, in which their debts level out."
+    );
+    vec![
+        neighbour("neighbour", usual, true, &[Strict, Relaxed, Elastic], equal),
+        neighbour("neighbour-quota", quota_only, true, &[Strict, Elastic], undemoted),
+        neighbour("neighbour-unmanaged", usual, false, &[Strict, Elastic], lasting),
+        neighbour("neighbour-weighted", Terms { weight: 25, ..usual }, true, &[Relaxed, Elastic], weighted),
+        Load::new("borrowers", Scenario::Borrowers { warm_up, seconds }, &[Relaxed, Elastic], borrowers),
+    ]
+}
+
+fn ceilings() -> Vec<Load> {
+    let flicker = |name, request, limit, tuning: &[&str]| {
+        let hog = Terms { request, limit, management: Management::QuotaOnly, ..Terms::USUAL };
+        let tuned = if tuning.is_empty() { String::new() } else { format!(" Tuning: `{}`.", tuning.join("`, `")) };
+        let description = format!(
+            "A hog (request {request}, limit {limit}, `cpu.demote = false`) beside a victim that needs 1.4 cores and \
+             starts or stops every 200 to 500 ms.{tuned}"
+        );
+        let other_keys = format!("[tuning]\n{}", tuning.join("\n"));
+        Load::new(name, Scenario::Flicker { seconds: 12, hog, other_keys }, &[Elastic], description)
+    };
+    let eager = ["return_after = '200ms'", "tolerated_wait = '1ms'", "tolerated_slowdown = 0"];
     let (seconds, credit) = (10, 3.0);
     let runaway = format!("8 threads spin for {seconds} s: request {REQUEST}, limit {LIMIT}, credit {credit} s.");
-    let borrowers = format!("Three groups of 4 spinning threads, each with a request of 0.2 and a limit of {LIMIT}.");
-    let flicker =
-        "A hog (request 0.2, limit 1) beside a victim that needs 1.4 cores and starts or stops every 200 to 500 ms.";
-    let flickering = |other_keys: &str| Scenario::Flicker { seconds: 13, other_keys: other_keys.to_owned() };
-    let eager = "The same with `tuning.return_after` at its least, so that the loan comes and goes too.".to_owned();
+    let flapping = Scenario::Reloads { seconds: 11, limits: [0.3, 0.29], every: millis(50) };
+    let reloads =
+        "8 threads spin for 11 s under a strict limit, which a reload flips between 0.3 and 0.29 every 50 ms.";
     vec![
-        neighbour("neighbour", 100, true, &[Strict, Relaxed, Koordinator, Autothrottle, Elastic]),
-        neighbour("neighbour-unmanaged", 100, false, &[Strict, Elastic]),
-        neighbour("neighbour-weighted", 25, true, &[Relaxed, Elastic]),
         Load::new("runaway", Scenario::Runaway { seconds, credit }, &[Elastic], runaway),
-        Load::new("borrowers", Scenario::Borrowers { seconds: 4 }, &[Relaxed, Elastic], borrowers),
-        Load::new("flicker", flickering(""), &[Elastic], flicker.to_owned()),
-        Load::new("flicker-eager", flickering("[tuning]\nreturn_after = '200ms'"), &[Elastic], eager),
+        // Under the usual limit, two CPUs could not pass it by a fifth whatever the tuner did.
+        flicker("flicker", 0.2, 1.0, &[]),
+        flicker("flicker-eager", 0.2, 1.0, &eager[..1]),
+        flicker("flicker-tiny", 0.02, 0.1, &eager),
+        Load::new("reloads", flapping, &[Elastic], reloads.to_owned()),
     ]
 }
 
@@ -179,6 +225,6 @@ mod tests {
     #[test]
     fn an_unknown_word_is_refused_with_the_choices() {
         let error = chosen("brust").unwrap_err().to_string();
-        assert!(error.contains("burst-2") && error.contains("koordinator"), "{error}");
+        assert!(error.contains("burst-3") && error.contains("koordinator"), "{error}");
     }
 }

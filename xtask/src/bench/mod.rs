@@ -1,5 +1,7 @@
 //! `cargo xtask bench`: runs loads under each policy, keeps the raw results, and reports on them.
 
+pub mod arrivals;
+pub mod hosts;
 mod loads;
 mod plot;
 mod report;
@@ -44,7 +46,7 @@ pub struct Options {
     /// 5.10, 6.1, 6.12, 7 or a kernel image
     #[arg(long, value_name = "SERIES|IMAGE", default_value = "6.12")]
     kernel: Kernel,
-    /// Run all eight policies on every load that compares policies
+    /// Run all the policies on every load that compares policies
     #[arg(long)]
     all_policies: bool,
     /// List the loads and their policies, and run nothing
@@ -126,7 +128,7 @@ fn command_for(load: &Load, options: &Options) -> String {
         words.extend(options.filters.iter().filter(is_policy).map(String::as_str));
         words.extend(options.all_policies.then_some("--all-policies"));
     }
-    if options.traces.is_some() && matches!(load.scenario, Scenario::Service { .. } | Scenario::Recommend { .. }) {
+    if options.traces.is_some() && load.replays_trace {
         words.push("--traces DIR");
     }
     words.join(" ")

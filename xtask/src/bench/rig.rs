@@ -55,7 +55,8 @@ impl<'a> Rig<'a> {
     }
 
     fn in_guest(&self, job: &Job, kernel: &Kernel) -> Result<String> {
-        let tree = Tree::busybox(self.workspace)?;
+        let tree =
+            if job.scenario.needs_servers() { Tree::servers(self.workspace) } else { Tree::busybox(self.workspace) }?;
         self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
         tree.write("/job.json", serde_json::to_vec(job)?)?;
         tree.set_command(&["bench", "/job.json", "/dev/ttyS1"])?;

@@ -1,8 +1,9 @@
 //! The project's targets, judged from the results.
 
+use Bound::{AtLeast, AtMost, Over, Under};
 use cgflex_tests::bench::{
     Figure::{self, *},
-    Policy::{self, Autothrottle, Elastic, Koordinator, Relaxed, Strict},
+    Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict, Unlimited},
     stats::Spread,
 };
 
@@ -16,10 +17,11 @@ enum Bound {
     AtMost(f64),
     AtLeast(f64),
     Under(f64),
+    Over(f64),
 }
 
 struct Target {
-    measure: &'static str,
+    measure: String,
     bound: Bound,
     unit: &'static str,
     /// `None` if what it needs has not been run.
@@ -37,12 +39,13 @@ impl Target {
             Bound::AtMost(bound) => ("at most", bound, f64::le),
             Bound::AtLeast(bound) => ("at least", bound, f64::ge),
             Bound::Under(bound) => ("under", bound, f64::lt),
+            Bound::Over(bound) => ("over", bound, f64::gt),
         };
         let (measured, result) = match self.measured {
             Some(value) => (self.show(value), if holds(&value, &bound) { "met" } else { "**missed**" }),
             None => (String::new(), "not run"),
         };
-        vec![self.measure.to_owned(), format!("{words} {bound}{}", self.unit), measured, result.to_owned()]
+        vec![self.measure.clone(), format!("{words} {bound}{}", self.unit), measured, result.to_owned()]
     }
 
     fn show(&self, value: f64) -> String {
@@ -51,14 +54,116 @@ impl Target {
     }
 }
 
+/// Reads the agent's figures out of the results.
+#[derive(Clone, Copy)]
+struct Measured<'a>(&'a Results);
+
+impl Measured<'_> {
+    fn of(self, load: &str, policy: Policy, figure: Figure) -> Option<Spread> {
+        spread(&self.0.get(load)?.runs, policy, figure)
+    }
+
+    fn median(self, load: &str, figure: Figure) -> Option<f64> {
+        Some(self.of(load, Elastic, figure)?.median)
+    }
+
+    /// A promise holds only if it holds in every run, so it is judged on this or on `least`.
+    fn most(self, load: &str, figure: Figure) -> Option<f64> {
+        Some(self.of(load, Elastic, figure)?.most)
+    }
+
+    fn least(self, load: &str, figure: Figure) -> Option<f64> {
+        Some(self.of(load, Elastic, figure)?.least)
+    }
+
+    fn against(self, load: &str, other: Policy, figure: Figure) -> Option<f64> {
+        divide(self.median(load, figure), self.of(load, other, figure).map(|spread| spread.median))
+    }
+}
+
+fn divide(ours: Option<f64>, theirs: Option<f64>) -> Option<f64> {
+    Some(ours? / theirs.filter(|theirs| *theirs > 0.0)?)
+}
+
 fn targets(results: &Results) -> Vec<Target> {
-    use Bound::{AtLeast, AtMost, Under};
-    let of = |load: &str, policy: Policy, figure: Figure| spread(&results.get(load)?.runs, policy, figure);
-    let median = |load: &str, figure| Some(of(load, Elastic, figure)?.median);
-    // A promise holds only if it holds in every run.
-    let worst = |load, figure| Some(of(load, Elastic, figure)?.most);
-    let divide = |ours: Option<f64>, theirs: Option<f64>| Some(ours? / theirs.filter(|theirs| *theirs > 0.0)?);
-    let against = |load, other, figure| divide(median(load, figure), of(load, other, figure).map(|s| s.median));
+    let measured = Measured(results);
+    [shared_hosts, neighbours, promises, others].into_iter().flat_map(|group| group(measured)).collect()
+}
+
+fn target(load: &str, measure: &str, bound: Bound, unit: &'static str, measured: Option<f64>) -> Target {
+    Target { measure: format!("`{load}`: {measure}"), bound, unit, measured }
+}
+
+fn shared_hosts(measured: Measured) -> Vec<Target> {
+    let ratio =
+        |load, measure, bound, other, figure| target(load, measure, bound, " x", measured.against(load, other, figure));
+    let bursty = |load, bound| ratio(load, "bursty p99, against hindsight", AtMost(bound), Hindsight, P99);
+    let hogs = |load, bound| ratio(load, "hog's CPU, against no limit", AtLeast(bound), Unlimited, HogCores);
+    let mut targets = Vec::new();
+    for load in ["shared", "shared-2", "shared-3"] {
+        let least = "hog's CPU over any 2 s, against its request; worst run";
+        targets.extend([
+            bursty(load, 1.1),
+            ratio(load, "steady p99, against hindsight", AtMost(1.5), Hindsight, SteadyP99),
+            hogs(load, 0.85),
+            target(load, least, AtLeast(0.9), " x", measured.least(load, HogLeast)),
+        ]);
+    }
+    targets.extend([bursty("crowd", 1.5), hogs("crowd", 0.75)]);
+    for load in ["inherited", "parents"] {
+        // A hog held at its request measures a few percent either side of 1, which is no borrowing.
+        let borrowed = measured.median(load, HogOverRequest);
+        targets.extend([bursty(load, 1.5), target(load, "hog's CPU, against its request", Over(1.1), " x", borrowed)]);
+    }
+    targets.push(ratio("unmanaged-hog", "bursty p99, against relaxed", AtMost(1.25), Relaxed, P99));
+    targets.push(ratio("postgres", "p95, against hindsight", AtMost(1.25), Hindsight, P95));
+    targets.push(ratio("redis", "p95, against hindsight", AtMost(1.25), Hindsight, P95));
+    targets
+}
+
+fn neighbours(measured: Measured) -> Vec<Target> {
+    let victim = |load| {
+        target(load, "victim's p95, against a strict hog", AtMost(1.5), " x", measured.against(load, Strict, P95))
+    };
+    let delay =
+        |load, measure, bound, figure| target(load, measure, AtMost(bound), " ms", measured.median(load, figure));
+    let mut targets = Vec::new();
+    for load in ["neighbour", "neighbour-quota"] {
+        targets.extend([
+            victim(load),
+            delay(load, "from the victim's start to the recall", 200.0, RecallDelay),
+            delay(load, "from its end until the hog is at 90% of its limit", 2000.0, ReturnDelay),
+        ]);
+    }
+    let weighted = measured.against("neighbour-weighted", Relaxed, HogCores);
+    targets.push(victim("neighbour-unmanaged"));
+    targets.push(target("neighbour-weighted", "hog's CPU, against relaxed", AtLeast(0.7), " x", weighted));
+    targets
+}
+
+fn promises(measured: Measured) -> Vec<Target> {
+    let promise = |load, measure: &str, bound, figure| {
+        let worst =
+            if matches!(bound, AtLeast(_)) { measured.least(load, figure) } else { measured.most(load, figure) };
+        target(load, &format!("{measure}; worst run"), bound, " x", worst)
+    };
+    let mut targets = Vec::new();
+    for load in ["request", "request-created"] {
+        targets.push(promise(load, "use over any 10 s, against the request", AtLeast(0.95), LeastOverTenSeconds));
+        targets.push(promise(load, "use over any 2 s, against the request", AtLeast(0.9), LeastOverTwoSeconds));
+    }
+    for load in ["flicker", "flicker-eager", "flicker-tiny", "reloads"] {
+        targets.push(promise(load, "use over any 10 s, against the limit", AtMost(1.03), PeakOverTenSeconds));
+    }
+    targets.push(promise("flicker", "use over any 1 s, against the limit", AtMost(1.2), PeakOverSecond));
+    targets.push(promise("runaway", "use, against request x T + credit", AtMost(1.05), UseOfAllowance));
+    targets
+}
+
+/// A service alone on its host, and what the agent costs.
+fn others(measured: Measured) -> Vec<Target> {
+    let median = |load: &str, figure| measured.median(load, figure);
+    let against = |load, other, figure| measured.against(load, other, figure);
     let within = |load, ours, theirs| divide(median(load, ours), median(load, theirs));
     let growth = |figure| divide(median("scale-10000", figure), median("scale-1000", figure));
     let on_all_kernels = |figures: [Figure; 2]| {
@@ -68,9 +173,7 @@ fn targets(results: &Results) -> Vec<Target> {
     };
     let error = on_all_kernels([ThrottlingError, ContentionError]).map(|spread| spread.most);
     let share = on_all_kernels([ThrottlingShare, ContentionShare]).map(|spread| spread.least);
-    let writes = of("calm", Elastic, WritesPerMinute).map(|spread| spread.mean);
-    let unmanaged = against("neighbour-unmanaged", Strict, P95);
-    let weighted = against("neighbour-weighted", Relaxed, HogCores);
+    let writes = measured.of("calm", Elastic, WritesPerMinute).map(|spread| spread.mean);
     let switch = within("switch", AddedByProbe, AddedByRunqlat);
     let idle = within("scale-1000", AgentCpu, PollingCpu);
 
@@ -78,14 +181,6 @@ fn targets(results: &Results) -> Vec<Target> {
         ("Burst p99, against a limit fixed at the ceiling", AtMost(1.2), " x", against("burst", Relaxed, P99)),
         ("Burst p99, against Koordinator's rule", AtMost(0.1), " x", against("burst", Koordinator, P99)),
         ("Burst p99, against Autothrottle's rule", AtMost(0.1), " x", against("burst", Autothrottle, P99)),
-        ("Managed victim's p95, against a strict hog", AtMost(1.5), " x", against("neighbour", Strict, P95)),
-        ("Unmanaged victim's p95, against a strict hog", AtMost(1.5), " x", unmanaged),
-        ("Hog's CPU where weights protect the victim, against relaxed", AtLeast(0.7), " x", weighted),
-        ("From the victim's start to the recall", AtMost(200.0), " ms", median("neighbour", RecallDelay)),
-        ("From its end until the hog is at 90% of its limit", AtMost(2000.0), " ms", median("neighbour", ReturnDelay)),
-        ("Use over any 10 s, against the limit; worst run", AtMost(1.03), " x", worst("flicker", PeakOverTenSeconds)),
-        ("Use over any 1 s, against the limit; worst run", AtMost(1.2), " x", worst("flicker", PeakOverSecond)),
-        ("A runaway, against request x T + credit; worst run", AtMost(1.05), " x", worst("runaway", UseOfAllowance)),
         ("Writes to `cpu.max` on the calm load; all runs", Under(1.0), " a minute", writes),
         ("Total wait's distance from `schedstat`; worst kernel", AtMost(10.0), "%", error),
         ("Wait given to the right cause; worst kernel", AtLeast(90.0), "%", share),
@@ -103,7 +198,7 @@ fn targets(results: &Results) -> Vec<Target> {
         ("Peak memory at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(PeakMemory)),
     ]
     .into_iter()
-    .map(|(measure, bound, unit, measured)| Target { measure, bound, unit, measured })
+    .map(|(measure, bound, unit, measured)| Target { measure: measure.to_owned(), bound, unit, measured })
     .collect()
 }
 
@@ -122,12 +217,18 @@ mod tests {
     #[test]
     fn a_ratio_is_met_missed_or_not_run() {
         let rows = rows("burst", P99, &[(Elastic, 44.0), (Relaxed, 40.0), (Koordinator, 400.0)]);
-        assert_eq!(rows[..3], ["1.10 x met", "0.11 x **missed**", " not run"]);
+        assert!(rows.windows(3).any(|rows| rows == ["1.10 x met", "0.11 x **missed**", " not run"]));
     }
 
     #[test]
     fn a_recall_that_never_came_is_a_miss() {
         assert!(rows("neighbour", RecallDelay, &[(Elastic, f64::INFINITY)]).contains(&"never **missed**".to_owned()));
+    }
+
+    #[test]
+    fn one_run_under_the_request_is_a_miss() {
+        let rows = rows("request", LeastOverTenSeconds, &[(Elastic, 1.0), (Elastic, 0.9), (Elastic, 1.0)]);
+        assert!(rows.contains(&"0.90 x **missed**".to_owned()));
     }
 
     #[test]

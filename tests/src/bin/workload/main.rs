@@ -1,6 +1,7 @@
 //! Runs one [`Load`] for a test or a benchmark. `cgflex_tests::Workload` starts it and speaks to it.
 
 mod ping_pong;
+mod redis;
 mod service;
 
 use std::{
@@ -35,6 +36,7 @@ fn main() -> Result<()> {
             forever_on(threads, || pulse(start, on, off));
         }
         Load::Service { threads, work, arrivals } => report(service::serve(threads, work, &arrivals)),
+        Load::RedisClient { socket, command, arrivals } => report(redis::latencies(&socket, &command, &arrivals)?),
         Load::Hold { bytes } => {
             // Not zeros, which would be left untouched.
             let _memory = black_box(vec![1u8; bytes as usize]);
