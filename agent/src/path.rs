@@ -73,8 +73,20 @@ impl CgroupPath {
         std::iter::successors(self.parent(), Self::parent)
     }
 
+    /// How many levels below the root it is.
+    pub fn depth(&self) -> usize {
+        self.0.split('/').filter(|name| !name.is_empty()).count()
+    }
+
+    /// What it has in common with its siblings: its parent's [`Self::prefix`].
+    pub fn sibling_prefix(&self) -> &str {
+        &self.0[..self.0.len() - self.name().len()]
+    }
+
     pub fn is_below(&self, ancestor: &Self) -> bool {
-        self != ancestor && self.0.starts_with(&ancestor.prefix())
+        self.0
+            .strip_prefix(&*ancestor.0)
+            .is_some_and(|rest| rest.starts_with('/') || (ancestor.is_root() && !rest.is_empty()))
     }
 
     /// The kernel's own bytes, relative to the mount.

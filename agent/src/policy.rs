@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     config::{self, Config, Machine, Request, Rule},
-    knob::Bandwidth,
+    knob::{Bandwidth, Knob},
     limits::{self, Limits, allocation::Groups, review},
     path::CgroupPath,
     problem::Diagnostic,
@@ -89,6 +89,14 @@ impl Policy {
             }
             _ => self.limits[rule].clone(),
         }
+    }
+
+    /// Whether no rule names a cgroup, and no pattern that matches it speaks of its share.
+    pub fn leaves_weight_open(&self, path: &CgroupPath) -> bool {
+        let sets_share = |rule: usize| {
+            [Knob::CpuWeight, Knob::CpuIdle].iter().any(|knob| self.limits[rule].settings.contains_key(knob))
+        };
+        !self.exact.contains_key(path) && !self.rule_for(path).is_some_and(sets_share)
     }
 
     pub fn paths_to_create(&self) -> impl Iterator<Item = &CgroupPath> {

@@ -106,6 +106,9 @@ pub struct CgroupStatus {
     pub profile: Profile,
     /// The last changes to its quota, oldest first.
     pub decisions: Vec<Decision>,
+    /// The same for its weight.
+    #[serde(default)]
+    pub weight_decisions: Vec<WeightDecision>,
 }
 
 impl CgroupStatus {
@@ -130,6 +133,16 @@ pub struct CpuStatus {
     /// Why an elastic group's quota is under its limit: one of the keys of `quota_changes`.
     pub held_back_by: Option<String>,
     pub quota_changes: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub priority: i8,
+    /// Its recent use above its request, fading with time.
+    pub debt_seconds: Option<f64>,
+    /// Why its weight is lowered: one of the keys of `weight_changes`.
+    pub demoted_for: Option<String>,
+    #[serde(default)]
+    pub weight_changes: BTreeMap<String, u64>,
+    /// The cgroup whose weight or quota keeps it from its request on a busy host.
+    pub share_capped_by: Option<CgroupPath>,
     /// Waiting that tasks outside it spent behind its tasks.
     pub delay_inflicted_seconds: Option<f64>,
     /// Waiting that its tasks spent behind tasks outside it.
@@ -178,6 +191,16 @@ pub struct Decision {
     pub from_cores: Option<f64>,
     pub to_cores: Option<f64>,
     /// One of the keys of `quota_changes`.
+    pub reason: String,
+    pub evidence: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WeightDecision {
+    pub at_uptime_seconds: f64,
+    pub from_weight: Option<u64>,
+    pub to_weight: Option<u64>,
+    /// One of the keys of `weight_changes`.
     pub reason: String,
     pub evidence: String,
 }

@@ -89,7 +89,7 @@ fn occupier_elsewhere(wait: &Wait, control: &Control) -> Option<u64> {
 fn record(pair: u64, micros: u64, control: &mut Control) {
     let first = spread(pair, DELAY_CELLS);
     for step in 0..PLACES_TRIED {
-        let Some(place) = cell(&DELAYS, (first + step) % DELAY_CELLS) else {
+        let Some(place) = cell(&DELAYS, (first + step) & control.delay_mask as u32) else {
             break;
         };
         let key = DelayCell(*place).key();
@@ -116,10 +116,15 @@ fn weigh(ns: u64, now: u64, victim: &mut Slot, control: &mut Control) {
     victim.excess_ns = victim.excess_ns.saturating_sub(tolerated).wrapping_add(ns);
     if victim.excess_ns > ALARM_NS {
         victim.excess_ns = ALARM_NS;
-        if control.armed != 0 {
-            control.armed = 0;
-            // A full ring means that the agent has been woken already.
-            let _ = ALARM.output::<u64>(&now, 0);
-        }
+        wake_agent(now, control);
+    }
+}
+
+#[inline(always)]
+pub fn wake_agent(now: u64, control: &mut Control) {
+    if control.armed != 0 {
+        control.armed = 0;
+        // A full ring means that the agent has been woken already.
+        let _ = ALARM.output::<u64>(&now, 0);
     }
 }

@@ -113,6 +113,18 @@ impl Cgroup {
         read(read(self.0, offset!(cgroup_node)), offset!(node_id))
     }
 
+    /// The root is at level zero, and `level` must not be past this cgroup's own.
+    /// The verifier allows no direct read at a computed offset.
+    #[inline(always)]
+    pub fn id_of_ancestor(self, level: u64) -> u64 {
+        if offset!(cgroup_ancestors) == ABSENT {
+            return read_stale(self.0, offset!(cgroup_ancestor_ids).wrapping_add(8 * level));
+        }
+        let ancestor: u64 = read_stale(self.0, offset!(cgroup_ancestors).wrapping_add(8 * level));
+        let node: u64 = read_stale(ancestor as Address, offset!(cgroup_node));
+        read_stale(node as Address, offset!(node_id))
+    }
+
     #[inline(always)]
     pub fn parent(self) -> Option<Self> {
         let css: Address = read(self.0, offset!(cgroup_parent_css));

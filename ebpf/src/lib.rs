@@ -33,6 +33,11 @@ pub const BUCKETS: usize = BUCKET_BOUNDS_NS.len() + 1;
 pub const PROTECTED: u64 = 1;
 /// [`Slot::role`]: these tasks run on a loan that can be recalled.
 pub const ON_LOAN: u64 = 2;
+/// [`Slot::role`]: a borrower can use up a quota above these tasks, so being throttled can be harm too.
+pub const SHARES_QUOTA: u64 = 4;
+
+/// The probe finds every task of a tracked cgroup that is at most this many levels below the root.
+pub const DEEPEST_LEVEL: usize = 32;
 
 #[repr(C)]
 pub struct Histogram {
@@ -92,8 +97,11 @@ pub struct Control {
     /// Tolerable waiting in 1024ths of wall time.
     pub tolerated_per_wall: u64,
     pub online_cpus: u64,
+    /// One less than the number of [`DELAY_CELLS`] in use, which is a power of two. The agent reads
+    /// them all at each sample, so few cgroups get few.
+    pub delay_mask: u64,
     /// Keeps the fields below off the cache line that every switch reads.
-    pub padding: [u64; 4],
+    pub padding: [u64; 3],
     /// Cleared by the probe when it wakes the agent, and set again by the agent.
     pub armed: u64,
     pub lost_waits: u64,
@@ -161,6 +169,9 @@ pub struct Offsets {
     pub css_set_cgroup: u64,
     pub css_cgroup: u64,
     pub cgroup_parent_css: u64,
+    /// An array of every ancestor, by level. Of these two, the kernel has one and the other is [`ABSENT`].
+    pub cgroup_ancestors: u64,
+    pub cgroup_ancestor_ids: u64,
     pub cgroup_node: u64,
     pub node_id: u64,
     pub cfs_rq_rq: u64,

@@ -17,7 +17,7 @@ mod slots;
 
 use aya_ebpf::{helpers::bpf_ktime_get_ns, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::{debug, warn};
-use cgflex_ebpf::{BUCKET_BOUNDS_NS, Control, Cpu, Histogram, IDLE, TURNS};
+use cgflex_ebpf::{BUCKET_BOUNDS_NS, Control, Cpu, Histogram, IDLE, SHARES_QUOTA, TURNS};
 
 use kernel::{Queue, Task};
 use maps::{CONTROL, CPUS, STATS, WAITER_CELLS, WAITERS, Waiter, add, cell};
@@ -134,6 +134,9 @@ fn end_wait(waiter: &Waiter, task: Task, slot: u64, control: &mut Control) -> Op
     let stats = cell(&STATS, slot as u32)?;
     if throttled != 0 {
         observe(&mut stats.throttled, throttled);
+        if stats.role & SHARES_QUOTA != 0 {
+            blame::wake_agent(now, control);
+        }
     }
     observe(&mut stats.contention, contention);
     if contention >= LEAST_BLAMED_NS {

@@ -1,14 +1,14 @@
 //! Finds the slot of a task: that of the nearest tracked cgroup at or above its own.
 
-use cgflex_ebpf::UNTRACKED;
+use cgflex_ebpf::{DEEPEST_LEVEL, UNTRACKED};
 
 use crate::{
     kernel::{Cgroup, Task},
     maps::{CACHE_CELLS, SLOT_CACHE, TRACKED, cell, spread},
 };
 
-/// Tasks more levels than this below a tracked cgroup count as untracked.
-const SEARCH_DEPTH: usize = 32;
+/// How many cgroups are looked at from a task's own upwards.
+const NEAREST: usize = 32;
 const SLOT_MASK: u64 = 0xffff;
 
 #[inline(always)]
@@ -30,17 +30,32 @@ pub fn of(task: Task, generation: u64) -> u64 {
     slot
 }
 
+/// A program's loops must be bounded, and a tenant can nest cgroups without end. So past the nearest
+/// cgroups the search jumps to the top of the tree, which no amount of nesting can move.
 #[inline(always)]
-fn search(mut cgroup: Cgroup) -> u64 {
-    for _ in 0..SEARCH_DEPTH {
-        // SAFETY: the map is preallocated, so a value stays readable even if it is removed.
-        if let Some(slot) = unsafe { TRACKED.get(cgroup.id()) } {
-            return *slot;
+fn search(own: Cgroup) -> u64 {
+    let mut cgroup = own;
+    for _ in 0..NEAREST {
+        if let Some(slot) = tracked(cgroup.id()) {
+            return slot;
         }
         match cgroup.parent() {
             Some(parent) => cgroup = parent,
-            None => break,
+            None => return UNTRACKED,
+        }
+    }
+    // It has at least `NEAREST` ancestors, so each of these levels exists.
+    const { assert!(DEEPEST_LEVEL <= NEAREST) };
+    for step in 0..=DEEPEST_LEVEL {
+        if let Some(slot) = tracked(own.id_of_ancestor((DEEPEST_LEVEL - step) as u64)) {
+            return slot;
         }
     }
     UNTRACKED
+}
+
+#[inline(always)]
+fn tracked(id: u64) -> Option<u64> {
+    // SAFETY: the map is preallocated, so a value stays readable even if it is removed.
+    unsafe { TRACKED.get(id) }.copied()
 }

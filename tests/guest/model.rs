@@ -45,6 +45,26 @@ fn measured(setups: &[Setup], gap: f64) -> f64 {
 }
 
 #[test]
+fn the_model_agrees_with_the_kernel_that_weights_count_among_siblings_alone() {
+    let leaves = [("apps/db", 150), ("apps/cache", 50), ("jobs/one", 3)];
+    let mut groups = vec![cfs::Group::new(100.0, f64::INFINITY, 0.0); 2];
+    for (path, weight) in leaves {
+        let mut group = cfs::Group::new(f64::from(weight), f64::INFINITY, 0.0);
+        (group.parent, group.runnable) = (Some(usize::from(path.starts_with("jobs"))), 8.0);
+        groups.push(group);
+    }
+    let mut host = cfs::Host { cpus: cpus() as f64, now: 0.0, groups };
+    host.step();
+
+    let cgroups = leaves.map(|(path, _)| Cgroup::create(path));
+    cgroups.iter().zip(leaves).for_each(|(cgroup, (_, weight))| cgroup.write("cpu.weight", weight));
+    let _loads = cgroups.each_ref().map(|cgroup| cgroup.spawn(Load::Spin { threads: 8 }));
+    for (cgroup, modelled) in cgroups.iter().zip(&host.groups[2..]) {
+        cgroup.assert_uses(modelled.totals.used / host.now);
+    }
+}
+
+#[test]
 fn the_model_agrees_with_the_kernel_on_quotas_weights_and_refills() {
     run_first();
     let cases: [(&[Setup], f64); 4] = [

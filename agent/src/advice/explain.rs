@@ -59,20 +59,38 @@ pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
     section("What to change", vec![remedy]);
     let settings = cgroup.settings.iter().map(|(knob, setting)| {
         let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic);
-        format!("{knob} is {}{} ({}).", if is_tuned { "at least " } else { "" }, setting.value, setting.reason)
+        let is_lowered = *knob == Knob::CpuWeight && cgroup.cpu.demoted_for.is_some();
+        let bound = if is_tuned {
+            "at least "
+        } else if is_lowered {
+            "at most "
+        } else {
+            ""
+        };
+        format!("{knob} is {bound}{} ({}).", setting.value, setting.reason)
     });
     section("From the config", settings.collect());
-    let quota = |quota: Option<f64>| quota.map_or("no limit".to_owned(), cores);
-    let decisions = cgroup.decisions.iter().rev().map(|decision| {
-        let (age, from, to) = (
-            span(status.uptime_seconds - decision.at_uptime_seconds),
-            quota(decision.from_cores),
-            quota(decision.to_cores),
-        );
-        format!("{age} ago the quota went from {from} to {to} ({}): {}.", decision.reason, decision.evidence)
-    });
-    section("Last decisions", decisions.collect());
+    section("Last decisions", decisions(status, cgroup));
     lines.iter().map(|line| printable(line)).collect()
+}
+
+/// Newest first.
+fn decisions(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
+    let quota = |quota: Option<f64>| quota.map_or("no limit".to_owned(), cores);
+    let of_quota = cgroup.decisions.iter().map(|it| {
+        let change = format!("quota went from {} to {}", quota(it.from_cores), quota(it.to_cores));
+        (it.at_uptime_seconds, change, &it.reason, &it.evidence)
+    });
+    let of_weight = cgroup.weight_decisions.iter().map(|it| {
+        let change = format!("weight went from {} to {}", it.from_weight.unwrap_or(0), it.to_weight.unwrap_or(0));
+        (it.at_uptime_seconds, change, &it.reason, &it.evidence)
+    });
+    let mut all: Vec<_> = of_quota.chain(of_weight).collect();
+    all.sort_by(|(first, ..), (second, ..)| second.total_cmp(first));
+    let line = |(at, change, reason, evidence)| {
+        format!("{} ago the {change} ({reason}): {evidence}.", span(status.uptime_seconds - at))
+    };
+    all.into_iter().map(line).collect()
 }
 
 fn identity(status: &Status, cgroup: &CgroupStatus) -> String {
@@ -102,7 +120,8 @@ fn figures(cgroup: &CgroupStatus) -> String {
     let bounds = [("request", cpu.request_cores), ("quota", cpu.quota_cores), ("limit", cpu.limit_cores)];
     let bounds = bounds.into_iter().filter_map(|(name, value)| Some(format!(", {name} {}", cores(value?))));
     let credit = cpu.credit_seconds.map(|seconds| format!(", {seconds:.1} s of credit left"));
-    format!("It uses {} cores{}.", cores(cgroup.recent.cpu_cores), bounds.chain(credit).collect::<String>())
+    let debt = cpu.debt_seconds.filter(|seconds| *seconds >= 0.05).map(|seconds| format!(", a debt of {seconds:.1} s"));
+    format!("It uses {} cores{}.", cores(cgroup.recent.cpu_cores), bounds.chain(credit).chain(debt).collect::<String>())
 }
 
 fn per_second(wait: f64) -> String {
@@ -127,7 +146,7 @@ fn holdup(status: &Status, cgroup: &CgroupStatus) -> (String, String) {
         ),
         Cause::Recalled => (
             format!("the recall of its loan, because it made others wait: {throttled}"),
-            "Raise cpu.request to what it needs, or lower its cpu.weight so that it delays others less.".to_owned(),
+            "Raise cpu.request to what it needs, or raise cpu.priority so that other borrowers give way first.".to_owned(),
         ),
         Cause::BusyHost => (
             format!("a busy host, on which little is lent without the probe: {throttled}"),
@@ -163,18 +182,31 @@ fn remedy_for_own_limit(cgroup: &CgroupStatus) -> &'static str {
 
 fn remedy_for_neighbour(status: &Status, cgroup: &CgroupStatus, culprit: &CgroupPath) -> String {
     let is_elastic = status.cgroups.iter().any(|other| other.cgroup == *culprit && other.mode == Some(Mode::Elastic));
+    // Weights count among siblings alone, so the one that matters is where the two branches part.
+    let mut above =
+        cgroup.cgroup.ancestors().filter(|above| !above.is_root() && !culprit.is_below(above) && above != culprit);
+    let weight = match above.next().map(|nearest| above.last().unwrap_or(nearest)) {
+        Some(branch) if !culprit.is_root() => format!("the cpu.weight of {branch}"),
+        _ => "this cgroup's cpu.weight".to_owned(),
+    };
+    let is_past_request = cgroup.cpu.request_cores.is_some_and(|request| cgroup.recent.cpu_cores > 1.15 * request);
     if cgroup.cpu.revocable {
         "Nothing: revocable work runs last. Remove cpu.revocable if it should not.".to_owned()
-    } else if cgroup.cpu.request_cores.is_some_and(|request| cgroup.recent.cpu_cores > 1.15 * request) {
-        "It runs past its request, so no loan is recalled for it. Raise its cpu.request or cpu.weight.".to_owned()
-    } else if culprit.is_root() {
-        "Add rules that cover those tasks, or raise this cgroup's cpu.weight.".to_owned()
-    } else if is_elastic {
+    } else if let Some(cap) = cgroup.cpu.share_capped_by.as_ref().filter(|_| !is_past_request) {
+        format!("Its share is capped at {cap}, and no recall can mend that. Follow the warning above.")
+    } else if cgroup.cpu.demoted_for.is_some() {
+        "Its weight is lowered while it borrows. Raise its cpu.request or cpu.priority, or set cpu.demote = false."
+            .to_owned()
+    } else if is_past_request {
         format!(
-            "Raise this cgroup's cpu.weight, lower the cpu.request of {culprit}, or lower tuning.tolerated_slowdown."
+            "It runs past its request, so only heavier debtors give way to it. Raise its cpu.request or cpu.priority, or {weight}."
         )
+    } else if culprit.is_root() {
+        format!("Add rules that cover those tasks, or raise {weight}.")
+    } else if is_elastic {
+        format!("Raise {weight}, lower the cpu.request of {culprit}, or lower tuning.tolerated_slowdown.")
     } else {
-        format!("Make {culprit} elastic with a cpu.request and a cpu.limit, or raise this cgroup's cpu.weight.")
+        format!("Make {culprit} elastic with a cpu.request and a cpu.limit, or raise {weight}.")
     }
 }
 
@@ -188,5 +220,7 @@ fn caveats(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
     let dry_run = status.dry_run.then(|| "This is a dry run: the quota is only what the agent would write.".to_owned());
     let kills = cgroup.memory.as_ref().and_then(|memory| memory.events.get("oom_kill")).filter(|kills| **kills > 0);
     let kills = kills.map(|kills| format!("Processes killed in it for lack of memory so far: {kills}."));
-    problems.chain(warnings).chain(blind).chain(dry_run).chain(kills).collect()
+    let demoted = cgroup.cpu.demoted_for.as_ref().zip(cgroup.cpu.weight);
+    let demoted = demoted.map(|(reason, weight)| format!("Its weight is lowered to {weight} ({reason})."));
+    problems.chain(warnings).chain(demoted).chain(blind).chain(dry_run).chain(kills).collect()
 }

@@ -17,7 +17,7 @@ use crate::{
     enforce::{self, Keeper, Order},
     journal::{Journal, Lock},
     knob::{Knob, Value, Values},
-    limits::allocation::protection_needs,
+    limits::allocation::{protection_needs, weight_needs},
     load::{Loaded, Refused},
     path::CgroupPath,
     plan,
@@ -147,9 +147,11 @@ impl Setter<'_> {
         let mut order = Order::default();
         // An agent's sums also take in the groups that patterns find.
         if keeper.entry.created && !self.agent_runs {
-            let needs = protection_needs(&self.policy.exact_groups()).into_iter();
-            let own = needs.filter(|((path, _), _)| *path == keeper.cgroup.path);
+            let (groups, path) = (self.policy.exact_groups(), &keeper.cgroup.path);
+            let own = protection_needs(&groups).into_iter().filter(|((parent, _), _)| parent == path);
             order.wanted.extend(own.map(|((_, knob), bytes)| (knob, Value::bytes(bytes))));
+            let weight = weight_needs(&groups).remove(path).filter(|_| self.policy.leaves_weight_open(path));
+            order.wanted.extend(weight.map(|weight| (Knob::CpuWeight, Value::number(weight))));
         }
         if let Some(rule) = rule {
             let owner = self.policy.inherits(rule).then(|| keeper.owners_quota(&found, &self.journal));
@@ -168,6 +170,13 @@ impl Setter<'_> {
             });
             if self.agent_runs && may_be_tuned {
                 order.wanted.remove(&Knob::CpuMax);
+            }
+            let is_demoted = found.get(&Knob::CpuWeight).is_some_and(|weight| {
+                keeper.entry.resting.contains_key(&Knob::CpuWeight)
+                    && keeper.entry.original_behind(Knob::CpuWeight, *weight).is_some()
+            });
+            if self.agent_runs && is_demoted {
+                order.wanted.remove(&Knob::CpuWeight);
             }
         }
         // Giving values back is for the agent. A burst may have to make way for a quota.

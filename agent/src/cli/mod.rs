@@ -100,6 +100,9 @@ enum Command {
     Restore {
         #[command(flatten)]
         config: ConfigFile,
+        /// Only close loans and return lowered weights, as a clean stop does; limits stay in force
+        #[arg(long)]
+        loans: bool,
     },
     /// Write man pages and shell completions into a directory
     #[command(hide = true)]
@@ -151,7 +154,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Explain { agent, name } => explain::run(agent.client()?, &name)?,
         Command::Recommend { agent } => write!(io::stdout(), "{}", advice::recommend(&agent.client()?.status()?)?)?,
         Command::Doctor => return doctor::run(),
-        Command::Restore { config } => restore::run(&load::agent_settings(config.file.as_deref())?)?,
+        Command::Restore { config, loans } => restore::run(&load::agent_settings(config.file.as_deref())?, loans)?,
         Command::Generate { directory } => generate::run(Cli::command(), &directory)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -9,12 +9,13 @@ use crate::{
     config,
     enforce::{self, Change, Keeper, Order},
     journal::{Entry, Journal, Lock},
-    knob::Values,
+    knob::{Knob, Values},
     problem::{Problem, printable},
     systemd::Unit,
 };
 
-pub fn run(settings: &config::Agent) -> Result<()> {
+/// With `loans_only`, limits stay in force as after a clean stop.
+pub fn run(settings: &config::Agent, loans_only: bool) -> Result<()> {
     let mut lines = Vec::new();
     let mut failures = 0;
     if Journal::exists_in(&settings.state_dir) {
@@ -25,7 +26,8 @@ pub fn run(settings: &config::Agent) -> Result<()> {
         for entry in entries {
             let path = entry.cgroup.clone();
             let mut changes = Vec::new();
-            if let Err(problem) = restore(&tree, &journal, entry, &mut changes) {
+            let action = if loans_only { close_loan } else { restore };
+            if let Err(problem) = action(&tree, &journal, entry, &mut changes) {
                 eprintln!("cgflex: {path}: {}", printable(&problem.to_string()));
                 failures += 1;
             }
@@ -40,6 +42,28 @@ pub fn run(settings: &config::Agent) -> Result<()> {
     let printed = lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"));
     ensure!(failures == 0, "not every cgroup was restored; mend the causes above, and run it again");
     Ok(printed?)
+}
+
+fn close_loan(tree: &Tree, journal: &Journal, entry: Entry, changes: &mut Vec<Change>) -> Result<(), Problem> {
+    let resting = entry.resting.clone();
+    let close = || {
+        let cgroup = Some(tree.open(&entry.cgroup)?).filter(|cgroup| cgroup.id == entry.inode).ok_or(Error::Gone)?;
+        let mut keeper = Keeper::new(cgroup, Some(entry), false);
+        let found = keeper.read([])?;
+        let is_ours =
+            |knob: &Knob| found.get(knob).is_some_and(|value| keeper.entry.original_behind(*knob, *value).is_some());
+        let wanted: Values = resting.into_iter().filter(|(knob, _)| is_ours(knob)).collect();
+        let spared = Knob::ALL.into_iter().filter(|knob| !wanted.contains_key(knob)).collect();
+        keeper.apply(&Order { resting: wanted.clone(), wanted, spared, kill_to_fit: false }, &found, journal)
+    };
+    match close() {
+        Ok(outcome) => {
+            changes.extend(outcome.changes);
+            outcome.problems.into_iter().next().map_or(Ok(()), Err)
+        }
+        Err(Error::Gone) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 fn restore(tree: &Tree, journal: &Journal, mut entry: Entry, changes: &mut Vec<Change>) -> Result<(), Problem> {

@@ -82,6 +82,8 @@ pub struct Cpu {
     pub burst: Option<Duration>,
     pub period: Option<Duration>,
     pub revocable: Option<bool>,
+    pub priority: Option<i8>,
+    pub demote: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

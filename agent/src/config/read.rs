@@ -133,6 +133,8 @@ fn read_cpu(group: &mut Section) -> Cpu {
         burst: group.get("cpu.burst", |text| parse_time_within(text, 0..=1_000_000_000)),
         period: group.get("cpu.period", |text| parse_time_within(text, 1..=1000)),
         revocable: group.get("cpu.revocable", parse_switch),
+        priority: group.get("cpu.priority", parse_priority),
+        demote: group.get("cpu.demote", parse_switch),
     }
 }
 
@@ -191,6 +193,18 @@ fn parse_weight(text: &str) -> Result<u64, Problem> {
         _ => Err(Problem::new(
             format!("{text} is not a weight"),
             "write a whole number from 1 to 10000, or give cgroup v1 shares under their own key",
+        )),
+    }
+}
+
+fn parse_priority(text: &str) -> Result<i8, Problem> {
+    // A word processor turns a hyphen into a minus sign or a dash.
+    let (sign, size) = text.strip_prefix(['-', '\u{2212}', '\u{2013}']).map_or((1, text), |size| (-1, size));
+    match parse_count(size) {
+        Ok(size @ 0..=100) => Ok(sign * size as i8),
+        _ => Err(Problem::new(
+            format!("{text:?} is not a priority"),
+            "write a whole number from -100 to 100; a higher one is recalled later",
         )),
     }
 }

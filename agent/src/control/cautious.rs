@@ -10,10 +10,10 @@ const HEADROOM: f64 = 2.0;
 const LEAST_CUT: f64 = 0.8;
 const LEAST_EASING: f64 = 1.25;
 
-pub fn share_spare(tuning: &Tuning, sample: &Sample, members: &Members, loans: &mut Loans) {
+pub fn share_spare(now: f64, tuning: &Tuning, sample: &Sample, members: &Members, loans: &mut Loans) {
     let elapsed = sample.elapsed.as_secs_f64();
     let used = |id| sample.usage.get(&id).map_or(0.0, |usage| usage.total / elapsed);
-    let borrowers: Vec<_> = loans.iter().filter(|(id, _)| !members.is_protected(**id) && used(**id) > 0.0).collect();
+    let borrowers: Vec<_> = loans.iter().filter(|(id, _)| !members.is_modest(**id) && used(**id) > 0.0).collect();
     let is_borrower = |id| borrowers.binary_search_by_key(&id, |(id, _)| **id).is_ok();
     let outermost =
         || borrowers.iter().filter(|(id, _)| !members.lineage(**id).skip(1).any(|(above, _)| is_borrower(above)));
@@ -31,7 +31,7 @@ pub fn share_spare(tuning: &Tuning, sample: &Sample, members: &Members, loans: &
                 (usage.total * tuning.tolerated_slowdown).max(tuning.tolerated_wait.as_secs_f64() * elapsed);
             usage.stalled > tolerated
                 && usage.throttled == 0.0
-                && members.is_protected(*id)
+                && members.is_modest(*id)
                 && !above_borrowers.contains(id)
         });
     let spare = if someone_stalls { 0.0 } else { (sample.cpus - HEADROOM * others - requests).max(0.0) };
@@ -42,9 +42,11 @@ pub fn share_spare(tuning: &Tuning, sample: &Sample, members: &Members, loans: &
         let weights = if borrowers.binary_search(id).is_ok() { weights } else { weights + loan.terms.weight };
         let share = loan.request_cores() + spare * loan.terms.weight as f64 / weights as f64;
         if share < LEAST_CUT * loan.allowed_cores() || spare == 0.0 {
-            loan.hold_at(share, Reason::HostBusy);
-        } else if share > (LEAST_EASING * loan.allowed_cores()).min(loan.limit_cores()) {
-            loan.ease_to(share, Reason::Room);
+            loan.hold_at(share, Reason::HostBusy { spare });
+            loan.harmed_at = now;
+        } else if share > (LEAST_EASING * loan.allowed_cores()).min(loan.limit_cores()) && loan.may_return(now, tuning)
+        {
+            loan.ease_to(share, Reason::HostSpare { spare });
         }
     }
 }

@@ -1,6 +1,11 @@
-//! One elastic group's account: its quota, what holds it back, and its credit.
+//! One elastic group's account: its quota and weight, what holds them back, and its credit.
 
-use super::{Reason, Terms, grants::Grants};
+use super::{
+    Reason, Terms, Tuning,
+    demotion::Demotion,
+    grants::{Grant, Grants},
+    trust::Trust,
+};
 
 /// A quota this close above the request is not worth telling from it.
 const NEAR_REQUEST: f64 = 1.1;
@@ -10,22 +15,35 @@ pub struct Loan {
     /// In force now.
     pub quota: u64,
     pub changed_at: f64,
+    /// When there was last cause to hold it back. Nothing returns until `return_after` later.
+    pub harmed_at: f64,
+    pub demotion: Demotion,
+    pub trust: Trust,
     /// The most that harm or a busy host allows, and why.
     hold: Option<(u64, Reason)>,
     /// What to say when the quota next rises.
     release: Reason,
     /// CPU seconds drawn from the credit. A limit lowered by a reload leaves the debt standing.
     drawn: f64,
-    spent: bool,
-    grants: Grants,
+    /// Why the credit closes the loan, if it does.
+    spent: Option<Reason>,
 }
 
 impl Loan {
     /// With no `quota` to start from, it starts as open as its credit allows.
     pub fn new(terms: Terms, quota: Option<u64>) -> Self {
-        let (grants, changed_at) = (Grants::default(), f64::NEG_INFINITY);
-        let mut loan =
-            Self { terms, quota: 0, changed_at, hold: None, release: Reason::Room, drawn: 0.0, spent: false, grants };
+        let mut loan = Self {
+            terms,
+            quota: 0,
+            changed_at: f64::NEG_INFINITY,
+            harmed_at: f64::NEG_INFINITY,
+            demotion: Demotion::default(),
+            trust: Trust::default(),
+            hold: None,
+            release: Reason::Room,
+            drawn: 0.0,
+            spent: None,
+        };
         loan.spend(0.0, 0.0);
         loan.quota = quota.unwrap_or_else(|| loan.wanted());
         loan
@@ -38,9 +56,8 @@ impl Loan {
         }
         let carry = |quota: u64| (self.terms.cores(quota) * terms.period as f64) as u64;
         self.hold = self.hold.map(|(quota, reason)| (carry(quota).clamp(terms.request, terms.limit), reason));
+        self.demotion.carry(&self.terms, &terms);
         self.terms = terms;
-        // Grants under another limit say nothing of this one, and would hold the loan shut.
-        self.grants = Grants::default();
         self.spend(0.0, 0.0);
         self.quota = usable.unwrap_or_else(|| self.wanted());
     }
@@ -63,6 +80,23 @@ impl Loan {
 
     pub fn is_held(&self) -> bool {
         self.hold.is_some()
+    }
+
+    pub fn held_for(&self) -> Option<Reason> {
+        self.hold.map(|(_, reason)| reason)
+    }
+
+    /// Whether a recall could still take anything.
+    pub fn has_room(&self) -> bool {
+        self.hold.map_or(self.terms.limit, |(quota, _)| quota) > self.terms.request
+    }
+
+    pub fn can_be_demoted(&self) -> bool {
+        self.demotion.can_begin(&self.terms)
+    }
+
+    pub fn may_return(&self, now: f64, tuning: &Tuning) -> bool {
+        now - self.harmed_at >= tuning.return_after.as_secs_f64()
     }
 
     /// The most that it may use for now, in cores, credit aside.
@@ -91,7 +125,7 @@ impl Loan {
 
     pub fn spend(&mut self, used: f64, elapsed: f64) {
         let Some(credit) = self.terms.credit.map(|credit| credit.as_secs_f64()) else {
-            (self.drawn, self.spent) = (0.0, false);
+            (self.drawn, self.spent) = (0.0, None);
             return;
         };
         self.drawn = (self.drawn + used - self.request_cores() * elapsed).max(0.0);
@@ -99,11 +133,11 @@ impl Loan {
         let reserve = self.reserve();
         // Reopening for less than a second at full speed would only flap.
         let worth_reopening = (self.limit_cores() - self.request_cores()).min(credit / 2.0) + reserve;
+        let enough = worth_reopening.min(credit);
         if left <= reserve {
-            self.spent = true;
-        } else if self.spent && left >= worth_reopening.min(credit) {
-            self.spent = false;
-            self.release = Reason::CreditRefilled;
+            self.spent = Some(Reason::CreditSpent { left: left.max(0.0), reserve });
+        } else if self.spent.take_if(|_| left >= enough).is_some() {
+            self.release = Reason::CreditRefilled { left, enough };
         }
     }
 
@@ -118,35 +152,33 @@ impl Loan {
     }
 
     pub fn restraint(&self) -> Option<Reason> {
-        if self.spent { Some(Reason::CreditSpent) } else { self.hold.map(|(_, reason)| reason) }
+        self.spent.or(self.held_for())
     }
 
     fn wanted(&self) -> u64 {
-        if self.spent { self.terms.request } else { self.hold.map_or(self.terms.limit, |(quota, _)| quota) }
+        if self.spent.is_some() { self.terms.request } else { self.hold.map_or(self.terms.limit, |(quota, _)| quota) }
     }
 
-    pub fn propose(&mut self, now: f64) -> Option<(u64, Reason)> {
+    pub fn propose(&mut self, now: f64, grants: &Grants) -> Option<(u64, Reason)> {
         let wanted = self.wanted();
         if wanted == self.quota {
             return None;
         }
-        let quota = self.grants.afford(now, &self.terms, self.quota, wanted)?;
+        let Terms { request, limit, period, .. } = self.terms;
+        let quota = grants.afford(now, &Grant { before: Some(self.quota), quota: wanted, limit, period }, request)?;
         if wanted > self.quota {
             return Some((quota, self.release));
         }
-        if let Some((held, _)) = self.hold.as_mut().filter(|_| !self.spent) {
+        if let Some((held, _)) = self.hold.as_mut().filter(|_| self.spent.is_none()) {
             *held = quota;
         }
         self.restraint().map(|reason| (quota, reason))
     }
 
     pub fn wrote(&mut self, now: f64, quota: u64) {
-        // If the quota is the one we meant already, what it replaces was someone else's doing.
-        let before = if quota == self.quota { 0 } else { self.quota };
-        self.grants.record(now, &self.terms, before, quota);
         self.quota = quota;
         self.changed_at = now;
-        if quota == self.terms.limit {
+        if quota == self.wanted() {
             self.release = Reason::Room;
         }
     }

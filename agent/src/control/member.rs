@@ -1,48 +1,103 @@
-//! Who is protected: the groups that keep within their request, and those that have none.
+//! What each tracked cgroup has been doing lately, measured against its request.
 
 use std::collections::HashMap;
 
-use super::{Id, Sample, Standing, Usage};
+use super::{Delay, Id, Sample, Standing, Usage, debt::Debt, grants::Grants};
 
 /// Use is noisy, so a group counts as within its request up to this multiple of it.
-const MARGIN: f64 = 1.15;
-/// How many seconds' worth of its request a group may run ahead and stay protected.
+pub const MARGIN: f64 = 1.15;
+/// How many seconds' worth of its request a group may run ahead and still count as within it.
 const LEEWAY_SECONDS: f64 = 0.25;
 /// The time constant of the running averages, in seconds. One period sets the least that means
 /// anything, since a throttled group runs and rests once in each.
 const AVERAGE_SECONDS: f64 = 0.1;
 const STEADY_SECONDS: f64 = 0.4;
+/// A group wants its request if it runs or waits for this share of it.
+const WANTING: f64 = 0.9;
+/// A longer sample can hide that a group has just begun to run hard.
+const LONGEST_TELLING_SAMPLE: f64 = 0.2;
+
+/// How far a group has fallen behind its request since it was last level with it.
+#[derive(Clone, Copy, Default)]
+pub struct Shortfall {
+    /// In seconds of its request.
+    pub behind: f64,
+    elapsed: f64,
+}
+
+impl Shortfall {
+    /// The share of its request that it got meanwhile.
+    pub fn share_got(self) -> f64 {
+        (1.0 - self.behind / self.elapsed.max(f64::EPSILON)).max(0.0)
+    }
+}
 
 #[derive(Default)]
 pub struct Member {
     pub standing: Standing,
-    /// Cores in use lately.
+    /// Cores in use lately, and over a little longer.
     pub rate: f64,
-    steady_rate: f64,
-    /// Seconds throttled in each second, over the same time as `steady_rate`.
+    pub steady_rate: f64,
+    /// In the last sample alone, if that was short enough to tell.
+    pub latest_rate: Option<f64>,
+    /// Seconds in each second spent throttled by its own quota, over the same time as `steady_rate`.
     throttled: f64,
+    /// Seconds in each second spent waiting because of others, over the same time as `rate`.
+    waiting: f64,
     /// CPU seconds used past the request and its margin.
     ahead: f64,
+    /// Whether its weight is lowered now.
+    pub is_demoted: bool,
+    pub debt: Debt,
+    pub shortfall: Shortfall,
+    pub grants: Grants,
 }
 
 impl Member {
-    fn observe(&mut self, usage: Usage, elapsed: f64, fresh: f64, steady_fresh: f64) {
+    fn observe(&mut self, usage: Usage, waited: f64, sample: &Sample, [fresh, steady_fresh]: [f64; 2]) {
+        let elapsed = sample.elapsed.as_secs_f64();
+        self.latest_rate = (elapsed <= LONGEST_TELLING_SAMPLE).then(|| usage.total / elapsed);
         self.rate += (usage.total / elapsed - self.rate) * fresh;
+        self.waiting += (waited / elapsed - self.waiting) * fresh;
         self.steady_rate += (usage.total / elapsed - self.steady_rate) * steady_fresh;
         self.throttled += (usage.throttled / elapsed - self.throttled) * steady_fresh;
-        let request = self.standing.request.unwrap_or(0.0);
+        let throttled_cpus = if self.throttled > 0.01 { (self.steady_rate + self.throttled).ceil() } else { 0.0 };
+        self.grants.observe((!self.standing.unseen).then_some(usage.total), elapsed, throttled_cpus.min(sample.cpus));
+
+        let Some(request) = self.standing.request else { return self.debt = Debt::default() };
         self.ahead = (self.ahead + usage.total - MARGIN * request * elapsed).clamp(0.0, 2.0 * LEEWAY_SECONDS * request);
+        self.debt.observe(usage.total, request, self.is_borrowing(), elapsed);
+        // One sample in which its queue ran dry shows that it keeps up. But the waits for a parent's quota
+        // end only once a period.
+        let wanted = match self.standing.shares_quota {
+            true => self.rate + self.waiting,
+            false => (usage.total + waited) / elapsed,
+        };
+        let is_owed = usage.throttled == 0.0 && wanted >= WANTING * request;
+        let behind = self.shortfall.behind + elapsed - usage.total / request;
+        self.shortfall = match is_owed && behind > 0.0 {
+            true => Shortfall { behind: behind.min(1.0), elapsed: self.shortfall.elapsed + elapsed },
+            false => Shortfall::default(),
+        };
     }
 
-    fn is_within(&self, request: f64) -> bool {
-        // A group that is held at its request gets all that it is owed, however long it waits.
-        let wants_more = self.throttled > 0.25 && self.steady_rate > 0.7 * request;
-        request > 0.0 && self.ahead <= LEEWAY_SECONDS * request && !wants_more
+    pub fn request(&self) -> f64 {
+        self.standing.request.unwrap_or(0.0)
     }
 
-    /// Its use as a multiple of its request.
-    pub fn stretch(&self) -> Option<f64> {
-        self.standing.request.map(|request| self.rate / request.max(f64::EPSILON))
+    /// Whether it uses more than its request, or would if it were not held back.
+    pub fn is_borrowing(&self) -> bool {
+        self.standing.request.is_some_and(|request| self.ahead > LEEWAY_SECONDS * request || self.wants_more())
+    }
+
+    fn wants_more(&self) -> bool {
+        let held_back = self.throttled + if self.is_demoted { self.waiting } else { 0.0 };
+        held_back > 0.25 && self.steady_rate > 0.7 * self.request()
+    }
+
+    /// Such a group gets all that it is owed, however long it waits.
+    pub fn is_held_at_request(&self) -> bool {
+        self.wants_more() && self.steady_rate <= MARGIN * self.request()
     }
 }
 
@@ -50,11 +105,20 @@ impl Member {
 pub struct Members(pub HashMap<Id, Member>);
 
 impl Members {
-    pub fn observe(&mut self, sample: &Sample) {
+    pub fn observe(&mut self, sample: &Sample, delays: &[Delay]) {
         let elapsed = sample.elapsed.as_secs_f64();
-        let [fresh, steady_fresh] = [AVERAGE_SECONDS, STEADY_SECONDS].map(|seconds| 1.0 - (-elapsed / seconds).exp());
+        let freshness = [AVERAGE_SECONDS, STEADY_SECONDS].map(|seconds| 1.0 - (-elapsed / seconds).exp());
+        let (mut waited, mut squeezed) = (HashMap::<Id, f64>::new(), HashMap::<Id, f64>::new());
+        for delay in delays {
+            for (id, _) in self.apart(delay.victim, delay.culprit) {
+                *waited.entry(id).or_default() += delay.seconds;
+            }
+        }
+        sample.squeezes.iter().for_each(|squeeze| *squeezed.entry(squeeze.victim).or_default() += squeeze.seconds);
         for (id, member) in &mut self.0 {
-            member.observe(sample.usage.get(id).copied().unwrap_or_default(), elapsed, fresh, steady_fresh);
+            let mut usage = sample.usage.get(id).copied().unwrap_or_default();
+            usage.throttled = (usage.throttled - squeezed.get(id).unwrap_or(&0.0)).max(0.0);
+            member.observe(usage, waited.get(id).copied().unwrap_or(0.0), sample, freshness);
         }
     }
 
@@ -68,23 +132,8 @@ impl Members {
         std::iter::successors(find(id), move |(_, member)| find(member.standing.parent?))
     }
 
-    /// The nearest group at or above `id` that has a request.
-    fn requester(&self, id: Id) -> Option<&Member> {
-        self.lineage(id).map(|(_, member)| member).find(|member| member.standing.request.is_some())
-    }
-
-    pub fn is_protected(&self, id: Id) -> bool {
-        !self.lineage(id).any(|(_, member)| member.standing.revocable)
-            && self
-                .requester(id)
-                .is_none_or(|member| member.standing.request.is_some_and(|request| member.is_within(request)))
-    }
-
-    /// Whether `victim` has just begun to borrow about as hard as `borrower`. Groups that burst
-    /// together would otherwise recall each other before either had used up its leeway.
-    pub fn borrows_alike(&self, victim: Id, borrower: Id) -> bool {
-        let stretches =
-            self.requester(victim).and_then(Member::stretch).zip(self.0.get(&borrower).and_then(Member::stretch));
-        stretches.is_some_and(|(victim, borrower)| victim > MARGIN && victim > 0.75 * borrower)
+    /// The part of a cgroup's lineage that does not hold `other`.
+    pub fn apart(&self, id: Id, other: Id) -> impl Iterator<Item = (Id, &Member)> {
+        self.lineage(id).take_while(move |(id, _)| self.lineage(other).all(|(above, _)| above != *id))
     }
 }

@@ -1,40 +1,56 @@
-//! The tuner: from samples of who ran and who waited behind whom, the quota of each elastic group.
+//! The tuner: from samples of who ran and who waited behind whom, the quota and the weight of each
+//! elastic group.
 //!
-//! A loan stays open, at the hard limit, unless something holds it back:
+//! A loan stays open, at the hard limit and the full weight, unless something holds it back:
 //!
-//! - **Harm.** A protected group may wait behind borrowers for some share of its own CPU time
-//!   ([`Tuning`]). From the probe's data we know each borrower's *intensity* for each victim: the
-//!   waiting that one second of its running causes. That predicts the waiting at any quota. Past
-//!   the tolerance, the culprits are cut to where the prediction is well under it, and what is left
-//!   of their loans is shared by weight. A recalled group still runs its request, so its
-//!   intensity stays in sight, and the loan reopens when the prediction allows. See [`harm`].
+//! - **Debt.** A group that has borrowed for long gets a low weight beside siblings that have not.
+//!   See [`debt`] and [`demotion`].
+//! - **Harm.** A group may wait behind the borrowers that it outranks ([`rank`]) for some share of its
+//!   own CPU time ([`Tuning`]). Past that, their weights are lowered, and if the harm remains their
+//!   quotas are cut. From the probe's data we know each borrower's *intensity* for each victim: the
+//!   waiting that one second of its running causes. That predicts the waiting at any quota. The
+//!   culprits are cut to where the prediction is well under the tolerance, and what is left of their
+//!   loans is shared by weight. A recalled group still runs its request, so its intensity stays in
+//!   sight, and the loan reopens when the prediction allows. See [`harm`].
+//! - **A request** that the weights in the tree do not deliver. See [`delivery`].
 //! - **Credit.** Use above the request drains it and use below refills it. See [`loan`].
 //! - **Blindness.** Without the probe, only CPU that is plainly spare is lent. See [`cautious`].
 //!
-//! Every change then passes [`grants`], because writing a quota hands out CPU time.
+//! Every change of a quota then passes [`grants`], because writing one hands out CPU time.
 //!
 //! The controller proposes and never writes. It has no clock but the samples' elapsed time.
 
 mod cautious;
+mod debt;
+mod delivery;
+mod demotion;
 mod grants;
 mod harm;
 mod loan;
 mod member;
+mod rank;
+mod reason;
+mod sample;
 #[cfg(test)]
 mod simulation;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod window;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
+use delivery::Delivery;
+pub use grants::Grant;
 use harm::Harm;
 use loan::Loan;
-use member::Members;
+use member::{Member, Members};
+pub use reason::Reason;
+use sample::Evidence;
+pub use sample::{Delay, Sample, Squeeze, Usage};
+
+use crate::path::CgroupPath;
 
 /// A cgroup's inode.
 pub type Id = u64;
@@ -70,6 +86,8 @@ pub struct Terms {
     pub limit: u64,
     pub period: u64,
     pub weight: u64,
+    /// The least that a recall may lower the weight to, if it may lower it at all.
+    pub least_weight: Option<u64>,
     pub credit: Option<Duration>,
 }
 
@@ -90,84 +108,33 @@ impl Terms {
 }
 
 /// Where a cgroup stands in the tree and what it is owed.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Standing {
+    pub path: CgroupPath,
     /// The nearest tracked cgroup above.
     pub parent: Option<Id>,
     /// In cores.
     pub request: Option<f64>,
+    pub priority: i8,
     pub revocable: bool,
+    /// The cores that the weights in the tree give it when all who are managed take what they can.
+    pub assured: Option<f64>,
+    /// Whether a borrower can use up a quota above it.
+    pub shares_quota: bool,
+    /// Whether samples leave it out even when it runs.
+    pub unseen: bool,
 }
 
-/// Seconds spent during one sample.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
-    /// CPU time, sub-cgroups included.
-    pub total: f64,
-    /// CPU time outside tracked sub-cgroups.
-    pub own: f64,
-    pub throttled: f64,
-    /// CPU pressure. Only used without the probe.
-    pub stalled: f64,
-}
-
-/// Seconds that the tasks of `victim` waited while those of `culprit` ran.
-#[derive(Clone, Copy, Debug)]
-pub struct Delay {
-    pub victim: Id,
-    pub culprit: Id,
-    pub seconds: f64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Sample {
-    pub elapsed: Duration,
-    pub cpus: f64,
-    /// CPU seconds used on the whole host.
-    pub busy: f64,
-    /// Cgroups that did nothing may be left out.
-    pub usage: HashMap<Id, Usage>,
-    /// `None` without the probe.
-    pub delays: Option<Vec<Delay>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
-    Room,
-    /// Rates are in seconds of waiting per second.
-    Harm {
-        victim: Id,
-        waiting: f64,
-        tolerated: f64,
-    },
-    HarmEased,
-    HarmEnded,
-    CreditSpent,
-    CreditRefilled,
-    HostBusy,
-}
-
-impl Reason {
-    pub const LABELS: [&str; 7] =
-        ["room", "harm", "harm_eased", "harm_ended", "credit_spent", "credit_refilled", "host_busy"];
-
-    pub fn label(self) -> &'static str {
-        Self::LABELS[match self {
-            Self::Room => 0,
-            Self::Harm { .. } => 1,
-            Self::HarmEased => 2,
-            Self::HarmEnded => 3,
-            Self::CreditSpent => 4,
-            Self::CreditRefilled => 5,
-            Self::HostBusy => 6,
-        }]
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Adjustment {
+    Quota(u64),
+    Weight(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Proposal {
     pub id: Id,
-    pub quota: u64,
+    pub adjustment: Adjustment,
     pub reason: Reason,
 }
 
@@ -176,6 +143,7 @@ pub struct Proposal {
 pub struct Role {
     pub protected: bool,
     pub on_loan: bool,
+    pub shares_quota: bool,
 }
 
 type Loans = BTreeMap<Id, Loan>;
@@ -188,6 +156,7 @@ pub struct Controller {
     members: Members,
     loans: Loans,
     harm: Harm,
+    delivery: Delivery,
 }
 
 impl Controller {
@@ -213,6 +182,7 @@ impl Controller {
 
     pub fn end_loan(&mut self, id: Id) {
         self.loans.remove(&id);
+        self.members.0.entry(id).and_modify(|member| member.is_demoted = false);
     }
 
     pub fn forget(&mut self, id: Id) {
@@ -220,12 +190,29 @@ impl Controller {
         self.members.0.remove(&id);
     }
 
-    /// To be called after every write to an elastic group's `cpu.max`, whatever it was for.
-    /// `since_sample` is the time since the last sample was taken.
-    pub fn wrote(&mut self, id: Id, quota: u64, since_sample: Duration) {
-        if let Some(loan) = self.loans.get_mut(&id) {
-            loan.wrote(self.now + since_sample.as_secs_f64(), quota);
-        }
+    /// Whether a write that the tuner did not propose may be made now. `since_sample` is the time
+    /// since the last sample was taken.
+    pub fn may_write(&self, id: Id, grant: &Grant, since_sample: Duration) -> bool {
+        let request = self.loans.get(&id).map(|loan| loan.terms.request);
+        let now = self.now + since_sample.as_secs_f64();
+        self.members.0.get(&id).is_none_or(|member| member.grants.permit(now, grant, request))
+    }
+
+    /// To be called for every write that refills a group's pool, whatever it was for.
+    pub fn granted(&mut self, id: Id, grant: Grant, since_sample: Duration) {
+        let now = self.now + since_sample.as_secs_f64();
+        self.members.0.entry(id).and_modify(|member| member.grants.record(now, grant));
+    }
+
+    /// To be called when an elastic group has come to have a new quota.
+    pub fn note_quota(&mut self, id: Id, quota: u64, since_sample: Duration) {
+        let now = self.now + since_sample.as_secs_f64();
+        self.loans.entry(id).and_modify(|loan| loan.wrote(now, quota));
+    }
+
+    /// To be called when a weight that was proposed could not be written.
+    pub fn keep_full_weight(&mut self, id: Id) {
+        self.loans.entry(id).and_modify(|loan| loan.demotion.give_way(&loan.terms));
     }
 
     pub fn step(&mut self, sample: &Sample) -> Vec<Proposal> {
@@ -234,34 +221,69 @@ impl Controller {
             return Vec::new();
         }
         self.now += elapsed;
-        self.members.observe(sample);
-        for (id, loan) in &mut self.loans {
+        let Self { tuning, now, members, loans, harm, delivery } = self;
+        let delays = sample.all_delays(members, loans);
+        members.observe(sample, &delays);
+        for (id, loan) in loans.iter_mut() {
             loan.spend(sample.usage.get(id).map_or(0.0, |usage| usage.total), elapsed);
         }
-        match &sample.delays {
-            Some(delays) => self.harm.judge(self.now, &self.tuning, sample, delays, &self.members, &mut self.loans),
-            None => cautious::share_spare(&self.tuning, sample, &self.members, &mut self.loans),
+        if sample.delays.is_some() {
+            let evidence = Evidence { now: *now, sample, delays: &delays };
+            harm.judge(tuning, &evidence, members, loans);
+            delivery.judge(tuning, &evidence, members, loans);
+            demotion::review(*now, tuning, sample, &harm.recent, members, loans);
+        } else {
+            cautious::share_spare(*now, tuning, sample, members, loans);
         }
-        self.loans
-            .iter_mut()
-            .filter_map(|(id, loan)| loan.propose(self.now).map(|(quota, reason)| Proposal { id: *id, quota, reason }))
-            .collect()
+
+        let mut proposals = Vec::new();
+        for (&id, loan) in loans {
+            let Some(member) = members.0.get_mut(&id) else { continue };
+            let weight = loan.demotion.weight().unwrap_or(loan.terms.weight);
+            member.is_demoted = weight < loan.terms.weight;
+            let of_weight = loan.demotion.take_news().map(|reason| (Adjustment::Weight(weight), reason));
+            let of_quota = loan.propose(*now, &member.grants).map(|(quota, reason)| (Adjustment::Quota(quota), reason));
+            let changes = of_weight.into_iter().chain(of_quota);
+            proposals.extend(changes.map(|(adjustment, reason)| Proposal { id, adjustment, reason }));
+        }
+        proposals
     }
 
     /// How soon after the last sample the next is needed, even if the probe stays silent.
     pub fn next_sample_within(&self) -> Option<Duration> {
+        let with_members = || self.loans.iter().filter_map(|(id, loan)| Some((loan, self.members.0.get(id)?)));
         let review = self.loans.values().any(Loan::is_held).then(|| self.harm.until_review(&self.tuning));
-        let soonest = self.loans.values().filter_map(Loan::attention_within).chain(review).reduce(f64::min)?;
+        let demotions = with_members().filter_map(|(loan, member)| loan.demotion.attention_within(&loan.terms, member));
+        let outweighed = || self.members.0.values().filter(|member| member.is_outweighed());
+        let open = || with_members().filter(|(loan, _)| loan.is_open());
+        let request_at_risk = (outweighed().any(Member::presses_for_request) && open().next().is_some())
+            || (outweighed().next().is_some() && open().any(|(_, member)| member.is_borrowing()));
+        let others = review.into_iter().chain(demotions).chain(request_at_risk.then_some(delivery::WATCH_SECONDS));
+        let soonest = self.loans.values().filter_map(Loan::attention_within).chain(others).reduce(f64::min)?;
         Some(Duration::from_secs_f64(soonest.clamp(0.0, 3600.0)).max(LEAST_INTERVAL))
     }
 
     pub fn roles(&self) -> impl Iterator<Item = (Id, Role)> {
-        self.members.0.keys().copied().chain([UNTRACKED]).map(|id| (id, self.role(id)))
+        let priorities =
+            self.loans.keys().filter_map(|id| self.members.0.get(id)).map(|member| member.standing.priority);
+        let lowest_priority = priorities.min().unwrap_or(0);
+        self.members.0.keys().copied().chain([UNTRACKED]).map(move |id| {
+            let protected = self.members.may_outrank(id, lowest_priority);
+            let on_loan = self.members.lineage(id).any(|(id, _)| self.loans.get(&id).is_some_and(Loan::is_open));
+            let shares_quota = protected && self.members.0.get(&id).is_some_and(|member| member.standing.shares_quota);
+            (id, Role { protected, on_loan, shares_quota })
+        })
     }
 
-    fn role(&self, id: Id) -> Role {
-        let on_loan = self.members.lineage(id).any(|(id, _)| self.loans.get(&id).is_some_and(Loan::is_open));
-        Role { protected: self.members.is_protected(id), on_loan }
+    /// The weight that a demoted group is to have, and why it was demoted.
+    pub fn demotion(&self, id: Id) -> Option<(u64, Reason)> {
+        let loan = self.loans.get(&id)?;
+        loan.demotion.weight().filter(|weight| *weight < loan.terms.weight).zip(loan.demotion.cause())
+    }
+
+    /// In CPU seconds, for a group that has a request.
+    pub fn debt(&self, id: Id) -> Option<f64> {
+        self.members.0.get(&id).and_then(|member| member.standing.request.and(Some(member.debt.seconds)))
     }
 
     pub fn credit(&self, id: Id) -> Option<f64> {

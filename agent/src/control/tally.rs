@@ -30,6 +30,11 @@ impl Tally {
         *self.waits.entry(victim).or_default().entry(borrower).or_default() += seconds;
     }
 
+    /// Drops what is known of waiting behind a borrower, once that says nothing of the present.
+    pub fn forget_waits_behind(&mut self, borrower: Id) {
+        self.waits.values_mut().for_each(|waits| _ = waits.remove(&borrower));
+    }
+
     pub fn fade(&mut self, factor: f64) {
         let fade = |_: &Id, seconds: &mut f64| {
             *seconds *= factor;

@@ -3,7 +3,8 @@ use super::*;
 const HOG: Id = 1;
 const NEIGHBOUR: Id = 2;
 const BYSTANDER: Id = 3;
-const TERMS: Terms = Terms { request: 30_000, limit: 180_000, period: 100_000, weight: 100, credit: None };
+const TERMS: Terms =
+    Terms { request: 30_000, limit: 180_000, period: 100_000, weight: 100, least_weight: None, credit: None };
 const STEP: f64 = 0.1;
 
 fn host(neighbour: Standing) -> Controller {
@@ -13,6 +14,7 @@ fn host(neighbour: Standing) -> Controller {
         controller.lend(borrower, TERMS, None, true);
     }
     controller.set_standing(NEIGHBOUR, neighbour);
+    assert_eq!(run(&mut controller, 5.0, &[]), [], "by now the borrowing is lasting");
     controller
 }
 
@@ -23,6 +25,7 @@ fn run(controller: &mut Controller, seconds: f64, waits: &[(Id, Id, f64)]) -> Ve
         elapsed: Duration::from_secs_f64(STEP),
         cpus: 4.0,
         busy: 3.0 * STEP,
+        squeezes: Vec::new(),
         usage: [HOG, NEIGHBOUR, BYSTANDER].map(|id| (id, usage)).into(),
         delays: Some(
             waits.iter().map(|&(victim, culprit, rate)| Delay { victim, culprit, seconds: rate * STEP }).collect(),
@@ -30,9 +33,12 @@ fn run(controller: &mut Controller, seconds: f64, waits: &[(Id, Id, f64)]) -> Ve
     };
     let mut changes = Vec::new();
     for _ in 0..(seconds / STEP) as usize {
-        for Proposal { id, quota, reason } in controller.step(&sample) {
-            controller.wrote(id, quota, Duration::ZERO);
-            changes.push((id, quota, reason.label()));
+        for Proposal { id, adjustment, reason } in controller.step(&sample) {
+            let (Adjustment::Quota(value) | Adjustment::Weight(value)) = adjustment;
+            if adjustment == Adjustment::Quota(value) {
+                controller.note_quota(id, value, Duration::ZERO);
+            }
+            changes.push((id, value, reason.label()));
         }
     }
     changes
@@ -59,7 +65,7 @@ fn a_loan_returns_when_the_harm_ends() {
 fn mild_harm_takes_only_part_of_a_loan() {
     let mut controller = host(Standing::default());
     controller.lend(HOG, Terms { request: 10_000, ..TERMS }, Some(TERMS.limit), true);
-    let changes = run(&mut controller, 0.3, &[(NEIGHBOUR, HOG, 0.7)]);
+    let changes = run(&mut controller, 2.2, &[(NEIGHBOUR, HOG, 0.7)]);
     assert!(matches!(changes[..], [(HOG, quota, "harm")] if quota > 20_000 && quota < 100_000), "{changes:?}");
 }
 
@@ -79,7 +85,28 @@ fn only_protected_neighbours_cause_a_recall() {
 #[test]
 fn a_loan_reopens_at_once_under_lowered_terms() {
     let mut controller = host(Standing::default());
-    (0..3).for_each(|_| controller.wrote(HOG, TERMS.limit, Duration::ZERO));
+    let Terms { limit, period, .. } = TERMS;
+    controller.granted(HOG, Grant { before: Some(TERMS.request), quota: limit, limit, period }, Duration::ZERO);
     controller.lend(HOG, Terms { request: 20_000, limit: 60_000, ..TERMS }, Some(20_000), true);
     assert_eq!(run(&mut controller, 0.2, &[]), [(HOG, 60_000, "room")]);
+}
+
+#[test]
+fn the_weight_goes_first_and_the_quota_only_if_the_harm_remains() {
+    let recall = |path, least_weight| {
+        let mut controller = Controller::default();
+        controller
+            .set_standing(HOG, Standing { path: CgroupPath::new("a/hog"), request: Some(0.3), ..Standing::default() });
+        controller.set_standing(
+            NEIGHBOUR,
+            Standing { path: CgroupPath::new(path), request: Some(1.0), ..Standing::default() },
+        );
+        controller.lend(HOG, Terms { least_weight, ..TERMS }, None, true);
+        run(&mut controller, 1.0, &[(NEIGHBOUR, HOG, 3.0)])
+    };
+    let cut = (HOG, TERMS.request, "harm");
+    assert_eq!(recall("a/web/worker", Some(1)), [(HOG, 8, "harm"), cut]);
+    assert_eq!(recall("a/web", Some(40)), [(HOG, 40, "harm"), cut], "the floor holds");
+    assert_eq!(recall("a/web", None), [cut]);
+    assert_eq!(recall("b/web", Some(1)), [cut], "a weight does nothing across parents");
 }

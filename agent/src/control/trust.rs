@@ -26,6 +26,9 @@ pub struct Trust {
 
 impl Trust {
     pub fn note_recall(&mut self, now: f64, victim: Id, victims_rate: f64) {
+        if now > self.on_trial_until.max(self.doubted_until) + LONGEST_DOUBT_SECONDS {
+            self.doubt_seconds = 0.0;
+        }
         if now < std::mem::take(&mut self.on_trial_until) {
             self.doubt_seconds = (2.0 * self.doubt_seconds).clamp(FIRST_DOUBT_SECONDS, LONGEST_DOUBT_SECONDS);
             self.doubted_until = now + self.doubt_seconds;
@@ -46,9 +49,5 @@ impl Trust {
 
     pub fn is_doubted(&self, now: f64) -> bool {
         now < self.doubted_until
-    }
-
-    pub fn is_on_trial(&self, now: f64) -> bool {
-        now < self.on_trial_until
     }
 }

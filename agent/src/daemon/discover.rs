@@ -26,7 +26,11 @@ impl Agent {
                 Event::Removed(path) => self.handle_removal(&path),
                 Event::Created(path) => self.welcome(path, now),
                 Event::ControllersChanged(path) => touched.extend(self.groups.children_of(&path)),
-                Event::KnobWritten(path) => touched.extend(self.groups.at(&path).map(Group::id)),
+                Event::KnobWritten(path) => match self.groups.at(&path) {
+                    Some(group) => touched.push(group.id()),
+                    // A parent's weight and quota decide what the groups below it get.
+                    None => self.pending.totals = true,
+                },
             }
         }
         for id in touched {
@@ -126,7 +130,7 @@ impl Agent {
             if searched {
                 watch.add(cgroup);
             }
-            // `exec` may have made a parent, whose memory is then the agent's to protect.
+            // `exec` may have made a parent, whose weight and memory protection are then the agent's to set.
             if loaded.policy.rule_for(&cgroup.path).is_some() || (searched && journal.knows(cgroup.id)) {
                 matches.push(cgroup.path.clone());
             }
@@ -195,8 +199,9 @@ impl Agent {
             group.status_mut().group = policy.config.rules[rule].name.clone();
             self.pending.publish = true;
         }
+        group.unseen = self.probe.as_mut().is_ok_and(|probe| !probe.track(id));
         self.controller.set_standing(id, group.standing());
-        if self.probe.as_mut().is_ok_and(|probe| !probe.track(id)) {
+        if group.unseen {
             self.warn_once(format!("the probe follows at most {MOST_CGROUPS} cgroups; the rest are limited, but stay at their request and show no waits"));
         }
     }

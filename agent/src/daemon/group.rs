@@ -9,10 +9,13 @@ use std::{
 use super::{fight::Fight, meter::Meter, units::UnitState};
 use crate::{
     advice::Profile,
-    control::{Id, Reason, Standing},
+    control::{Controller, Id, Reason, Standing},
     enforce::Keeper,
     knob::{Bandwidth, Knob, Values},
-    limits::Limits,
+    limits::{
+        Limits,
+        shares::{Found, Outlook},
+    },
     path::CgroupPath,
     problem::Problem,
     status::CgroupStatus,
@@ -30,8 +33,15 @@ pub struct Group {
     /// When it appeared, if the agent saw that happen.
     pub born: Option<Instant>,
     pub owner: Option<Bandwidth>,
-    /// The memory protection that its descendants need of it.
-    pub protection: Values,
+    /// The weight and memory protection that its descendants need of it.
+    pub derived: Values,
+    /// The weight and quota that someone else gave it, where no rule sets them.
+    pub unruled: Found,
+    pub outlook: Outlook,
+    /// Whether a working probe cannot follow it.
+    pub unseen: bool,
+    /// Since when a new quota has waited for its turn.
+    pub postponed_since: Option<Instant>,
     pub fights: BTreeMap<Knob, Fight>,
     /// A controller that someone turned off stays off until then.
     pub enable_after: Option<Instant>,
@@ -56,7 +66,11 @@ impl Group {
             parent: None,
             born: None,
             owner: None,
-            protection: Values::new(),
+            derived: Values::new(),
+            unruled: Found::default(),
+            outlook: Outlook::default(),
+            unseen: false,
+            postponed_since: None,
             fights: BTreeMap::new(),
             enable_after: None,
             shrinking: Vec::new(),
@@ -80,7 +94,31 @@ impl Group {
     }
 
     pub fn standing(&self) -> Standing {
-        Standing { parent: self.parent, request: self.limits.request, revocable: self.limits.claim.revocable }
+        Standing {
+            path: self.path().clone(),
+            parent: self.parent,
+            request: self.limits.request,
+            priority: self.limits.priority,
+            revocable: self.limits.claim.revocable,
+            assured: self.outlook.assured,
+            shares_quota: !self.outlook.shared_quotas.is_empty(),
+            unseen: self.unseen,
+        }
+    }
+
+    /// Copies what the tuner knows of it into its status.
+    pub fn show_loan(&mut self, controller: &Controller) {
+        let (id, cpu) = (self.id(), &self.status.cpu);
+        let figures = (controller.credit(id), controller.debt(id));
+        let reasons = [controller.restraint(id), controller.demotion(id).map(|(_, cause)| cause)];
+        let labels = reasons.map(|reason| reason.map(Reason::label));
+        if figures != (cpu.credit_seconds, cpu.debt_seconds)
+            || labels != [cpu.held_back_by.as_deref(), cpu.demoted_for.as_deref()]
+        {
+            let cpu = &mut self.status_mut().cpu;
+            (cpu.credit_seconds, cpu.debt_seconds) = figures;
+            [cpu.held_back_by, cpu.demoted_for] = labels.map(|label| label.map(str::to_owned));
+        }
     }
 
     pub fn set_limits(&mut self, limits: Arc<Limits>) {
@@ -92,12 +130,16 @@ impl Group {
         status.settings = limits.settings.clone();
         status.cpu.request_cores = limits.request;
         status.cpu.limit_cores = limits.limit;
+        status.cpu.priority = limits.priority;
         status.cpu.revocable = limits.claim.revocable;
         status.cpu.borrowed_seconds = limits.request.map(|_| status.cpu.borrowed_seconds.unwrap_or(0.0));
         // A counter that starts at zero lets a query see its first step.
         limits.settings.keys().for_each(|knob| _ = status.drift.entry(*knob).or_default());
-        for label in limits.terms.iter().flat_map(|_| Reason::LABELS) {
+        for label in limits.terms.iter().flat_map(|_| Reason::QUOTA_LABELS) {
             status.cpu.quota_changes.entry(label.to_owned()).or_default();
+        }
+        for label in limits.terms.and_then(|terms| terms.least_weight).iter().flat_map(|_| Reason::WEIGHT_LABELS) {
+            status.cpu.weight_changes.entry(label.to_owned()).or_default();
         }
         self.limits = limits;
     }

@@ -8,6 +8,7 @@ use super::{group::Group, reconcile::RETRY};
 use crate::{
     cgroup,
     knob::{Knob, Values},
+    limits::shares::Found,
     systemd::Unit,
 };
 
@@ -25,12 +26,12 @@ impl Group {
     /// The quota and the weight are shown even where they are not set.
     pub(super) fn read_knobs(&self) -> cgroup::Result<Values> {
         self.keeper.read(
-            self.limits.settings.keys().chain(self.protection.keys()).copied().chain([Knob::CpuMax, Knob::CpuWeight]),
+            self.limits.settings.keys().chain(self.derived.keys()).copied().chain([Knob::CpuMax, Knob::CpuWeight]),
         )
     }
 
     pub(super) fn fixed_values(&self) -> Values {
-        self.protection.clone().into_iter().chain(self.limits.values()).collect()
+        self.derived.clone().into_iter().chain(self.limits.values()).collect()
     }
 
     /// Whether a quota in force bears the mark of an inherited one that cgflex raised.
@@ -61,11 +62,18 @@ impl Group {
         drifted
     }
 
+    /// Tells whether they have changed. `resting` stands for what the tuner has moved.
+    pub(super) fn note_unruled(&mut self, values: &Values, resting: &Values) -> bool {
+        let mut unruled: Values = values.iter().chain(resting).map(|(knob, value)| (*knob, *value)).collect();
+        unruled.retain(|knob, _| !self.limits.settings.contains_key(knob) && !self.derived.contains_key(knob));
+        let before = std::mem::replace(&mut self.unruled, Found::among(&unruled));
+        before != self.unruled
+    }
+
     /// `lent` is the tuner's quota, if that is what is in force.
     pub(super) fn show_values(&mut self, values: &Values, lent: Option<u64>) {
-        let in_force = values.get(&Knob::CpuMax).and_then(|value| value.bandwidth()?.cores());
+        let Found { weight, quota: in_force } = Found::among(values);
         let quota = self.limits.terms.zip(lent).map(|(terms, quota)| terms.cores(quota)).or(in_force);
-        let weight = values.get(&Knob::CpuWeight).and_then(|value| value.bound().amount());
         if (quota, weight) != (self.status.cpu.quota_cores, self.status.cpu.weight) {
             let cpu = &mut self.status_mut().cpu;
             (cpu.quota_cores, cpu.weight) = (quota, weight);

@@ -90,6 +90,7 @@ impl Agent {
             allocation: Default::default(),
             host: Default::default(),
             throttlers: Default::default(),
+            squeezers: Default::default(),
             blind_busy_seconds: None,
             ticks: 0,
             last: Times { start: now, tick: now, sample: now, rescan: now, events: now },
@@ -173,7 +174,7 @@ impl Agent {
         Ok(loaded)
     }
 
-    /// With nobody left to recall a loan, none stays open.
+    /// With nobody left to recall a loan, none stays open and no weight stays lowered.
     pub(super) fn stop(&mut self) {
         notify(&[NotifyState::Stopping]);
         let elastic: Vec<_> =

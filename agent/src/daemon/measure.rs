@@ -1,10 +1,10 @@
 //! Reads the kernel's counters once a second, but only for the cgroups that ran.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
-use super::{Agent, group::Group, meter::Throttler};
+use super::{Agent, group::Group};
 use crate::{
-    cgroup::{self, Error, Tree},
+    cgroup::{self, Error},
     control::{Id, UNTRACKED},
     path::CgroupPath,
 };
@@ -12,55 +12,21 @@ use crate::{
 /// An idle cgroup's memory can still change. A prime spreads inodes evenly over the ticks.
 const IDLE_TICKS: u64 = 31;
 
-fn growth(now: Option<f64>, before: Option<f64>) -> f64 {
+pub(super) fn growth(now: Option<f64>, before: Option<f64>) -> f64 {
     now.zip(before).map_or(0.0, |(now, before)| (now - before).max(0.0))
-}
-
-/// How long the cgroups above throttled ones were throttled themselves. They need no rule.
-#[derive(Default)]
-pub struct Throttlers {
-    before: HashMap<CgroupPath, Option<f64>>,
-    now: HashMap<CgroupPath, Option<f64>>,
-}
-
-impl Throttlers {
-    /// Whose quota did most of the throttling in this tick, given `own` seconds by the cgroup's own.
-    fn find(&mut self, tree: &Tree, path: &CgroupPath, own: f64) -> Option<Throttler> {
-        let mut worst = (own, Throttler::Own);
-        for above in path.ancestors().filter(|above| !above.is_root()) {
-            let read = || tree.open(&above).and_then(|cgroup| cgroup.cpu_stat()).ok()?.throttled_seconds;
-            let seconds =
-                growth(*self.now.entry(above.clone()).or_insert_with(read), self.before.get(&above).copied().flatten());
-            if seconds > worst.0 {
-                worst = (seconds, Throttler::Ancestor(above));
-            }
-        }
-        (worst.0 > 0.0).then_some(worst.1)
-    }
 }
 
 impl Agent {
     pub(super) fn measure(&mut self, elapsed: Duration) {
         self.measure_host(Some(elapsed));
-        self.throttlers.before = std::mem::take(&mut self.throttlers.now);
+        self.throttlers.next_tick();
         let mut due = Vec::new();
         for group in self.groups.iter_mut().filter(|group| group.rule.is_some()) {
             let id = group.id();
-            let is_unseen = self.probe.as_ref().is_ok_and(|probe| probe.is_full() && !probe.tracks(id));
-            if group.meter.is_awake() || is_unseen || (id + self.ticks).is_multiple_of(IDLE_TICKS) {
+            if group.meter.is_awake() || group.unseen || (id + self.ticks).is_multiple_of(IDLE_TICKS) {
                 due.push(id);
             }
-            if group.limits.terms.is_some()
-                || group.status.cpu.credit_seconds.is_some()
-                || group.status.cpu.held_back_by.is_some()
-            {
-                let (credit, restraint) =
-                    (self.controller.credit(id), self.controller.restraint(id).map(|reason| reason.label()));
-                if (credit, restraint) != (group.status.cpu.credit_seconds, group.status.cpu.held_back_by.as_deref()) {
-                    let cpu = &mut group.status_mut().cpu;
-                    (cpu.credit_seconds, cpu.held_back_by) = (credit, restraint.map(str::to_owned));
-                }
-            }
+            group.show_loan(&self.controller);
         }
         for id in due {
             match self.measure_group(id, elapsed.as_secs_f64()) {

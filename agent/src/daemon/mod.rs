@@ -10,12 +10,14 @@ mod knobs;
 mod lifecycle;
 mod measure;
 mod meter;
+mod order;
 mod publish;
 mod reconcile;
 mod record;
 mod run;
 mod sample;
 mod schedule;
+mod throttlers;
 mod totals;
 mod units;
 mod worker;
@@ -75,7 +77,9 @@ struct Agent {
     warned: HashSet<String>,
     allocation: Allocation,
     host: HostStatus,
-    throttlers: measure::Throttlers,
+    /// Read at each tick for the status, and at each sample for the tuner.
+    throttlers: throttlers::Throttlers,
+    squeezers: throttlers::Throttlers,
     blind_busy_seconds: Option<f64>,
     ticks: u64,
     next_publish: Instant,

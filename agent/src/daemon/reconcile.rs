@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use log::info;
 
-use super::Agent;
+use super::{Agent, order::GRANTING};
 use crate::{
     cgroup::{self, Error},
-    control::{Id, LEAST_INTERVAL, Proposal},
-    enforce::{Change, Keeper, Order, Outcome, Shrink},
+    control::{Adjustment, Id, Proposal},
+    enforce::{Change, Outcome, Shrink},
     knob::{Knob, Value, Values},
     problem::Problem,
 };
@@ -29,12 +29,19 @@ impl Agent {
             return self.schedule.add(id, at);
         }
         self.pass(id, proposal.map_or(Occasion::Routine, Occasion::Tuning));
-        // A cut that could not be journalled goes all the way to the request, which always is.
-        if let (Some(proposal), Some(group)) = (proposal, self.groups.get(id))
-            && let Some(terms) = group.limits.terms.filter(|_| !group.status.problems.is_empty())
-            && group.status.cpu.quota_cores.is_some_and(|cores| cores > terms.cores(proposal.quota))
-        {
-            self.pass(id, Occasion::Tuning(Proposal { quota: terms.request, ..proposal }));
+        let (Some(proposal), Some(group)) = (proposal, self.groups.get(id)) else { return };
+        let Some(terms) = group.limits.terms.filter(|_| !group.status.problems.is_empty()) else { return };
+        // What could not be journalled goes to the request or to the full weight, which always are.
+        let (quota, weight) = (group.status.cpu.quota_cores, group.status.cpu.weight);
+        match proposal.adjustment {
+            Adjustment::Quota(wanted) if quota.is_some_and(|cores| cores > terms.cores(wanted)) => {
+                self.pass(id, Occasion::Tuning(Proposal { adjustment: Adjustment::Quota(terms.request), ..proposal }));
+            }
+            Adjustment::Weight(wanted) if weight != Some(wanted) => {
+                self.controller.keep_full_weight(id);
+                self.pass(id, Occasion::Tuning(proposal));
+            }
+            _ => {}
         }
     }
 
@@ -79,12 +86,19 @@ impl Agent {
         // A proposal was made for the terms that held before.
         let occasion =
             if owner_changed && matches!(occasion, Occasion::Tuning(_)) { Occasion::Routine } else { occasion };
-        let (order, quota) = self.order(id, &found, occasion, now).ok_or(Error::Gone)?;
+        let (mut order, quota) = self.order(id, &found, occasion, now).ok_or(Error::Gone)?;
+        let postponement = self.ration(id, &mut order, &found, occasion);
         let group = self.groups.get_mut(id).ok_or(Error::Gone)?;
         let outcome = group.keeper.apply(&order, &found, &self.journal)?;
-        outcome.changes.iter().for_each(|change| _ = found.insert(change.knob, change.to));
+        let refilled = outcome.changes.iter().any(|change| GRANTING.contains(&change.knob));
+        let written: Values = outcome.changes.iter().map(|change| (change.knob, change.to)).collect();
+        if let Some(grant) = group.grant(&written, &found).filter(|_| refilled) {
+            self.controller.granted(id, grant, self.last.sample.elapsed());
+        }
+        found.extend(&written);
         let quota = quota.filter(|_| found.get(&Knob::CpuMax) == order.wanted.get(&Knob::CpuMax));
         group.show_values(&found, quota);
+        self.pending.totals |= group.note_unruled(&found, &order.resting);
         if matches!(occasion, Occasion::Stopping) && group.inherits && outcome.problems.is_empty() {
             group.keeper.note_inheritance(None);
         }
@@ -93,16 +107,14 @@ impl Agent {
             self.record(id, *change, occasion, drifted.contains(&change.knob));
         }
         // A proposal is also met if someone else has just written that very quota.
-        let is_new =
-            matches!(occasion, Occasion::Tuning(_)) || outcome.changes.iter().any(|change| change.knob == Knob::CpuMax);
-        if let Some(quota) = quota.filter(|_| is_new) {
-            self.controller.wrote(id, quota, self.last.sample.elapsed());
+        let is_proposed = matches!(occasion, Occasion::Tuning(Proposal { adjustment: Adjustment::Quota(_), .. }));
+        if let Some(quota) = quota.filter(|_| is_proposed || written.contains_key(&Knob::CpuMax)) {
+            self.controller.note_quota(id, quota, self.last.sample.elapsed());
         }
         self.follow_up(id, outcome, &mut problems, now);
+        problems.extend(postponement);
         if !matches!(occasion, Occasion::Stopping) {
-            problems.extend(
-                self.tell_systemd(id, &order.wanted, &found).err().filter(|problem| !problems.contains(problem)),
-            );
+            problems.extend(self.tell_systemd(id, &found).err().filter(|problem| !problems.contains(problem)));
         }
         Ok(problems)
     }
@@ -129,47 +141,6 @@ impl Agent {
         }
         group.keeper.note_inheritance(group.limits.highest_quota().map(|highest| (owner, highest)));
         changed
-    }
-
-    /// Also gives the quota that an elastic group is to have.
-    fn order(&mut self, id: Id, found: &Values, occasion: Occasion, now: Instant) -> Option<(Order, Option<u64>)> {
-        let group = self.groups.get(id)?;
-        let mut order =
-            Order { wanted: group.fixed_values(), kill_to_fit: group.limits.kill_to_fit, ..Order::default() };
-        if !matches!(occasion, Occasion::Stopping) {
-            order.spared.extend(
-                group.fights.iter().filter(|(_, fight)| fight.truce_until(now).is_some()).map(|(knob, _)| *knob),
-            );
-        }
-        order.spared.extend(&group.shrinking);
-        // A cgroup that a working probe cannot follow could do harm unseen.
-        let may_borrow =
-            self.probe.as_ref().map_or(true, |probe| probe.tracks(id)) && !matches!(occasion, Occasion::Stopping);
-        let mut quota = None;
-        match group.limits.terms.filter(|_| may_borrow) {
-            Some(terms) => {
-                let in_force = found
-                    .get(&Knob::CpuMax)
-                    .and_then(|value| value.bandwidth())
-                    .filter(|found| found.period == terms.period);
-                let in_force = in_force
-                    .and_then(|found| found.quota.amount())
-                    .map(|quota| quota + u64::from(group.is_raised(quota)));
-                let standing = self.controller.lend(id, terms, in_force, self.probe.is_ok());
-                let chosen = if let Occasion::Tuning(proposal) = occasion { proposal.quota } else { standing };
-                order.resting = order.wanted.insert(Knob::CpuMax, Value::quota(chosen, terms.period));
-                quota = Some(chosen);
-            }
-            None => self.controller.end_loan(id),
-        }
-        if let (Some(owner), Some(wanted)) = (group.owner, order.wanted.get_mut(&Knob::CpuMax)) {
-            *wanted = Keeper::marked(*wanted, owner);
-            order.resting = order.resting.map(|resting| Keeper::marked(resting, owner));
-        }
-        if matches!(occasion, Occasion::Routine) && quota.is_some() && quota != group.limits.highest_quota() {
-            self.sample_within(self.last.sample.elapsed() + LEAST_INTERVAL);
-        }
-        Some((order, quota))
     }
 
     /// Hands off the writes that can block, and gathers what still stands in the way.

@@ -46,6 +46,20 @@ impl Agent {
         reading.delays.iter().for_each(|delay| self.blame(delay, false));
         reading.waived_delays.iter().for_each(|delay| self.blame(delay, true));
         sample.delays = Some(reading.delays);
+
+        self.squeezers.next_sample();
+        for (id, usage) in sample.usage.iter().filter(|(_, usage)| usage.throttled > 0.0) {
+            let Some(group) = self.groups.get(*id).filter(|group| !group.outlook.shared_quotas.is_empty()) else {
+                continue;
+            };
+            let shared_quotas = &group.outlook.shared_quotas;
+            sample.squeezes.extend(self.squeezers.squeeze(
+                &self.tree,
+                (*id, group.path()),
+                shared_quotas,
+                usage.throttled,
+            ));
+        }
     }
 
     /// Waiting inside a cgroup is neither inflicted nor suffered by it.

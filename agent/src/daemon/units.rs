@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Agent;
+use super::{Agent, order::POSTPONEMENT};
 use crate::{
     cgroup::Cgroup,
     control::Id,
@@ -34,8 +34,8 @@ impl UnitState {
 }
 
 impl Agent {
-    /// `wanted` is what was just applied, and `now` what is in force.
-    pub(super) fn tell_systemd(&mut self, id: Id, wanted: &Values, now: &Values) -> Result<(), Problem> {
+    /// `now` is what is in force. systemd hears the config's values, and never the tuner's.
+    pub(super) fn tell_systemd(&mut self, id: Id, now: &Values) -> Result<(), Problem> {
         let Some(group) = self.groups.get_mut(id).filter(|group| !self.dry_run && !group.unit.busy) else {
             return Ok(());
         };
@@ -43,21 +43,33 @@ impl Agent {
             self.schedule.add(id, *at + RETRY);
             return Ok(());
         }
+        let wanted = group.fixed_values();
         if wanted.is_empty() && group.keeper.entry.unit_values.is_empty() {
             return Ok(());
         }
         let Some(unit) = Unit::of(group.path()) else { return Ok(()) };
-        let mut fixed = plan::adapt(wanted, now);
+        let mut fixed = plan::adapt(&wanted, now);
         if group.inherits {
             // That property is the owner's.
             fixed.remove(&Knob::CpuMax);
         } else {
             fixed.extend(hard_limit(&group.limits));
         }
-        if let Some(change) = group.keeper.plan_for_unit(unit, &fixed, now, !group.unit.in_step, &self.journal)? {
-            (group.unit.busy, group.unit.in_step) = (true, true);
-            self.workers.tell_systemd(id, change);
+        let Some(change) = group.keeper.plan_for_unit(unit, &fixed, now, !group.unit.in_step, &self.journal)? else {
+            return Ok(());
+        };
+        // Whichever property it is told, systemd writes all of the unit's knobs again, the quota too.
+        let since_sample = self.last.sample.elapsed();
+        if let Some(grant) = group.grant(&fixed, now).filter(|_| fixed.contains_key(&Knob::CpuMax) || group.inherits) {
+            if !self.controller.may_write(id, &grant, since_sample) {
+                group.unit.in_step = false;
+                self.schedule.add(id, Instant::now() + POSTPONEMENT);
+                return Ok(());
+            }
+            self.controller.granted(id, grant, since_sample);
         }
+        (group.unit.busy, group.unit.in_step) = (true, true);
+        self.workers.tell_systemd(id, change);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Makes `path` and its parents, and gives those that are new. The journal remembers them, since
-/// cgflex protects the memory of no other parents.
+/// cgflex sets the weight and memory protection of no other parents.
 pub fn create(tree: &Tree, path: &CgroupPath, journal: &Journal) -> Result<Vec<CgroupPath>, Problem> {
     let mut lineage: Vec<_> =
         std::iter::once(path.clone()).chain(path.ancestors()).take_while(|path| tree.open(path).is_err()).collect();

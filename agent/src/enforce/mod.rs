@@ -4,6 +4,7 @@ mod create;
 mod inherit;
 mod shrink;
 mod unit;
+mod weight;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -27,9 +28,9 @@ const WEIGHT_AFTER_IDLE: Value = Value::number(100);
 pub struct Order {
     /// Any other knob that cgflex changed is given back.
     pub wanted: Values,
-    /// An elastic group's `cpu.max` at its request. It is journalled ahead, so that a recall
-    /// never depends on the disk.
-    pub resting: Option<Value>,
+    /// An elastic group's `cpu.max` at its request, and its full weight. They are journalled ahead,
+    /// so that going back to them never depends on the disk, or on the agent being alive.
+    pub resting: Values,
     /// Knobs to leave alone this time.
     pub spared: Vec<Knob>,
     pub kill_to_fit: bool,
@@ -166,16 +167,23 @@ impl Keeper {
         found: &Values,
         journal: &Journal,
     ) -> Result<(), Problem> {
-        if writes.is_empty() {
+        let mut resting = order.resting.clone();
+        resting.retain(|knob, _| !order.spared.contains(knob));
+        resting.extend(self.entry.resting.iter().filter(|(knob, _)| order.spared.contains(knob)));
+        if writes.is_empty() && resting == self.entry.resting {
             return Ok(());
         }
-        let mut entry = self.entry.clone();
+        let mut entry = Entry { resting, ..self.entry.clone() };
         let mut news = false;
-        for (knob, value) in writes {
+        // A loan that was found open is ours to close, though nothing is written now.
+        let adopted = order.wanted.get_key_value(&Knob::CpuMax).filter(|(knob, value)| {
+            found.get(knob) == Some(value) && order.resting.get(knob).is_some_and(|resting| resting != *value)
+        });
+        for (knob, value) in writes.iter().map(|(knob, value)| (knob, value)).chain(adopted) {
             let is_going_back =
                 entry.original_behind(*knob, found[knob]) == Some(*value) && !order.wanted.contains_key(knob);
             if !is_going_back {
-                let resting = order.resting.filter(|_| *knob == Knob::CpuMax);
+                let resting = order.resting.get(knob).copied();
                 news |= entry.expect(*knob, found[knob], &[*value, resting.unwrap_or(*value)]);
             }
             if let (Knob::CpuIdle, Some(weight)) = (knob, found.get(&Knob::CpuWeight)) {
@@ -186,9 +194,13 @@ impl Keeper {
                 news |= entry.expect(Knob::CpuWeight, *weight, &[next, WEIGHT_AFTER_IDLE]);
             }
         }
-        if news {
-            journal.save(&entry)?;
-            self.entry = entry;
+        if news || entry.resting != self.entry.resting {
+            match journal.save(&entry) {
+                Ok(()) => self.entry = entry,
+                Err(problem) if news => return Err(problem),
+                // Closing a loan must not wait for the disk.
+                Err(_) => {}
+            }
         }
         Ok(())
     }

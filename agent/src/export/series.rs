@@ -137,6 +137,13 @@ pub static OF_CGROUP: &[Family<CgroupStatus>] = &[
             .iter()
             .for_each(|(reason, count)| out.put_labelled(&[("reason", reason)], *count as f64))
     }),
+    family(GAUGE, "cpu_debt_seconds", "Recent CPU time above the request, fading with time.", |cgroup, out| {
+        out.put(cgroup.cpu.debt_seconds)
+    }),
+    family(COUNTER, "cpu_weight_changes_total", "Writes to cpu.weight, by reason.", |cgroup, out| {
+        let changes = cgroup.cpu.weight_changes.iter();
+        changes.for_each(|(reason, count)| out.put_labelled(&[("reason", reason)], *count as f64))
+    }),
     family(HISTOGRAM, "runqueue_wait_seconds", "Waits for a CPU, by cause.", |cgroup, out| {
         out.put_waits(&cgroup.runqueue_wait)
     }),

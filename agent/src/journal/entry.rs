@@ -29,6 +29,9 @@ pub struct Entry {
     pub unit_values: Values,
     /// Those of them for which the unit had a runtime setting already.
     pub unit_presets: BTreeSet<Knob>,
+    /// What an elastic group's quota and weight are to be while no agent tunes them.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub resting: Values,
 }
 
 impl Entry {
@@ -40,6 +43,7 @@ impl Entry {
             knobs: BTreeMap::new(),
             unit_values: Values::new(),
             unit_presets: BTreeSet::new(),
+            resting: Values::new(),
         }
     }
 

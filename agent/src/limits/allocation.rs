@@ -1,8 +1,8 @@
-//! Adds requests up the tree: against the host, and into the protection that parents need.
+//! Adds requests up the tree: against the host, and into the weight and protection that parents need.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Limits;
+use super::{Limits, cpu::weight_for};
 use crate::{config::Host, knob::Knob, path::CgroupPath, status::Allocation, units::Milli};
 
 pub const PROTECTING_KNOBS: [Knob; 2] = [Knob::MemoryMin, Knob::MemoryLow];
@@ -86,4 +86,21 @@ pub fn protection_needs(groups: &Groups) -> BTreeMap<(CgroupPath, Knob), u64> {
         }
     }
     needs
+}
+
+/// For each ancestor that has no request, the weight of the nearest requests below it.
+pub fn weight_needs(groups: &Groups) -> BTreeMap<CgroupPath, u64> {
+    let mut requests = BTreeMap::<CgroupPath, u64>::new();
+    for (path, limits) in groups {
+        let Some(cores) = limits.claim.cpu.filter(|_| !limits.claim.revocable) else { continue };
+        let is_open = |above: &CgroupPath| {
+            !above.is_root()
+                && groups.get(above).is_none_or(|above| above.claim.cpu.is_none() && !above.claim.revocable)
+        };
+        for ancestor in path.ancestors().take_while(is_open) {
+            let sum = requests.entry(ancestor).or_default();
+            *sum = sum.saturating_add(cores.0);
+        }
+    }
+    requests.into_iter().map(|(path, millis)| (path, weight_for(Milli(millis)))).collect()
 }

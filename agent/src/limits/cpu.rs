@@ -13,8 +13,8 @@ use crate::{
 const DEFAULT_PERIOD_MICROS: u64 = 100_000;
 /// Half of what the kernel takes, so that a burst fits on top.
 const MOST_QUOTA_MICROS: u64 = (1 << 43) - 1;
-const DEFAULT_WEIGHT: u64 = 100;
-const MOST_WEIGHT: u64 = 10_000;
+pub(super) const DEFAULT_WEIGHT: u64 = 100;
+pub(super) const MOST_WEIGHT: u64 = 10_000;
 
 /// A quota in microseconds, and where it came from.
 struct Quota {
@@ -34,6 +34,7 @@ pub(super) fn resolve(
     let inherits = cpu.request == Some(Request::Inherit);
     let owner = owner.filter(|_| inherits);
     limits.claim.revocable = cpu.revocable == Some(true);
+    limits.priority = cpu.priority.unwrap_or(0);
     if owner.is_some_and(|owner| owner.quota == Bound::Max) {
         return;
     }
@@ -73,8 +74,10 @@ pub(super) fn resolve(
             // text each time the last quota on the host comes and goes.
             let limit = highest.micros.amount().unwrap_or(config.machine.cpus * period).max(request);
             let weight = limits.settings.get(&Knob::CpuWeight).and_then(|weight| weight.value.bound().amount());
-            limits.terms =
-                Some(Terms { request, limit, period, weight: weight.unwrap_or(DEFAULT_WEIGHT), credit: cpu.credit });
+            let demotes = cpu.demote.unwrap_or(weight.is_some()) && !limits.claim.revocable;
+            let least_weight = demotes.then(|| config.floor.share.map_or(1, weight_of));
+            let weight = weight.unwrap_or(DEFAULT_WEIGHT);
+            limits.terms = Some(Terms { request, limit, period, weight, least_weight, credit: cpu.credit });
             reason = format!("{reason}; tuned up to {limit} {period} by {}", highest.origin);
         }
         limits.set(Knob::CpuMax, Value::Bandwidth(Bandwidth { quota: resting.micros, period }), reason);
@@ -139,11 +142,23 @@ fn warn_of_idle_keys(cpu: &Cpu, mode: Option<Mode>, findings: &mut Findings) {
             "remove it, or use the relaxed or elastic mode",
         );
     }
-    if cpu.credit.is_some() && mode != Some(Mode::Elastic) {
+    for (key, is_set) in [("cpu.credit", cpu.credit.is_some()), ("cpu.demote", cpu.demote == Some(true))] {
+        if is_set && mode != Some(Mode::Elastic) {
+            findings.warn(
+                key,
+                "has no effect outside the elastic mode",
+                "remove it, or give cpu.request and cpu.limit with no mode",
+            );
+        }
+    }
+    if cpu.demote == Some(true) && cpu.revocable == Some(true) {
+        findings.warn("cpu.demote", "has no effect on revocable work, which runs last already", "remove it");
+    }
+    if cpu.priority.is_some() && cpu.request.is_none() && !findings.lines.is_unreadable("cpu.request") {
         findings.warn(
-            "cpu.credit",
-            "has no effect outside the elastic mode",
-            "remove it, or give cpu.request and cpu.limit with no mode",
+            "cpu.priority",
+            "ranks those who use more than their request, and there is none",
+            "remove it, or add cpu.request",
         );
     }
     match (mode, cpu.period) {
@@ -241,6 +256,11 @@ fn weight_of(share: Share) -> u64 {
     }
 }
 
+/// A core counts for as much as a cgroup that nobody configured.
+pub(super) fn weight_for(request: Milli) -> u64 {
+    (request.0.saturating_add(5) / 10).clamp(1, MOST_WEIGHT)
+}
+
 fn set_share(cpu: &Cpu, config: &Config, limits: &mut Limits, findings: &mut Findings) {
     if let Some(revocable) = cpu.revocable {
         limits.set(Knob::CpuIdle, Value::number(revocable.into()), format!("cpu.revocable = {revocable}"));
@@ -257,9 +277,7 @@ fn set_share(cpu: &Cpu, config: &Config, limits: &mut Limits, findings: &mut Fin
         _ if limits.claim.revocable => return,
         (Some(Share::Weight(weight)), _) => (weight, format!("cpu.weight = {weight}")),
         (Some(share @ Share::Shares(shares)), _) => (weight_of(share), format!("cpu.shares = {shares}, x 100 / 1024")),
-        (None, Some(Request::Cores(cores))) => {
-            (((cores.0 + 5) / 10).clamp(1, MOST_WEIGHT), format!("cpu.request = {cores}, x 100"))
-        }
+        (None, Some(Request::Cores(cores))) => (weight_for(cores), format!("cpu.request = {cores}, x 100")),
         (None, _) => return,
     };
     let (weight, note) = floored(weight, config.floor.share.map(weight_of), "the floor");

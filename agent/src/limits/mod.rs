@@ -4,6 +4,7 @@ pub mod allocation;
 mod cpu;
 mod memory;
 pub mod review;
+pub mod shares;
 #[cfg(test)]
 mod tests;
 
@@ -35,6 +36,7 @@ pub struct Limits {
     pub request: Option<f64>,
     pub limit: Option<f64>,
     pub terms: Option<Terms>,
+    pub priority: i8,
     pub claim: Claim,
     pub kill_to_fit: bool,
 }

@@ -20,7 +20,7 @@ use aya::{
     maps::{MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
-use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SLOTS, Slot};
+use cgflex_ebpf::{Control, Cpu, DELAY_CELLS, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS, Slot};
 pub use load::{VMLINUX, kernel_has_field, lacking_capabilities};
 use mapped::Mapped;
 use nix::time::{ClockId, clock_gettime};
@@ -96,6 +96,7 @@ impl Probe {
             _programs: ebpf,
         };
         probe.void_cache();
+        probe.size_delay_table();
         Ok(probe)
     }
 
@@ -105,6 +106,15 @@ impl Probe {
 
     fn void_cache(&self) {
         self.control(offset_of!(Control, generation)).fetch_add(1, Relaxed);
+    }
+
+    /// Several cells for every pair of slots that were ever in use, up to the whole table.
+    fn delay_cells(&self) -> usize {
+        (16 * self.tenants.len().pow(2)).next_power_of_two().min(DELAY_CELLS as usize)
+    }
+
+    fn size_delay_table(&self) {
+        self.control(offset_of!(Control, delay_mask)).store(self.delay_cells() as u64 - 1, Relaxed);
     }
 
     /// Readable when harm may have begun.
@@ -123,6 +133,7 @@ impl Probe {
         }
         if self.free.pop_front().is_none() {
             self.tenants.push(Tenant::default());
+            self.size_delay_table();
         }
         let run_ns = self.stats.word(slot, offset_of!(Slot, run_ns)).load(Relaxed).max(self.tenants[slot].run_ns);
         self.tenants[slot] = Tenant { id: Some(id), run_ns, waits: self.waits(slot) };
@@ -146,17 +157,14 @@ impl Probe {
         self.slots.contains_key(&id)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.count_tracked() == MOST_CGROUPS
-    }
-
     pub fn count_tracked(&self) -> usize {
         self.slots.len() - 1
     }
 
     pub fn set_role(&self, id: Id, role: Role) {
         let Some(slot) = self.slots.get(&id) else { return };
-        let bits = if role.protected { PROTECTED } else { 0 } | if role.on_loan { ON_LOAN } else { 0 };
+        let flags = [(role.protected, PROTECTED), (role.on_loan, ON_LOAN), (role.shares_quota, SHARES_QUOTA)];
+        let bits = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum();
         let word = self.stats.word(*slot, offset_of!(Slot, role));
         // A needless store would take the cache line from the CPUs that are counting in it.
         if word.load(Relaxed) != bits {
@@ -185,7 +193,7 @@ impl Probe {
         while self.alarm.next().is_some() {}
         self.control(offset_of!(Control, armed)).store(1, Relaxed);
         let mut reading = Reading { activity: self.read_activity(), ..Reading::default() };
-        for word in self.delays.words().iter().filter(|word| word.load(Relaxed) != 0) {
+        for word in self.delays.words()[..self.delay_cells()].iter().filter(|word| word.load(Relaxed) != 0) {
             let cell = DelayCell(word.swap(0, Relaxed));
             let id = |slot: u32| self.tenants.get(slot as usize)?.id;
             if let (true, Some(victim), Some(culprit)) = (cell.key() != 0, id(cell.victim()), id(cell.culprit())) {

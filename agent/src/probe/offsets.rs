@@ -1,6 +1,6 @@
 //! Where the running kernel keeps what the probe reads. Chosen by which fields exist, never by version.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use cgflex_ebpf::{ABSENT, Offsets};
 
 use super::btf::Btf;
@@ -33,6 +33,8 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         css_set_cgroup: need("css_set.dfl_cgrp", 8)?,
         css_cgroup: need("cgroup_subsys_state.cgroup", 8)?,
         cgroup_parent_css: need("cgroup.self.parent", 8)?,
+        cgroup_ancestors: btf.field("cgroup.ancestors").map_or(ABSENT, |field| field.offset),
+        cgroup_ancestor_ids: btf.field("cgroup.ancestor_ids").map_or(ABSENT, |field| field.offset),
         cgroup_node: need("cgroup.kn", 8)?,
         node_id: need("kernfs_node.id", 8)?,
         cfs_rq_rq: need("cfs_rq.rq", 8)?,
@@ -43,6 +45,10 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         rq_cpu: need("rq.cpu", 4)?,
         ..Offsets::default()
     };
+    ensure!(
+        offsets.cgroup_ancestors != ABSENT || offsets.cgroup_ancestor_ids != ABSENT,
+        "this kernel has no list of a cgroup's ancestors that cgflex knows"
+    );
     if offsets.cfs_rq_throttle_count != ABSENT {
         let usable = THROTTLE_CLOCKS.iter().find(|(since, total, ..)| find(since, 8).and(find(total, 8)).is_some());
         let (since, total, clock, lag) = usable.context("this kernel has no throttle clock that cgflex knows")?;

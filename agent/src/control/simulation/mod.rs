@@ -1,244 +1,277 @@
 //! Runs the real controller against a model of CFS, standing in for the probe and the daemon.
 
 mod promise;
+mod scene;
+mod sharing;
 
 use std::time::Duration;
 
 use cgflex_tests::cfs::{self, PERIOD, STEP, Totals};
+use scene::{History, Load, Parent, Scene, Workload};
 
 use super::*;
+use crate::limits::{
+    Limits,
+    shares::{self, Found},
+};
 
 /// CPU seconds in each request to a service.
 const WORK: f64 = 0.005;
 /// Like the probe's memory of who ran, blame reaches only so many.
 const MOST_CULPRITS: usize = 8;
+const MICROS: f64 = PERIOD * 1e6;
 
-#[derive(Clone, Copy, Debug)]
-enum Load {
-    Spin,
-    /// Poisson arrivals that need this many cores.
-    Service(f64),
-}
-
-#[derive(Clone, Debug)]
-struct Workload {
-    load: Load,
-    threads: f64,
-    weight: u64,
-    /// In cores. With a limit too, the group is elastic.
-    request: Option<f64>,
-    limit: Option<f64>,
-    credit: Option<f64>,
-    /// The times at which it starts, stops, starts again and so on.
-    switches: Vec<f64>,
-}
-
-impl Workload {
-    fn hog(threads: f64, request: f64, limit: f64) -> Self {
-        Self {
-            load: Load::Spin,
-            threads,
-            weight: 100,
-            request: Some(request),
-            limit: Some(limit),
-            credit: None,
-            switches: vec![0.0],
-        }
-    }
-
-    fn service(threads: f64, cores: f64, switches: Vec<f64>) -> Self {
-        Self { load: Load::Service(cores), threads, weight: 100, request: None, limit: None, credit: None, switches }
-    }
-
-    fn terms(&self) -> Option<Terms> {
-        let quota = |cores: f64| (cores * PERIOD * 1e6).round() as u64;
-        let (request, limit) = (quota(self.request?), quota(self.limit?));
-        Some(Terms {
-            request,
-            limit,
-            period: quota(1.0),
-            weight: self.weight,
-            credit: self.credit.map(Duration::from_secs_f64),
-        })
-    }
-}
-
-/// What happened to one group.
-#[derive(Clone, Default)]
-struct History {
-    /// At every [`History::GAP`].
-    totals: Vec<Totals>,
-    /// When, and to how many cores.
-    writes: Vec<(f64, f64)>,
-}
-
-impl History {
-    const GAP: f64 = 0.02;
-
-    fn at(&self, time: f64) -> Totals {
-        self.totals[((time / Self::GAP).round() as usize).min(self.totals.len() - 1)]
-    }
-
-    fn cores(&self, from: f64, to: f64) -> f64 {
-        (self.at(to).used - self.at(from).used) / (to - from)
-    }
-
-    fn peak_cores(&self, span: f64) -> f64 {
-        let windows = self.totals.windows((span / Self::GAP).round() as usize + 1);
-        windows.map(|window| (window[window.len() - 1].used - window[0].used) / span).fold(0.0, f64::max)
-    }
+/// A workload while it runs.
+struct Tenant<'a> {
+    id: Id,
+    workload: &'a Workload,
+    limits: Limits,
+    shared_quota: Option<CgroupPath>,
+    /// Its own, so that its arrivals are the same whatever else happens.
+    random: fastrand::Rng,
+    /// CPU seconds of work that have arrived.
+    arrived: f64,
+    sampled: Totals,
+    history: History,
 }
 
 struct Simulation<'a> {
-    workloads: &'a [Workload],
-    has_probe: bool,
+    scene: &'a Scene,
+    /// The parents, and then a group for each tenant.
     host: cfs::Host,
     controller: Controller,
-    random: fastrand::Rng,
-    /// CPU seconds of work that each service has yet to do.
-    backlogs: Vec<f64>,
-    sampled: Vec<Totals>,
+    tenants: Vec<Tenant<'a>>,
     sampled_at: f64,
-    histories: Vec<History>,
-}
-
-fn id(index: usize) -> Id {
-    index as Id + 1
 }
 
 fn simulate(cpus: f64, workloads: &[Workload], has_probe: bool, seconds: f64, seed: u64) -> Vec<History> {
-    simulate_tuned(Tuning::default(), cpus, workloads, has_probe, seconds, seed)
+    Scene { has_probe, ..Scene::flat(cpus, workloads) }.run(seconds, seed)
 }
 
-fn simulate_tuned(
-    tuning: Tuning,
-    cpus: f64,
-    workloads: &[Workload],
-    has_probe: bool,
-    seconds: f64,
-    seed: u64,
-) -> Vec<History> {
-    let (mut controller, mut random) = (Controller::default(), fastrand::Rng::with_seed(seed));
-    controller.set_tuning(tuning);
-    let groups = workloads.iter().enumerate().map(|(index, workload)| {
-        controller.set_standing(id(index), Standing { request: workload.request, ..Standing::default() });
-        let quota = workload.terms().map(|terms| terms.cores(controller.lend(id(index), terms, None, has_probe)));
-        cfs::Group::new(workload.weight as f64, quota.unwrap_or(f64::INFINITY), random.f64())
-    });
-    let (host, count) = (cfs::Host { cpus, now: 0.0, groups: groups.collect() }, workloads.len());
-    let (backlogs, sampled, histories) =
-        (vec![0.0; count], vec![Totals::default(); count], vec![History::default(); count]);
-    let mut simulation =
-        Simulation { workloads, has_probe, host, controller, random, backlogs, sampled, sampled_at: 0.0, histories };
-    simulation.run(seconds);
-    simulation.histories
+impl Scene {
+    fn run(&self, seconds: f64, seed: u64) -> Vec<History> {
+        let mut simulation = Simulation::new(self, seed);
+        simulation.run(seconds);
+        simulation.tenants.into_iter().map(|tenant| tenant.history).collect()
+    }
+
+    /// The path and knobs of each parent, and then of each workload.
+    fn cgroups(&self) -> Vec<(CgroupPath, Found)> {
+        let parents = self.parents.iter().map(|parent| (parent.parent, parent.weight, parent.quota));
+        let mut cgroups = Vec::<(CgroupPath, Found)>::new();
+        for (parent, weight, quota) in parents.chain(self.workloads.iter().map(|it| (it.parent, it.weight, None))) {
+            let above = parent.map_or(CgroupPath::root(), |parent| cgroups[parent].0.clone());
+            cgroups.push((above.child(cgroups.len().to_string().as_ref()), Found { weight: Some(weight), quota }));
+        }
+        cgroups
+    }
+
+    /// For each workload.
+    fn outlooks(&self) -> Vec<shares::Outlook> {
+        let (cgroups, limits): (_, Vec<_>) = (self.cgroups(), self.workloads.iter().map(|it| it.limits(1.0)).collect());
+        let paths = || cgroups[self.parents.len()..].iter().map(|(path, _)| path);
+        let knobs: BTreeMap<_, _> = cgroups.iter().cloned().collect();
+        let found = |path: &CgroupPath| knobs.get(path).copied().unwrap_or_default();
+        let mut outlooks = shares::outlooks(self.cpus, &paths().zip(&limits).collect(), found);
+        paths().map(|path| outlooks.remove(path).unwrap_or_default()).collect()
+    }
 }
 
-impl Simulation<'_> {
+impl<'a> Simulation<'a> {
+    fn new(scene: &'a Scene, seed: u64) -> Self {
+        let (mut controller, mut random) = (Controller::default(), fastrand::Rng::with_seed(seed));
+        controller.set_tuning(scene.tuning);
+        let (mut groups, mut tenants, cgroups) = (Vec::new(), Vec::new(), scene.cgroups());
+        let mut add_group = |parent, weight: u64, quota: Option<f64>, phase| {
+            let mut group = cfs::Group::new(weight as f64, quota.unwrap_or(f64::INFINITY), phase);
+            group.parent = parent;
+            groups.push(group);
+            groups.len() - 1
+        };
+        scene.parents.iter().for_each(|it| _ = add_group(it.parent, it.weight, it.quota, random.f64()));
+        for ((workload, outlook), (path, _)) in
+            scene.workloads.iter().zip(scene.outlooks()).zip(&cgroups[scene.parents.len()..])
+        {
+            let (id, limits) = (tenants.len() as Id + 1, workload.limits(1.0));
+            let standing = Standing {
+                path: path.clone(),
+                request: workload.request,
+                priority: workload.priority,
+                assured: outlook.assured,
+                shares_quota: !outlook.shared_quotas.is_empty(),
+                ..Standing::default()
+            };
+            controller.set_standing(id, standing);
+            let lent = limits.terms.map(|terms| terms.cores(controller.lend(id, terms, None, scene.has_probe)));
+            add_group(workload.parent, workload.weight, lent.or(limits.limit), random.f64());
+            let (shared_quota, random) = (outlook.shared_quotas.first().cloned(), random.fork());
+            let (sampled, history) = Default::default();
+            tenants.push(Tenant { id, workload, limits, shared_quota, random, arrived: 0.0, sampled, history });
+        }
+        Self { scene, host: cfs::Host { cpus: scene.cpus, now: 0.0, groups }, controller, tenants, sampled_at: 0.0 }
+    }
+
+    fn with_groups(&mut self) -> impl Iterator<Item = (&mut Tenant<'a>, &mut cfs::Group)> {
+        self.tenants.iter_mut().zip(&mut self.host.groups[self.scene.parents.len()..])
+    }
+
+    fn group(&mut self, id: Id) -> &mut cfs::Group {
+        &mut self.host.groups[self.scene.parents.len() + id as usize - 1]
+    }
+
     fn run(&mut self, seconds: f64) {
-        let mut due = self.next_due();
+        let (mut due, mut roles) = (self.next_due(), self.controller.roles().collect());
         for step in 0..=(seconds / STEP) as usize {
             if step % (History::GAP / STEP).round() as usize == 0 {
-                self.histories
-                    .iter_mut()
-                    .zip(&self.host.groups)
-                    .for_each(|(history, group)| history.totals.push(group.totals));
+                self.with_groups().for_each(|(tenant, group)| tenant.history.totals.push(group.totals));
+                self.reload();
             }
             self.advance();
             let elapsed = self.host.now - self.sampled_at;
-            if elapsed >= due || (elapsed >= LEAST_INTERVAL.as_secs_f64() && self.alarm()) {
+            if elapsed >= due || (elapsed >= LEAST_INTERVAL.as_secs_f64() && self.alarm(&roles)) {
                 self.sample(elapsed);
-                due = self.next_due();
+                (due, roles) = (self.next_due(), self.controller.roles().collect());
             }
         }
     }
 
     fn next_due(&self) -> f64 {
-        let least = if self.has_probe { 0.0 } else { 0.1 };
+        let least = if self.scene.has_probe { 0.0 } else { 0.1 };
         self.controller.next_sample_within().map_or(1.0, |delay| delay.as_secs_f64().clamp(least, 1.0))
     }
 
-    fn alarm(&self) -> bool {
-        let waited =
-            |(group, before): (&cfs::Group, &Totals)| group.totals.behind_others - before.behind_others > 0.005;
-        self.has_probe && self.host.groups.iter().zip(&self.sampled).any(waited)
+    fn alarm(&mut self, roles: &BTreeMap<Id, Role>) -> bool {
+        let (slowdown, has_probe) = (self.scene.tuning.tolerated_slowdown, self.scene.has_probe);
+        let calls = |(tenant, group): (&mut Tenant, &mut cfs::Group)| {
+            let (role, spent) = (roles[&tenant.id], since(group.totals, tenant.sampled));
+            (role.protected && spent.behind_others - slowdown * spent.used > 0.005)
+                || (role.shares_quota && spent.throttled + spent.squeezed > 0.0)
+        };
+        has_probe && self.with_groups().any(calls)
     }
 
     fn advance(&mut self) {
-        for ((workload, group), backlog) in self.workloads.iter().zip(&mut self.host.groups).zip(&mut self.backlogs) {
-            let is_on = workload.switches.partition_point(|at| *at <= self.host.now) % 2 == 1;
-            group.runnable = match workload.load {
-                _ if !is_on => {
-                    *backlog = group.totals.used;
-                    0.0
-                }
-                Load::Spin => workload.threads,
-                Load::Service(cores) => {
-                    let mut gap = || -(1.0 - self.random.f64()).ln() * WORK / cores;
-                    let arrivals =
-                        std::iter::successors(Some(gap()), |at| Some(at + gap())).take_while(|at| *at < STEP).count();
-                    *backlog += arrivals as f64 * WORK;
-                    let left = (*backlog - group.totals.used).max(0.0);
-                    (left / WORK).ceil().min(workload.threads).min(left / STEP)
-                }
+        let now = self.host.now;
+        for (tenant, group) in self.with_groups() {
+            let workload = tenant.workload;
+            let is_on = workload.switches.partition_point(|at| *at <= now) % 2 == 1;
+            let Load::Service(cores) = workload.load else {
+                group.runnable = if is_on { workload.threads } else { 0.0 };
+                continue;
             };
+            if is_on {
+                let mut gap = || -(1.0 - tenant.random.f64()).ln() * WORK / cores;
+                let arrivals = std::iter::successors(Some(gap()), |at| Some(at + gap())).take_while(|at| *at < STEP);
+                tenant.arrived += arrivals.count() as f64 * WORK;
+            }
+            let left = (tenant.arrived - group.totals.used).max(0.0);
+            tenant.history.worst_backlog = tenant.history.worst_backlog.max(left);
+            group.runnable = (left / WORK).ceil().min(workload.threads).min(left / STEP);
         }
         self.host.step();
     }
 
-    fn sample(&mut self, elapsed: f64) {
-        let since = |(group, before): (&cfs::Group, &mut Totals)| {
-            let (now, before) = (group.totals, std::mem::replace(before, group.totals));
-            Totals {
-                used: now.used - before.used,
-                throttled: now.throttled - before.throttled,
-                behind_others: now.behind_others - before.behind_others,
+    /// Puts the limits of the moment in force, as far as the controller allows.
+    fn reload(&mut self) {
+        let since_sample = Duration::from_secs_f64(self.host.now - self.sampled_at);
+        for index in 0..self.tenants.len() {
+            let Tenant { id, workload, .. } = self.tenants[index];
+            let Some((gap, factor)) = workload.reloads else { continue };
+            let limits = workload.limits(if (self.host.now / gap) as u64 % 2 == 1 { factor } else { 1.0 });
+            let before = (self.group(id).quota() * MICROS).round() as u64;
+            let lent = limits.terms.map(|terms| self.controller.lend(id, terms, Some(before), true));
+            let quota = lent.or(limits.limit.map(|cores| (cores * MICROS).round() as u64)).expect("a limit");
+            self.tenants[index].limits = limits;
+            let grant = self.grant(id, quota);
+            if quota != before && self.controller.may_write(id, &grant, since_sample) {
+                self.write_quota(id, quota, since_sample);
             }
-        };
-        let spent: Vec<_> = self.host.groups.iter().zip(&mut self.sampled).map(since).collect();
-        let usage = |spent: &Totals| Usage {
-            total: spent.used,
-            own: spent.used,
-            throttled: spent.throttled,
-            stalled: spent.behind_others.min(elapsed),
-        };
-        let sample = Sample {
-            elapsed: Duration::from_secs_f64(elapsed),
-            cpus: self.host.cpus,
-            busy: spent.iter().map(|spent| spent.used).sum(),
-            usage: spent
-                .iter()
-                .enumerate()
-                .filter(|(_, spent)| spent.used > 0.0)
-                .map(|(index, spent)| (id(index), usage(spent)))
-                .collect(),
-            delays: self.has_probe.then(|| blame(&spent)),
-        };
+        }
+    }
+
+    fn grant(&mut self, id: Id, quota: u64) -> Grant {
+        let micros = |cores: f64| (cores * MICROS).round() as u64;
+        let limit = self.tenants[id as usize - 1].limits.limit.map(micros).expect("a limit");
+        Grant { before: Some(micros(self.group(id).quota())), quota, limit, period: MICROS as u64 }
+    }
+
+    fn write_quota(&mut self, id: Id, quota: u64, since_sample: Duration) {
+        let (grant, cores) = (self.grant(id, quota), quota as f64 / MICROS);
+        self.group(id).write_quota(cores);
+        self.tenants[id as usize - 1].history.writes.push((self.host.now, cores));
+        self.controller.granted(id, grant, since_sample);
+        self.controller.note_quota(id, quota, since_sample);
+    }
+
+    fn sample(&mut self, elapsed: f64) {
+        let mut sample =
+            Sample { elapsed: Duration::from_secs_f64(elapsed), cpus: self.host.cpus, ..Sample::default() };
+        let mut spending = Vec::new();
+        for (tenant, group) in self.with_groups() {
+            let spent = since(group.totals, std::mem::replace(&mut tenant.sampled, group.totals));
+            let (throttled, stalled) = (spent.throttled + spent.squeezed, spent.behind_others.min(elapsed));
+            sample.busy += spent.used;
+            if spent.used + throttled > 0.0 {
+                sample.usage.insert(tenant.id, Usage { total: spent.used, own: spent.used, throttled, stalled });
+            }
+            let squeeze = |ancestor| Squeeze { victim: tenant.id, ancestor, seconds: spent.squeezed };
+            sample.squeezes.extend(tenant.shared_quota.clone().filter(|_| spent.squeezed > 0.0).map(squeeze));
+            spending.push((tenant.id, spent));
+        }
+        sample.delays = self.scene.has_probe.then(|| blame(&spending));
         self.sampled_at = self.host.now;
-        for proposal in self.controller.step(&sample) {
-            let (index, cores) = (proposal.id as usize - 1, proposal.quota as f64 / (PERIOD * 1e6));
-            self.host.groups[index].write_quota(cores);
-            self.histories[index].writes.push((self.host.now, cores));
-            self.controller.wrote(proposal.id, proposal.quota, Duration::ZERO);
+        for Proposal { id, adjustment, reason } in self.controller.step(&sample) {
+            check_figures(reason);
+            match adjustment {
+                Adjustment::Quota(quota) => self.write_quota(id, quota, Duration::ZERO),
+                Adjustment::Weight(weight) => {
+                    self.group(id).weight = weight as f64;
+                    self.tenants[id as usize - 1].history.weights.push((self.host.now, weight));
+                }
+            }
         }
     }
 }
 
+/// In every simulation, a reason's figure must be on the side of its threshold that it claims.
+fn check_figures(reason: Reason) {
+    let is_true = match reason {
+        Reason::Harm { waiting, threshold, .. } => waiting > threshold,
+        Reason::HarmEased { predicted, threshold } | Reason::HarmEnded { predicted, threshold } => {
+            predicted < threshold
+        }
+        Reason::Request { got, request, .. } | Reason::OwnRequest { got, needed: request } => got < request,
+        Reason::OwnRequestPassed { got, request } => got > request,
+        Reason::CreditSpent { left, reserve } => left <= reserve,
+        Reason::CreditRefilled { left, enough } => left >= enough,
+        _ => true,
+    };
+    assert!(is_true, "{reason:?}");
+}
+
+fn since(now: Totals, before: Totals) -> Totals {
+    Totals {
+        used: now.used - before.used,
+        throttled: now.throttled - before.throttled,
+        squeezed: now.squeezed - before.squeezed,
+        behind_others: now.behind_others - before.behind_others,
+    }
+}
+
 /// Shares each group's waiting among the others by how much they ran.
-fn blame(spent: &[Totals]) -> Vec<Delay> {
-    let mut busiest: Vec<_> = (0..spent.len()).filter(|index| spent[*index].used > 0.0).collect();
-    busiest.sort_by(|first, second| spent[*second].used.total_cmp(&spent[*first].used));
+fn blame(spending: &[(Id, Totals)]) -> Vec<Delay> {
+    let mut busiest: Vec<_> = spending.iter().filter(|(_, spent)| spent.used > 0.0).collect();
+    busiest.sort_by(|(_, first), (_, second)| second.used.total_cmp(&first.used));
     let mut delays = Vec::new();
-    for (victim, waited) in
-        spent.iter().map(|spent| spent.behind_others).enumerate().filter(|(_, waited)| *waited > 1e-6)
-    {
-        let culprits = || busiest.iter().copied().filter(|culprit| *culprit != victim).take(MOST_CULPRITS);
-        let ran: f64 = culprits().map(|culprit| spent[culprit].used).sum();
-        delays.extend(culprits().map(|culprit| Delay {
-            victim: id(victim),
-            culprit: id(culprit),
-            seconds: waited * spent[culprit].used / ran,
-        }));
+    for &(victim, waited) in spending.iter().filter(|(_, spent)| spent.behind_others > 1e-6) {
+        let culprits = || busiest.iter().filter(|(culprit, _)| *culprit != victim).take(MOST_CULPRITS);
+        let ran: f64 = culprits().map(|(_, spent)| spent.used).sum();
+        let share = |&&(culprit, spent): &&(Id, Totals)| Delay {
+            victim,
+            culprit,
+            seconds: waited.behind_others * spent.used / ran,
+        };
+        delays.extend(culprits().map(share));
     }
     delays
 }

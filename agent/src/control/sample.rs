@@ -1,0 +1,82 @@
+//! What the tuner is told: who ran, and who waited because of whom.
+
+use std::{borrow::Cow, collections::HashMap, time::Duration};
+
+use super::{Id, Loans, member::Members};
+use crate::path::CgroupPath;
+
+/// Seconds spent during one sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// CPU time, sub-cgroups included.
+    pub total: f64,
+    /// CPU time outside tracked sub-cgroups.
+    pub own: f64,
+    pub throttled: f64,
+    /// CPU pressure. Only used without the probe.
+    pub stalled: f64,
+}
+
+/// Seconds that the tasks of `victim` waited while those of `culprit` ran.
+#[derive(Clone, Copy, Debug)]
+pub struct Delay {
+    pub victim: Id,
+    pub culprit: Id,
+    pub seconds: f64,
+}
+
+/// Seconds that the tasks of `victim` were throttled because the quota of `ancestor` ran out.
+#[derive(Clone, Debug)]
+pub struct Squeeze {
+    pub victim: Id,
+    pub ancestor: CgroupPath,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    pub elapsed: Duration,
+    pub cpus: f64,
+    /// CPU seconds used on the whole host.
+    pub busy: f64,
+    /// Cgroups that did nothing may be left out.
+    pub usage: HashMap<Id, Usage>,
+    /// `None` without the probe.
+    pub delays: Option<Vec<Delay>>,
+    pub squeezes: Vec<Squeeze>,
+}
+
+impl Sample {
+    /// A squeeze counts as waiting behind the borrowers under that quota, by how much they use.
+    pub(super) fn all_delays(&self, members: &Members, loans: &Loans) -> Cow<'_, [Delay]> {
+        let mut delays = Cow::from(self.delays.as_deref().unwrap_or_default());
+        for Squeeze { victim, ancestor, seconds } in &self.squeezes {
+            let rate_if_under = |id: &Id| {
+                let (id, member) = members.apart(*id, *victim).next()?;
+                let rate =
+                    member.rate.max(self.usage.get(&id).map_or(0.0, |usage| usage.total) / self.elapsed.as_secs_f64());
+                (member.standing.path.is_below(ancestor) && rate > 0.0).then_some((id, rate))
+            };
+            let borrowers: Vec<_> = loans.keys().filter_map(rate_if_under).collect();
+            let total: f64 = borrowers.iter().map(|(_, rate)| rate).sum();
+            let blame = |(culprit, rate)| Delay { victim: *victim, culprit, seconds: seconds * rate / total };
+            delays.to_mut().extend(borrowers.into_iter().map(blame));
+        }
+        delays
+    }
+}
+
+/// One sample, with its squeezes among the delays.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub now: f64,
+    pub sample: &'a Sample,
+    pub delays: &'a [Delay],
+}
+
+impl Evidence<'_> {
+    /// On a host with idle CPUs, a borrower drains a shared quota just as fast at any weight.
+    pub fn weight_can_help(&self, victim: Id, borrower: Id, members: &Members) -> bool {
+        members.weight_can_help(victim, borrower) && self.sample.squeezes.iter().all(|squeeze| squeeze.victim != victim)
+    }
+}
