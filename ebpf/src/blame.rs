@@ -23,13 +23,12 @@ pub struct Wait {
 #[inline(always)]
 pub fn assign(wait: &Wait, waived: bool, victim: &mut Slot, control: &mut Control) -> Option<()> {
     let cpu = cell(&CPUS, wait.cpu)?;
-    // The two ways stay apart because the verifier would explore their product.
-    let behind_loans = if cpu.running != wait.slot || wait.end.saturating_sub(cpu.since) < wait.length {
-        charge_turns(wait, cpu, waived, control)?
-    } else if wait.is_pinned {
-        0
-    } else {
-        charge(wait, occupier_elsewhere(wait, control)?, wait.length, waived, control)
+    let is_behind_itself = cpu.running == wait.slot && wait.end.saturating_sub(cpu.since) >= wait.length / 2;
+    let occupier = if is_behind_itself && !wait.is_pinned { occupier_elsewhere(wait, control) } else { None };
+    // A wait is charged in one way only, because the verifier would explore the product of the two.
+    let behind_loans = match occupier {
+        Some(culprit) => charge(wait, culprit, wait.length, waived, control),
+        None => charge_turns(wait, cpu, waived, control)?,
     };
     if behind_loans != 0 && !waived && victim.role & PROTECTED != 0 {
         weigh(behind_loans, wait.end, victim, control);
@@ -74,15 +73,18 @@ fn charge(wait: &Wait, culprit: u64, ns: u64, waived: bool, control: &mut Contro
     if stats.role & ON_LOAN != 0 { ns } else { 0 }
 }
 
-/// The load balancer can leave one group a CPU to itself and crowd another's threads together.
-/// They then wait behind each other, but because of whoever has occupied the other CPU throughout.
+/// The load balancer can crowd a group's threads onto one CPU and leave another CPU to other groups.
+/// They then wait behind each other, but because of whoever has the other CPU. It counts as theirs if one
+/// has held it throughout, or if in all the turns that it remembers it was never idle and never the victim's.
 /// One CPU is looked at for each wait, so over many waits each has its share.
 #[inline(always)]
 fn occupier_elsewhere(wait: &Wait, control: &Control) -> Option<u64> {
     let step = 1 + u64::from(spread(wait.end, 1 << 16)).checked_rem(control.online_cpus.saturating_sub(1))?;
     let other = cell(&CPUS, (u64::from(wait.cpu) + step).checked_rem(control.online_cpus)? as u32)?;
     let (slot, held) = (other.running, wait.end.saturating_sub(other.since));
-    (other.synced_at != 0 && slot != wait.slot && held > wait.length.max(OCCUPIED_NS)).then_some(slot)
+    let is_occupied = held > wait.length.max(OCCUPIED_NS)
+        || other.turns.iter().all(|turn| turn.slot != wait.slot && turn.slot != IDLE);
+    (other.synced_at != 0 && slot != wait.slot && is_occupied).then_some(slot)
 }
 
 #[inline(always)]
