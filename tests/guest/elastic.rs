@@ -5,7 +5,7 @@ use cgflex_tests::*;
 #[test]
 fn a_hogs_quota_falls_when_a_neighbour_waits_and_rises_when_it_leaves() {
     let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
-    let config = rule("hog", "cpu.request = 0.3; cpu.limit = 1.8; cpu.weight = 100")
+    let config = rule("hog", "cpu.request = 0.3; cpu.limit = 1.8; cpu.weight = 100; cpu.demote = false")
         + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
     let agent = Agent::start(&config);
     let mut neighbour = victim.prepare(Load::poisson(1.0, seconds(60)));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use cgflex_tests::*;
 
-const BORROWER: &str = "cpu.request = 0.3; cpu.limit = 1.8; cpu.weight = 100";
+const BORROWER: &str = "cpu.request = 0.3; cpu.limit = 1.8; cpu.weight = 100; cpu.demote = false";
 const HOG: Load = Load::Spin { threads: 8 };
 
 #[test]
@@ -90,8 +90,10 @@ fn borrowers_share_the_host_by_weight() {
 /// The scheduler can settle on giving each group a CPU of its own. Pinning stages that here.
 #[test]
 fn threads_crowded_onto_one_cpu_blame_who_has_the_other_unless_they_are_pinned() {
-    let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
-    let agent = Agent::start(&(rule("hog", "cpu.weight = 10000") + &rule("victim", "")));
+    let [hog, victim, visitor] = ["hog", "victim", "visitor"].map(Cgroup::create);
+    let agent = Agent::start(
+        &(rule("hog", "cpu.weight = 10000") + &rule("victim", "") + &rule("visitor", "cpu.weight = 10000")),
+    );
     let pin = |load: &Workload, mask: &str| {
         for thread in std::fs::read_dir(format!("/proc/{}/task", load.pid())).unwrap() {
             assert!(
@@ -122,4 +124,14 @@ fn threads_crowded_onto_one_cpu_blame_who_has_the_other_unless_they_are_pinned()
     // The hog's weight keeps them off its CPU now.
     pin(&crowd, "3");
     eventually(PATIENCE, "the hog is blamed", || behind_hog() > 0.5);
+
+    // It is blamed too if it never holds that CPU for long at a time.
+    let mut visits = visitor.prepare(Load::Pulse { threads: 1, on: millis(1), off: millis(4) });
+    pin(&visits, "1");
+    visits.go();
+    let suffered = || agent.metrics().value("runqueue_delay_suffered_seconds_total", &[("group", "victim")]);
+    std::thread::sleep(seconds(1));
+    let before = suffered();
+    std::thread::sleep(seconds(3));
+    assert!(suffered() - before > 1.5, "{before} and then {}", suffered());
 }

@@ -22,5 +22,7 @@ mod refusals;
 mod reload;
 mod serving;
 mod shares;
+mod sharing;
 mod systemd;
 mod top;
+mod weights;

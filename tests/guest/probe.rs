@@ -47,3 +47,14 @@ fn sub_cgroups_made_later_count_for_their_group_and_the_host() {
     assert!(waited("/") >= waited("/outer"));
     assert_eq!(metrics.sum("runqueue_wait_seconds_sum", &[("cgroup", "/bystander")]), 0.0);
 }
+
+#[test]
+fn tasks_far_below_a_group_spend_its_credit() {
+    let (runaway, deep) = (Cgroup::create("runaway"), Cgroup::create_bare(&format!("runaway{}", "/d".repeat(70))));
+    let agent = Agent::start(&rule("runaway", "cpu.request = 0.3; cpu.limit = 1.5; cpu.credit = '1s'"));
+    runaway.wait_for("cpu.max", "150000 100000");
+    let _spinners = deep.spawn(Load::Spin { threads: 4 });
+    agent.wait_for_metric("cpu_quota_changes_total", &[("reason", "credit_spent")], |count| count > 0.0);
+    assert!(runaway.cpu_seconds() < 3.0, "the loan closed only after {} s of CPU", runaway.cpu_seconds());
+    agent.wait_for_metric("runqueue_wait_seconds_sum", &[("cause", "throttled")], |waited| waited > 1.0);
+}

@@ -80,3 +80,20 @@ fn a_quota_can_fall_below_the_burst_in_force() {
     group.wait_for("cpu.max", "20000 100000");
     assert_eq!(group.read("cpu.max.burst"), "20000");
 }
+
+#[test]
+fn reloads_that_flap_do_not_pass_a_strict_limit() {
+    let group = Cgroup::create("flapping");
+    let config = |cores: &str| rule("flapping", &format!("cpu.limit = {cores}"));
+    let mut agent = Agent::start(&config("0.3"));
+    let _spinners = group.spawn(Load::Spin { threads: 4 });
+    let (watch, before, start) = (group.watch(), group.cpu_seconds(), std::time::Instant::now());
+    for cores in ["0.29", "0.3"].iter().cycle().take_while(|_| start.elapsed() < seconds(10)) {
+        agent.reload(&config(cores));
+        std::thread::sleep(millis(70));
+    }
+    let used = (group.cpu_seconds() - before) / start.elapsed().as_secs_f64();
+    assert!(used <= 1.03 * 0.3 && !watch.writes_to("cpu.max").is_empty(), "{used:.3} cores: {:?}", watch.writes());
+    agent.reload(&config("0.25"));
+    group.wait_for("cpu.max", "25000 100000");
+}

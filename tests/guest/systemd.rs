@@ -156,3 +156,23 @@ fn a_services_hard_limits_hold_across_a_reload_and_a_restart_and_then_go_back() 
     assert_restored();
     shell("systemctl stop app");
 }
+
+#[test]
+fn loans_and_weights_go_back_when_the_agent_dies_and_stays_down() {
+    shell("systemd-run --unit=hog sh -c 'while :; do :; done'; systemd-run --unit=api sleep 1000");
+    let hog = cgroup_of("hog.service");
+    let _installed = Installed::with(
+        &(rule("system.slice/hog.service", "cpu.request = 0.2; cpu.limit = 0.9")
+            + &rule("system.slice/api.service", "cpu.request = 0.5")),
+    );
+    hog.wait_for("cpu.weight", "2");
+    assert_eq!(property("hog", "CPUWeight"), "20", "systemd is told only the full weight");
+
+    // With a bad config the unit cannot come back.
+    fs::write(CONFIG, "nonsense").unwrap();
+    hog.wait_for("cpu.max", "90000 100000");
+    shell("systemctl kill --signal=KILL cgflex");
+    eventually(PATIENCE, "the unit stays down", || property("cgflex", "ActiveState") == "failed");
+    assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], ["20", "20000 100000"]);
+    shell("systemctl stop hog api; systemctl reset-failed");
+}

@@ -10,8 +10,10 @@
 const FADE_SECONDS: f64 = 20.0;
 const HEAVY: Threshold = Threshold { debt: 6.5, spell: 1.25, spell_alone: 6.0 };
 const LASTING: Threshold = Threshold { debt: 10.0, spell: 2.5, spell_alone: 10.0 };
-/// Of two that are not lasting yet, one is lighter if it began this many seconds later.
+/// Of two that are not lasting yet, one is lighter if it began this many seconds later, and the other
+/// owes this many seconds of its request.
 const HEAD_START: f64 = 1.0;
+const TELLING_DEBT: f64 = 3.0;
 /// So that a hog that stops is forgiven in this many seconds.
 const LONGEST_SPELL: f64 = 20.0;
 /// A group counts as clearly short of a bound under this share of it. Without the gap, the first
@@ -68,6 +70,11 @@ impl Debt {
         self.stage() == Stage::Lasting
     }
 
+    /// Whether it is under half of `other`, each in seconds of its own request.
+    pub fn is_small_beside(self, other: Self) -> bool {
+        self.relative < other.relative / 2.0
+    }
+
     pub fn is_far_from_lasting(self) -> bool {
         self.nearness(&LASTING) < CLEARLY_SHORT
     }
@@ -77,9 +84,10 @@ impl Debt {
     pub fn is_lighter_than(self, other: Self) -> bool {
         let is_small_or_new = self.relative < CLEARLY_SHORT * LASTING.debt || self.spell < other.spell / 2.0;
         match other.stage() {
-            Stage::Lasting => self.is_far_from_lasting() || (self.relative < other.relative / 2.0 && is_small_or_new),
-            Stage::Heavy => self.is_far_from_lasting() && self.spell + HEAD_START < other.spell,
-            Stage::Burst => false,
+            Stage::Lasting => self.is_far_from_lasting() || (self.is_small_beside(other) && is_small_or_new),
+            Stage::Heavy | Stage::Burst => {
+                self.is_far_from_lasting() && self.spell + HEAD_START < other.spell && other.relative > TELLING_DEBT
+            }
         }
     }
 }
@@ -118,7 +126,8 @@ mod tests {
             assert!(lighter.is_lighter_than(hog) && !hog.is_lighter_than(lighter), "{lighter:?}");
         }
         assert!(after(&[(0.5, 1.8)]).is_lighter_than(after(&[(2.0, 1.8)])), "a head start of some seconds is enough");
-        assert!(!after(&[(0.1, 1.8)]).is_lighter_than(after(&[(2.0, 1.2)])), "a burst gives way to no other");
+        assert!(!after(&[(0.1, 1.8)]).is_lighter_than(after(&[(2.0, 0.6)])), "but not with a small debt");
+        assert!(!after(&[(0.1, 1.8)]).is_lighter_than(after(&[(1.0, 1.8)])), "bursts that come together are alike");
         assert!(!after(&[(60.0, 0.6)]).is_lighter_than(hog));
         assert!(!after(&[(2.6, 1.5)]).is_lighter_than(after(&[(2.8, 1.5)])));
     }

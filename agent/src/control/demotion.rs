@@ -27,7 +27,7 @@ const TRUSTED_SURPLUS: f64 = 0.7;
 const FASTEST_PACE: f64 = 1.4;
 /// The weight is set to give this much more than is needed, and goes down again past the second figure.
 const AIMED_MARGIN: f64 = 1.1;
-const AMPLE_MARGIN: f64 = 1.35;
+const AMPLE_MARGIN: f64 = 1.25;
 const LARGEST_RAISE: f64 = 5.0;
 /// How long a weight is watched before it is raised again, and before it is lowered.
 const RAISE_AFTER_SECONDS: f64 = 0.1;
@@ -66,10 +66,10 @@ fn lowest(terms: &Terms, member: &Member) -> u64 {
     ((terms.weight + depth / 2) / depth).max(terms.least_weight.unwrap_or(terms.weight))
 }
 
-/// The multiple of its request that a group can count on at its full weight.
-fn catching_up(member: &Member) -> f64 {
+/// The multiple of its request that a group can count on at its full weight, with a quota of so many cores.
+fn catching_up(member: &Member, quota: f64) -> f64 {
     let assured = member.standing.assured.map_or(1.0, |cores| cores / member.request());
-    (1.0 + TRUSTED_SURPLUS * (assured - 1.0)).clamp(1.0, FASTEST_PACE)
+    (1.0 + TRUSTED_SURPLUS * (assured - 1.0)).min(quota / member.request()).clamp(1.0, FASTEST_PACE)
 }
 
 impl Demotion {
@@ -87,6 +87,11 @@ impl Demotion {
 
     pub fn is_eased(&self) -> bool {
         self.lowered.as_ref().is_some_and(|lowered| lowered.is_eased)
+    }
+
+    /// Whether it needs more than its request for a while, to make up for what a low weight cost it.
+    pub fn is_behind(&self) -> bool {
+        self.lowered.is_some() && self.window.shortfall_at(1.0) > FIRST_SHORTFALL
     }
 
     pub fn begin(&mut self, now: f64, terms: &Terms, member: &Member, cause: Reason) {
@@ -121,9 +126,10 @@ impl Demotion {
     }
 
     /// Keeps the weight as low as the group's own request allows.
-    fn deliver_request(&mut self, now: f64, terms: &Terms, member: &Member) {
+    fn deliver_request(&mut self, now: f64, terms: &Terms, member: &Member, quota: f64) {
         let Some(lowered) = &mut self.lowered else { return };
-        let (request, catching_up, since_change) = (member.request(), catching_up(member), now - lowered.changed_at);
+        let (request, catching_up, since_change) =
+            (member.request(), catching_up(member, quota), now - lowered.changed_at);
         let shortfall = self.window.shortfall_at(catching_up);
         let pace = self.window.pace(since_change.min(LOWER_AFTER_SECONDS));
         let needed = if self.window.shortfall_at(1.0) > FIRST_SHORTFALL { catching_up } else { 1.0 };
@@ -135,14 +141,12 @@ impl Demotion {
             };
             (factor, Reason::OwnRequest { got: pace * request, needed: catching_up * request })
         } else if pace > AMPLE_MARGIN * needed && since_change > LOWER_AFTER_SECONDS {
-            // Far more than it needs comes from idle CPUs, and says nothing of what its weight gives.
-            let factor = if pace > 2.0 * AMPLE_MARGIN * needed { 0.0 } else { AIMED_MARGIN * needed / pace };
-            (factor, Reason::OwnRequestPassed { got: pace * request, request })
+            (AIMED_MARGIN * needed / pace, Reason::OwnRequestPassed { got: pace * request, request })
         } else {
             return;
         };
         let (lowest, scaled) = (lowest(terms, member).min(lowered.weight), lowered.weight as f64 * factor);
-        let weight = (scaled.ceil() as u64).clamp(lowest, terms.weight);
+        let weight = (if factor > 1.0 { scaled.ceil() } else { scaled.round() } as u64).clamp(lowest, terms.weight);
         if weight != lowered.weight {
             lowered.is_eased = weight > lowest;
             (lowered.weight, lowered.changed_at, self.news) = (weight, now, Some(reason));
@@ -150,8 +154,8 @@ impl Demotion {
     }
 
     /// Seconds until the group could be too far behind its request.
-    pub fn attention_within(&self, terms: &Terms, member: &Member) -> Option<f64> {
-        let pace = catching_up(member);
+    pub fn attention_within(&self, terms: &Terms, member: &Member, quota: f64) -> Option<f64> {
+        let pace = catching_up(member, quota);
         let is_low = self.weight()? < terms.weight;
         Some(if is_low { (LAST_SHORTFALL - self.window.shortfall_at(pace)) / pace } else { LOWER_AFTER_SECONDS })
     }
@@ -159,21 +163,48 @@ impl Demotion {
 
 /// The tracked children of one cgroup.
 #[derive(Default)]
-struct Siblings {
+struct Siblings<'a> {
     /// The highest priority among those that do not borrow lastingly.
     lightest: Option<i8>,
     /// Whether one competes that ranks no higher than a lasting borrower and keeps its weight.
     has_rival: bool,
+    has_lasting_borrower: bool,
+    /// The one that began to borrow last, of those that are in a burst now.
+    latest_burst: Option<&'a Member>,
 }
 
-fn siblings<'a>(members: &'a Members, loans: &Loans) -> HashMap<&'a str, Siblings> {
+impl Siblings<'_> {
+    /// A heavy borrower may yet be a burst, which must not sink to the level of a hog. So it makes way
+    /// only where there is no hog, and only once another burst is under way.
+    fn oppose(&self, member: &Member) -> bool {
+        let priority = member.standing.priority;
+        let ranks_above =
+            |burst: &Member| burst.standing.priority >= priority && burst.debt.is_lighter_than(member.debt);
+        !self.has_rival
+            && match member.debt.stage() {
+                Stage::Lasting => self.lightest >= Some(priority),
+                Stage::Heavy if self.has_lasting_borrower => false,
+                Stage::Heavy => member.is_yielding || self.latest_burst.is_some_and(ranks_above),
+                Stage::Burst => false,
+            }
+    }
+}
+
+fn siblings<'a>(members: &'a Members, loans: &Loans) -> HashMap<&'a str, Siblings<'a>> {
     let mut families = HashMap::<_, Siblings>::new();
     for (id, member) in members.0.iter().filter(|(_, member)| !member.standing.path.is_root()) {
         let family = families.entry(member.standing.path.sibling_prefix()).or_default();
         if member.standing.revocable || member.debt.is_lasting() {
-            let keeps_weight = loans.get(id).is_none_or(|loan| !allows_demotion(&loan.terms));
+            let keeps_weight = member.is_outweighed() || loans.get(id).is_none_or(|loan| !allows_demotion(&loan.terms));
             family.has_rival |= keeps_weight && member.steady_rate > BUSY_CORES && !member.is_held_at_request();
+            family.has_lasting_borrower |= member.is_borrowing() && !member.standing.revocable;
         } else {
+            if member.request() > 0.0
+                && member.rate > member.request()
+                && family.latest_burst.is_none_or(|it| member.debt.spell < it.debt.spell)
+            {
+                family.latest_burst = Some(member);
+            }
             family.lightest = family.lightest.max(Some(member.standing.priority));
         }
     }
@@ -182,10 +213,11 @@ fn siblings<'a>(members: &'a Members, loans: &Loans) -> HashMap<&'a str, Sibling
 
 /// Begins, adjusts and ends demotions. `recent` tells what their victims use.
 pub fn review(now: f64, tuning: &Tuning, sample: &Sample, recent: &Tally, members: &Members, loans: &mut Loans) {
-    let is_lasting =
-        |id: &Id| members.0.get(id).is_some_and(|member| member.is_borrowing() && member.debt.is_lasting());
-    let families = if loans.keys().any(is_lasting) { siblings(members, loans) } else { HashMap::new() };
+    let is_past_a_burst =
+        |id: &Id| members.0.get(id).is_some_and(|member| member.is_borrowing() && member.debt.stage() != Stage::Burst);
+    let families = if loans.keys().any(is_past_a_burst) { siblings(members, loans) } else { HashMap::new() };
     for (id, loan) in loans.iter_mut().filter(|(_, loan)| loan.terms.least_weight.is_some()) {
+        let quota = loan.dependable_cores();
         let (Some(member), terms, demotion) = (members.0.get(id), &loan.terms, &mut loan.demotion) else { continue };
         if member.is_borrowing() || demotion.lowered.is_some() {
             let used = sample.usage.get(id).map_or(0.0, |usage| usage.total);
@@ -193,10 +225,9 @@ pub fn review(now: f64, tuning: &Tuning, sample: &Sample, recent: &Tally, member
         } else {
             demotion.window.clear();
         }
-        let is_opposed = is_lasting(id)
-            && families
-                .get(member.standing.path.sibling_prefix())
-                .is_some_and(|family| !family.has_rival && family.lightest >= Some(member.standing.priority));
+        let family = families.get(member.standing.path.sibling_prefix());
+        let is_opposed =
+            member.is_borrowing() && !member.is_outweighed() && family.is_some_and(|family| family.oppose(member));
         let Some(lowered) = &mut demotion.lowered else {
             if is_opposed && demotion.can_begin(terms) {
                 demotion.begin(
@@ -223,7 +254,7 @@ pub fn review(now: f64, tuning: &Tuning, sample: &Sample, recent: &Tally, member
             let reason = lowered.cause.victim().map_or(Reason::Unopposed, |victim| Reason::VictimLeft { victim });
             demotion.end(terms, reason);
         } else {
-            demotion.deliver_request(now, terms, member);
+            demotion.deliver_request(now, terms, member, quota);
         }
     }
 }

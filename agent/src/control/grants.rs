@@ -100,7 +100,10 @@ impl Grants {
         let cost = grant.quota as f64 + self.overrun;
         let recall =
             request.filter(|request| *request < grant.quota).map_or(0.0, |request| request as f64 + self.overrun);
-        self.headroom(now, grant, &SHORT).fits(cost + recall.min((grant.limit as f64 - pool).max(0.0)))
+        // A deep recall must not wait a second for the sake of a few ticks.
+        let is_deep_recall = grant.before.is_some_and(|before| 2 * grant.quota <= before);
+        let ticks = self.writes.back().filter(|_| is_deep_recall).map_or(0.0, |last| last.overrun + self.overrun);
+        self.headroom(now, grant, &SHORT).fits(cost - ticks + recall.min((grant.limit as f64 - pool).max(0.0)))
             && self.headroom(now, grant, &LONG).fits(cost + recall)
     }
 
@@ -114,6 +117,11 @@ impl Grants {
         let quota = (short.min(long - request as f64 - self.overrun) as u64).clamp(request, wanted.quota.max(request));
         let is_recall = Some(wanted.quota) < wanted.before;
         (is_recall && self.permit(now, &Grant { quota, ..*wanted }, None)).then_some(quota)
+    }
+
+    /// For a recall that a neighbour's request depends on, which only the long span can put off.
+    pub fn permit_urgently(&self, now: f64, grant: &Grant) -> bool {
+        self.headroom(now, grant, &LONG).fits(grant.quota as f64 + self.overrun)
     }
 
     /// In cores: the higher of the limit at the last write and at the next.

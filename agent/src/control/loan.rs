@@ -1,7 +1,7 @@
 //! One elastic group's account: its quota and weight, what holds them back, and its credit.
 
 use super::{
-    Reason, Terms, Tuning,
+    Id, Reason, Terms, Tuning,
     demotion::Demotion,
     grants::{Grant, Grants},
     trust::Trust,
@@ -19,6 +19,11 @@ pub struct Loan {
     pub harmed_at: f64,
     pub demotion: Demotion,
     pub trust: Trust,
+    /// A group that waits behind it and wants all of a request that the weights do not give. That waiting
+    /// is no harm while the group has its request, but it would be short again once the loan reopened.
+    pub hungry_neighbour: Option<Id>,
+    /// Whether a group that waits behind it is short of its request now.
+    pub is_urgent: bool,
     /// The most that harm or a busy host allows, and why.
     hold: Option<(u64, Reason)>,
     /// What to say when the quota next rises.
@@ -39,6 +44,8 @@ impl Loan {
             harmed_at: f64::NEG_INFINITY,
             demotion: Demotion::default(),
             trust: Trust::default(),
+            hungry_neighbour: None,
+            is_urgent: false,
             hold: None,
             release: Reason::Room,
             drawn: 0.0,
@@ -104,15 +111,20 @@ impl Loan {
         self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
     }
 
+    /// The quota that it can count on for the next seconds. Where a recall has begun, more may follow.
+    pub fn dependable_cores(&self) -> f64 {
+        if self.is_held() || self.hungry_neighbour.is_some() { self.request_cores() } else { self.quota_cores() }
+    }
+
     pub fn hold_at(&mut self, cores: f64, reason: Reason) {
         let Terms { request, limit, period, .. } = self.terms;
         // Whole hundredths of a period keep `cpu.max` readable.
         let step = (period / 100).max(1);
         let quota = (cores * period as f64) as u64 / step * step;
-        let near_request = (quota as f64) < (request as f64 * NEAR_REQUEST).min(limit as f64);
-        self.hold = if near_request { Some(request) } else { Some(quota) }
-            .filter(|quota| *quota < limit)
-            .map(|quota| (quota, reason));
+        // From any higher, a return to the limit would use up the grants that the next recall needs.
+        let held = quota.min(limit - request);
+        let near_request = (held as f64) < request as f64 * NEAR_REQUEST;
+        self.hold = (quota < limit).then_some((if near_request { request } else { held }, reason));
     }
 
     /// Raises the hold to `cores`, or lifts it if that reaches the limit.
@@ -165,7 +177,9 @@ impl Loan {
             return None;
         }
         let Terms { request, limit, period, .. } = self.terms;
-        let quota = grants.afford(now, &Grant { before: Some(self.quota), quota: wanted, limit, period }, request)?;
+        let grant = |quota| Grant { before: Some(self.quota), quota, limit, period };
+        let cannot_wait = || self.is_urgent && wanted < self.quota && grants.permit_urgently(now, &grant(request));
+        let quota = grants.afford(now, &grant(wanted), request).or_else(|| cannot_wait().then_some(request))?;
         if wanted > self.quota {
             return Some((quota, self.release));
         }

@@ -14,6 +14,8 @@ const AVERAGE_SECONDS: f64 = 0.1;
 const STEADY_SECONDS: f64 = 0.4;
 /// A group wants its request if it runs or waits for this share of it.
 const WANTING: f64 = 0.9;
+/// A group at its quota can never catch up, so what it lost long ago must be forgotten.
+const SLOW_SECONDS: f64 = 5.0;
 /// A longer sample can hide that a group has just begun to run hard.
 const LONGEST_TELLING_SAMPLE: f64 = 0.2;
 
@@ -22,13 +24,35 @@ const LONGEST_TELLING_SAMPLE: f64 = 0.2;
 pub struct Shortfall {
     /// In seconds of its request.
     pub behind: f64,
+    /// The seconds that [`Shortfall::share_got`] goes by, and how much it got in them, in the unit of `behind`.
     elapsed: f64,
+    got: f64,
+    samples: u32,
+    /// How many recalls have not mended it.
+    pub recalls: u8,
 }
 
 impl Shortfall {
+    /// The first sample can hold a stretch in which the group was still idle, so the second replaces it.
+    fn after(self, elapsed: f64, got: f64) -> Self {
+        let kept = if self.samples == 1 { 0.0 } else { 1.0 };
+        Self {
+            behind: (self.behind + elapsed - got).min(1.0),
+            elapsed: self.elapsed * kept + elapsed,
+            got: self.got * kept + got,
+            samples: self.samples.saturating_add(1),
+            recalls: self.recalls,
+        }
+    }
+
+    /// What is left once something has been done about it, so that the next step needs fresh evidence, but less.
+    pub fn answered(self, behind: f64) -> Self {
+        Self { behind, recalls: self.recalls.saturating_add(1), ..Self::default() }
+    }
+
     /// The share of its request that it got meanwhile.
     pub fn share_got(self) -> f64 {
-        (1.0 - self.behind / self.elapsed.max(f64::EPSILON)).max(0.0)
+        self.got / self.elapsed.max(f64::EPSILON)
     }
 }
 
@@ -48,8 +72,12 @@ pub struct Member {
     ahead: f64,
     /// Whether its weight is lowered now.
     pub is_demoted: bool,
+    /// The same, or raised for a moment so that it gets its request.
+    pub is_yielding: bool,
     pub debt: Debt,
     pub shortfall: Shortfall,
+    /// The same over the last few seconds, even if its own quota ran out in some of the periods.
+    pub slow_shortfall: Shortfall,
     pub grants: Grants,
 }
 
@@ -73,12 +101,15 @@ impl Member {
             true => self.rate + self.waiting,
             false => (usage.total + waited) / elapsed,
         };
-        let is_owed = usage.throttled == 0.0 && wanted >= WANTING * request;
-        let behind = self.shortfall.behind + elapsed - usage.total / request;
-        self.shortfall = match is_owed && behind > 0.0 {
-            true => Shortfall { behind: behind.min(1.0), elapsed: self.shortfall.elapsed + elapsed },
-            false => Shortfall::default(),
+        let follow = |shortfall: Shortfall, is_owed: bool| {
+            Some(shortfall.after(elapsed, usage.total / request))
+                .filter(|it| is_owed && it.behind > 0.0)
+                .unwrap_or_default()
         };
+        let is_throttled = usage.throttled > 0.0;
+        self.shortfall = follow(self.shortfall, !is_throttled && wanted >= WANTING * request);
+        let is_recent = self.slow_shortfall.elapsed < SLOW_SECONDS;
+        self.slow_shortfall = follow(self.slow_shortfall, is_recent && (is_throttled || wanted >= WANTING * request));
     }
 
     pub fn request(&self) -> f64 {
@@ -91,8 +122,10 @@ impl Member {
     }
 
     fn wants_more(&self) -> bool {
-        let held_back = self.throttled + if self.is_demoted { self.waiting } else { 0.0 };
-        held_back > 0.25 && self.steady_rate > 0.7 * self.request()
+        let is_throttled = self.throttled > 0.25 && self.steady_rate > 0.7 * self.request();
+        // At a low weight its use says nothing. What tells is that it always has a task that is ready to run.
+        let is_backed_up = self.waiting > 0.25 && self.rate + self.waiting > (1.5 * self.request()).max(0.8);
+        is_throttled || (self.is_yielding && is_backed_up)
     }
 
     /// Such a group gets all that it is owed, however long it waits.

@@ -58,6 +58,10 @@ pub type Id = u64;
 pub const UNTRACKED: Id = 0;
 /// However often the probe calls, samples are at least this far apart.
 pub const LEAST_INTERVAL: Duration = Duration::from_millis(40);
+/// On a full host the probe can call without end about waiting that no recall would ease, and the agent's
+/// own CPU time then adds to it. So each call in a row that changes nothing is answered later, up to this.
+const LONGEST_ALARM_GAP: Duration = Duration::from_millis(120);
+const ALARM_GAP_GROWTH: f64 = 1.2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {
@@ -157,6 +161,7 @@ pub struct Controller {
     loans: Loans,
     harm: Harm,
     delivery: Delivery,
+    alarm_gap: Duration,
 }
 
 impl Controller {
@@ -182,7 +187,7 @@ impl Controller {
 
     pub fn end_loan(&mut self, id: Id) {
         self.loans.remove(&id);
-        self.members.0.entry(id).and_modify(|member| member.is_demoted = false);
+        self.members.0.entry(id).and_modify(|member| (member.is_demoted, member.is_yielding) = (false, false));
     }
 
     pub fn forget(&mut self, id: Id) {
@@ -221,7 +226,7 @@ impl Controller {
             return Vec::new();
         }
         self.now += elapsed;
-        let Self { tuning, now, members, loans, harm, delivery } = self;
+        let Self { tuning, now, members, loans, harm, delivery, .. } = self;
         let delays = sample.all_delays(members, loans);
         members.observe(sample, &delays);
         for (id, loan) in loans.iter_mut() {
@@ -240,20 +245,31 @@ impl Controller {
         for (&id, loan) in loans {
             let Some(member) = members.0.get_mut(&id) else { continue };
             let weight = loan.demotion.weight().unwrap_or(loan.terms.weight);
-            member.is_demoted = weight < loan.terms.weight;
+            (member.is_demoted, member.is_yielding) = (weight < loan.terms.weight, loan.demotion.weight().is_some());
             let of_weight = loan.demotion.take_news().map(|reason| (Adjustment::Weight(weight), reason));
             let of_quota = loan.propose(*now, &member.grants).map(|(quota, reason)| (Adjustment::Quota(quota), reason));
             let changes = of_weight.into_iter().chain(of_quota);
             proposals.extend(changes.map(|(adjustment, reason)| Proposal { id, adjustment, reason }));
         }
+        let is_any_behind =
+            self.members.0.values().any(|it| it.is_outweighed() && it.is_borrowing() && it.shortfall.behind > 0.0);
+        let was_in_vain =
+            proposals.is_empty() && !is_any_behind && sample.elapsed < self.alarm_gap() + LEAST_INTERVAL / 2;
+        self.alarm_gap = if was_in_vain { self.alarm_gap().mul_f64(ALARM_GAP_GROWTH) } else { LEAST_INTERVAL };
         proposals
+    }
+
+    /// How long after the last sample a call from the probe is to be answered.
+    pub fn alarm_gap(&self) -> Duration {
+        self.alarm_gap.clamp(LEAST_INTERVAL, LONGEST_ALARM_GAP)
     }
 
     /// How soon after the last sample the next is needed, even if the probe stays silent.
     pub fn next_sample_within(&self) -> Option<Duration> {
         let with_members = || self.loans.iter().filter_map(|(id, loan)| Some((loan, self.members.0.get(id)?)));
         let review = self.loans.values().any(Loan::is_held).then(|| self.harm.until_review(&self.tuning));
-        let demotions = with_members().filter_map(|(loan, member)| loan.demotion.attention_within(&loan.terms, member));
+        let demotions = with_members()
+            .filter_map(|(loan, member)| loan.demotion.attention_within(&loan.terms, member, loan.dependable_cores()));
         let outweighed = || self.members.0.values().filter(|member| member.is_outweighed());
         let open = || with_members().filter(|(loan, _)| loan.is_open());
         let request_at_risk = (outweighed().any(Member::presses_for_request) && open().next().is_some())

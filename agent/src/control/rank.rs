@@ -91,7 +91,11 @@ impl Members {
 
     /// Weights count among siblings alone, so the victim must be in or under one of the borrower's.
     /// Tasks that belong to a cgroup above the borrower, or to none that is tracked, may be.
+    /// A borrower whose full weight does not give it its own request has none to spare.
     pub fn weight_can_help(&self, victim: Id, borrower: Id) -> bool {
+        if self.0.get(&borrower).is_some_and(Member::is_outweighed) {
+            return false;
+        }
         let path = |id| self.0.get(&id).map(|member| &member.standing.path);
         path(victim).zip(path(borrower)).is_none_or(|(victim, borrower)| {
             victim.as_str().starts_with(borrower.sibling_prefix()) || borrower.is_below(victim)

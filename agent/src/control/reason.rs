@@ -120,7 +120,7 @@ impl Reason {
         match self {
             Self::Room => "nothing holds its loan back".to_owned(),
             Self::Debt { debt, seconds } => format!(
-                "it has borrowed for {seconds:.1}s and owes {debt:.1}s of CPU time, which is lasting, and a sibling owes less"
+                "it has borrowed for {seconds:.1}s and owes {debt:.1}s of CPU time, which is more than a burst, and a sibling owes less"
             ),
             Self::Unopposed => "no sibling ranks above it now, or one that ranks no higher would gain".to_owned(),
             Self::Harm { victim, waiting, threshold } => format!(

@@ -50,8 +50,8 @@ fn the_same_counters_with_different_runqueue_data_give_different_decisions() {
     assert_eq!(decide(&[]), []);
     assert_eq!(decide(&[(NEIGHBOUR, HOG, 0.1)]), [], "a little waiting is no harm");
     assert_eq!(decide(&[(HOG, NEIGHBOUR, 3.0)]), [], "the borrower's own waiting is no harm");
-    assert_eq!(decide(&[(NEIGHBOUR, HOG, 3.0)]), [(HOG, TERMS.request, "harm")]);
-    assert_eq!(decide(&[(NEIGHBOUR, BYSTANDER, 3.0)]), [(BYSTANDER, TERMS.request, "harm")]);
+    assert_eq!(decide(&[(NEIGHBOUR, HOG, 6.0)]), [(HOG, TERMS.request, "harm")]);
+    assert_eq!(decide(&[(NEIGHBOUR, BYSTANDER, 6.0)]), [(BYSTANDER, TERMS.request, "harm")]);
 }
 
 #[test]
@@ -102,10 +102,10 @@ fn the_weight_goes_first_and_the_quota_only_if_the_harm_remains() {
             Standing { path: CgroupPath::new(path), request: Some(1.0), ..Standing::default() },
         );
         controller.lend(HOG, Terms { least_weight, ..TERMS }, None, true);
-        run(&mut controller, 1.0, &[(NEIGHBOUR, HOG, 3.0)])
+        run(&mut controller, 1.0, &[(NEIGHBOUR, HOG, 60.0)])
     };
     let cut = (HOG, TERMS.request, "harm");
-    assert_eq!(recall("a/web/worker", Some(1)), [(HOG, 8, "harm"), cut]);
+    assert_eq!(recall("a/web/worker", Some(1)), [(HOG, 33, "harm"), cut]);
     assert_eq!(recall("a/web", Some(40)), [(HOG, 40, "harm"), cut], "the floor holds");
     assert_eq!(recall("a/web", None), [cut]);
     assert_eq!(recall("b/web", Some(1)), [cut], "a weight does nothing across parents");

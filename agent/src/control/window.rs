@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 pub const SPAN: f64 = 2.0;
+const SHARP_FALL: f64 = 2.0;
 
 #[derive(Default)]
 pub struct Window {
@@ -20,7 +21,12 @@ impl Window {
         if self.marks.is_empty() {
             self.marks.extend([(now - elapsed - SPAN, -SPAN), (now - elapsed, 0.0)]);
         }
-        self.marks.push_back((now, self.got() + got));
+        // If its pace fell sharply, the sample may hide a good start and then a stretch with nothing.
+        let (earlier_pace, total) = (self.pace(0.0), self.got() + got);
+        if got > 0.0 && earlier_pace > SHARP_FALL * (got / elapsed).max(1.0) {
+            self.marks.push_back((now - elapsed + got / earlier_pace, total));
+        }
+        self.marks.push_back((now, total));
         while self.marks[1].0 <= now - SPAN {
             self.marks.pop_front();
         }

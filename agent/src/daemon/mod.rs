@@ -142,6 +142,8 @@ impl Agent {
             self.publish();
         }
         if passed {
+            // A sample also tells the probe whose waiting to call about.
+            self.sample();
             self.announce_ready();
         }
         self.board.beat();

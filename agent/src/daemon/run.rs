@@ -1,11 +1,6 @@
 //! The event loop.
 
-use std::{
-    future::pending,
-    os::fd::RawFd,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{future::pending, os::fd::RawFd, path::Path, time::Instant};
 
 use anyhow::Result;
 use sd_notify::NotifyState;
@@ -52,7 +47,7 @@ pub async fn run(loaded: Loaded, file: Option<&Path>, dry_run: bool) -> Result<(
         }
         tokio::select! {
             () = tokio::time::sleep_until(wake.into()) => {}
-            () = readable(&alarm) => agent.sample_within(Duration::ZERO),
+            () = readable(&alarm) => agent.sample_within(agent.controller.alarm_gap()),
             () = readable(&events), if !agent.pending.events => agent.pending.events = true,
             Some(job) = finished.recv() => agent.finish(job),
             _ = hangup.recv() => agent.reload(file),

@@ -35,6 +35,16 @@ fn format_1_opens_whole_and_is_what_gets_written() {
 }
 
 #[test]
+fn resting_values_are_kept_within_format_1() {
+    let with_resting = FORMAT_1.replace(r#""created""#, r#""resting":{"cpu.weight":"30"},"created""#);
+    let (_state_dir, mut journal) = journal_holding(&with_resting);
+    let entry = journal.load(42).unwrap();
+    assert_eq!(entry.resting, [(Knob::CpuWeight, Value::number(30))].into());
+    journal.save(&entry).unwrap();
+    assert_eq!(journal.load_all(), [entry]);
+}
+
+#[test]
 fn an_entry_from_another_boot_is_dropped() {
     let (_state_dir, mut journal) = journal_holding(&FORMAT_1.replace("BOOT", "earlier"));
     assert_eq!((journal.load(42), journal.damaged), (None, 0));

@@ -59,6 +59,11 @@ fn mistakes_are_refused_with_their_line_and_remedy() {
         ("cpu.limit = 0", 4, &["[floor]"]),
         ("cpu.weight = 11443", 4, &["1 to 10000"]),
         ("cpu.weight = 0", 4, &["1 to 10000"]),
+        ("cpu.request = 1; cpu.priority = 101", 5, &["-100 to 100"]),
+        ("cpu.request = 1; cpu.priority = -101", 5, &["-100 to 100"]),
+        ("cpu.request = 1; cpu.priority = 0.5", 5, &["whole number"]),
+        ("cpu.request = 1; cpu.priority = 'high'", 5, &["-100 to 100"]),
+        ("cpu.demote = 'sometimes'", 4, &["true"]),
         ("memory.limit = 512", 4, &["\"512MiB\""]),
         ("memory.limit = 0", 4, &["[floor]"]),
         ("cpu.request = 2; cpu.limit = 1", 4, &["cpu.request", "cpu.limit"]),
@@ -254,4 +259,45 @@ proptest! {
         let limits = policy.unwrap().limits(0, Some(Bandwidth { quota: Bound::At(quota), period }));
         prop_assert!(kernel_takes_unchanged(&limits), "{text}{limits:#?}");
     }
+}
+
+#[test]
+fn a_weight_may_be_lowered_where_the_rule_sets_it_or_says_so() {
+    let least_weight = |text: &str| {
+        let owner = Bandwidth { quota: Bound::At(30_000), period: 100_000 };
+        policy(text).limits(0, Some(owner)).terms.unwrap().least_weight
+    };
+    let cases = [
+        ("cpu.request = 0.3; cpu.limit = 1", Some(1)),
+        ("cpu.request = 0.3; cpu.limit = 1; cpu.demote = false", None),
+        ("cpu.request = 0.3; cpu.limit = 1; cpu.revocable = true", None),
+        ("cpu.request = 'inherit'; cpu.relax = 3", None),
+        ("cpu.request = 'inherit'; cpu.relax = 3; cpu.shares = 512", Some(1)),
+        ("cpu.request = 'inherit'; cpu.relax = 3; cpu.demote = true", Some(1)),
+    ];
+    for (given, expected) in cases {
+        assert_eq!(least_weight(&keys(given)), expected, "{given}");
+    }
+    assert_eq!(least_weight(&format!("floor.cpu_weight = 10\n{}", keys(cases[0].0))), Some(10));
+}
+
+#[test]
+fn a_priority_reads_as_people_type_it() {
+    for (given, expected) in [("-100", -100), ("100", 100), ("+5", 5), ("' -5 '", -5), ("'\u{2212}5'", -5)] {
+        let text = keys(&format!("cpu.request = 1; cpu.priority = {given}"));
+        assert_eq!(policy(&text).limits(0, None).priority, expected, "{given}");
+    }
+}
+
+#[test]
+fn a_parent_needs_the_weight_of_the_nearest_requests_below_it() {
+    let rules = [
+        ("apps/shop/db", "cpu.request = 1.5"),
+        ("apps/shop/db/backup", "cpu.request = 0.5"),
+        ("apps/web", "cpu.request = 0.2"),
+        ("apps/batch", "cpu.request = 1\ncpu.revocable = true"),
+    ];
+    let text = rules.map(|(path, keys)| format!("[[group]]\nname = '{path}'\ncgroup = '{path}'\n{keys}\n")).concat();
+    let expected = [("apps", 170), ("apps/shop", 150)].map(|(path, weight)| (CgroupPath::new(path), weight));
+    assert_eq!(allocation::weight_needs(&policy(&text).exact_groups()), expected.into());
 }

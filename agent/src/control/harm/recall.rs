@@ -4,6 +4,7 @@
 use super::{AIMED_PRESSURE, Culprit, Harm, RECALL_PRESSURE, room_per_weight};
 use crate::control::{
     Evidence, Id, Loans, Reason, Tuning,
+    debt::Stage,
     member::{MARGIN, Members},
 };
 
@@ -12,11 +13,15 @@ use crate::control::{
 const RECALL_PRESSURE_AMONG_HELD: f64 = 0.75;
 /// A burst is demoted, and cut, only at these multiples of the tolerance. A recall turns milliseconds of
 /// the victim's waiting into seconds of the burst's backlog, and the burst will soon end by itself.
-const BURST_DEMOTED_AT: f64 = 2.0;
-const BURST_CUT_AT: f64 = 3.0;
+const BURST_DEMOTED_AT: f64 = 3.0;
+const BURST_CUT_AT: f64 = 4.0;
+/// They are this much higher for a victim whose weight gives it its request, since it builds no backlog.
+const PATIENCE_OF_THE_ASSURED: f64 = 4.0;
 /// No recall rests on less waiting than this many seconds' tolerance, or than the least below.
+/// A burst needs more, so that one which delays a small neighbour by a few milliseconds runs its course.
 const EVIDENCE_SECONDS: f64 = 0.1;
 const LEAST_EVIDENCE: f64 = 0.02;
+const LEAST_EVIDENCE_AGAINST_BURSTS: f64 = 0.25;
 /// A hold moves only by this factor or more.
 const LEAST_CUT: f64 = 0.85;
 
@@ -85,29 +90,45 @@ impl Harm {
         members: &Members,
     ) -> Option<Recall> {
         let is_weighed = |culprit: &&Culprit| culprit.is_excused == of_bursts;
+        let can_demote =
+            |culprit: &Culprit| culprit.loan.can_be_demoted() && evidence.weight_can_help(victim, culprit.id, members);
+        // Before a burst is cut, the heavier debtors are held at their requests by quota too.
+        let weight_comes_next = culprits.iter().filter(is_weighed).any(can_demote);
         let can_give = |culprit: &&Culprit| {
-            culprit.loan.has_room() && !(is_weighed(culprit) && stands_at_request(culprit, members))
+            let has_given = (is_weighed(culprit) || weight_comes_next) && stands_at_request(culprit, members);
+            culprit.loan.has_room() && !has_given && !culprit.loan.demotion.is_behind()
         };
         let tier = culprits.iter().filter(can_give).map(|culprit| culprit.tier).min()?;
         let (giving, others): (Vec<_>, Vec<_>) = culprits.iter().partition(|culprit| culprit.tier == tier);
         let weighed = || culprits.iter().filter(is_weighed).filter(|culprit| culprit.tier >= tier);
-        let demotable: Vec<_> = giving
-            .iter()
-            .filter(|culprit| culprit.loan.can_be_demoted() && evidence.weight_can_help(victim, culprit.id, members))
-            .map(|culprit| (culprit.id, Step::Demote))
+        let debts = || {
+            giving.iter().filter(|culprit| can_demote(culprit)).map(|culprit| (culprit.id, members.0[&culprit.id].debt))
+        };
+        // Among bursts, the larger ones go first.
+        let demotable: Vec<_> = debts()
+            .filter(|(_, debt)| tier.stage != Stage::Burst || !debts().any(|(_, other)| debt.is_small_beside(other)))
+            .map(|(id, _)| (id, Step::Demote))
             .collect();
-
-        let bearable = tolerated
-            * match (of_bursts, demotable.is_empty()) {
-                (false, _) => 1.0,
-                (true, false) => BURST_DEMOTED_AT,
-                (true, true) => BURST_CUT_AT,
-            };
+        // A later burst would fall behind for good, so an earlier one is demoted for it promptly, but never cut.
+        let is_among_bursts = of_bursts && !members.is_modest(victim);
+        if is_among_bursts && tier.stage == Stage::Burst && demotable.is_empty() {
+            return None;
+        }
+        let is_outweighed = members.lineage(victim).any(|(_, member)| member.is_outweighed());
+        let patience = if is_outweighed { 1.0 } else { PATIENCE_OF_THE_ASSURED };
+        let (multiple, least_evidence) = match (of_bursts, demotable.is_empty()) {
+            (false, _) => (1.0, LEAST_EVIDENCE),
+            (true, false) if is_among_bursts => (1.0, LEAST_EVIDENCE),
+            (true, false) => (patience * BURST_DEMOTED_AT, LEAST_EVIDENCE_AGAINST_BURSTS),
+            (true, true) => (patience * BURST_CUT_AT, LEAST_EVIDENCE_AGAINST_BURSTS),
+        };
+        let bearable = tolerated * multiple;
         let among_held = !of_bursts && weighed().any(|culprit| culprit.loan.is_held());
         let threshold = bearable * if among_held { RECALL_PRESSURE_AMONG_HELD } else { RECALL_PRESSURE };
         let waiting: f64 = weighed().map(Culprit::waiting).sum();
         let waited: f64 = weighed().map(|culprit| self.recent.waits[&victim][&culprit.id]).sum();
-        if waiting <= threshold || waited < (bearable * EVIDENCE_SECONDS).max(LEAST_EVIDENCE) {
+
+        if waiting <= threshold || waited < (bearable * EVIDENCE_SECONDS).max(least_evidence) {
             return None;
         }
 

@@ -30,15 +30,22 @@ impl Forecast {
 impl Harm {
     pub(super) fn review(&mut self, now: f64, tuning: &Tuning, cpus: f64, members: &Members, loans: &mut Loans) {
         let window = std::mem::take(&mut self.window);
-        let idle = (cpus - std::mem::take(&mut self.window_busy) / window.wall).max(0.0);
+        let busy = std::mem::take(&mut self.window_busy) / window.wall;
+        let is_hog = |id: &Id| loans[id].is_held() || members.0.get(id).is_some_and(|member| member.debt.is_lasting());
+        let of_hogs: f64 = loans.keys().filter(|id| is_hog(id)).map(|id| window.rate(*id)).sum();
+        let idle = (cpus - busy).max(0.0);
         let by_window = forecasts_if_open(&window, tuning, loans, f64::INFINITY);
         let by_recent = forecasts_if_open(&self.recent, tuning, loans, idle);
         let shares = self.aimed_shares(tuning, members, loans);
         let nobody_waits = Forecast { waiting: 0.0, tolerated: tuning.tolerated_wait.as_secs_f64() };
-        let is_ours = |loan: &Loan| loan.is_held() && delivery::held_for(loan, members).is_none();
-        for (id, loan) in loans.iter_mut().filter(|(_, loan)| is_ours(loan)) {
-            let victim_left = loan.trust.follow_victim(|victim| window.own_rate(victim));
-            let Some(member) = members.0.get(id).filter(|_| loan.may_return(now, tuning)) else { continue };
+        for (id, loan) in loans.iter_mut().filter(|(_, loan)| loan.is_held()) {
+            let is_ours = delivery::held_for(loan).is_none();
+            let victim_left = loan.trust.follow_host((busy - of_hogs) / cpus)
+                | (is_ours && loan.trust.follow_victim(|victim| window.own_rate(victim)));
+            if victim_left {
+                loan.trust.lift_doubt();
+            }
+            let Some(member) = members.0.get(id).filter(|_| is_ours && loan.may_return(now, tuning)) else { continue };
             let [quiet, recent] = [&by_window, &by_recent].map(|all| all.get(id).copied().unwrap_or(nobody_waits));
             // What one burst did says little of the next, which must not find the loan shut.
             if !member.is_borrowing() && member.debt.stage() == Stage::Burst {
@@ -49,7 +56,7 @@ impl Harm {
             }
             // Those who are left did not ask for the cut, and a low weight still protects them.
             let bearable = if victim_left && member.is_demoted { RECALL_PRESSURE } else { QUIET_PRESSURE };
-            if quiet.pressure() < bearable && (victim_left || !loan.trust.is_doubted(now)) {
+            if quiet.pressure() < bearable && !loan.trust.is_doubted(now) {
                 let threshold = bearable * quiet.tolerated;
                 loan.ease_to(f64::INFINITY, Reason::HarmEnded { predicted: quiet.waiting, threshold });
                 self.recent.forget_waits_behind(*id);

@@ -19,6 +19,8 @@ use crate::limits::{
 const WORK: f64 = 0.005;
 /// Like the probe's memory of who ran, blame reaches only so many.
 const MOST_CULPRITS: usize = 8;
+/// Seconds of waiting past the tolerable at which the probe calls.
+const ALARM: f64 = 0.005;
 const MICROS: f64 = PERIOD * 1e6;
 
 /// A workload while it runs.
@@ -32,6 +34,10 @@ struct Tenant<'a> {
     /// CPU seconds of work that have arrived.
     arrived: f64,
     sampled: Totals,
+    /// As in the probe: the waiting past what is tolerable, and the totals when that was last worked out.
+    excess: f64,
+    weighed: Totals,
+    has_called: bool,
     history: History,
 }
 
@@ -105,8 +111,20 @@ impl<'a> Simulation<'a> {
             let lent = limits.terms.map(|terms| terms.cores(controller.lend(id, terms, None, scene.has_probe)));
             add_group(workload.parent, workload.weight, lent.or(limits.limit), random.f64());
             let (shared_quota, random) = (outlook.shared_quotas.first().cloned(), random.fork());
-            let (sampled, history) = Default::default();
-            tenants.push(Tenant { id, workload, limits, shared_quota, random, arrived: 0.0, sampled, history });
+            let (arrived, sampled, excess, weighed, has_called, history) = Default::default();
+            tenants.push(Tenant {
+                id,
+                workload,
+                limits,
+                shared_quota,
+                random,
+                arrived,
+                sampled,
+                excess,
+                weighed,
+                has_called,
+                history,
+            });
         }
         Self { scene, host: cfs::Host { cpus: scene.cpus, now: 0.0, groups }, controller, tenants, sampled_at: 0.0 }
     }
@@ -128,7 +146,7 @@ impl<'a> Simulation<'a> {
             }
             self.advance();
             let elapsed = self.host.now - self.sampled_at;
-            if elapsed >= due || (elapsed >= LEAST_INTERVAL.as_secs_f64() && self.alarm(&roles)) {
+            if (self.alarm(&roles) && elapsed >= self.controller.alarm_gap().as_secs_f64()) || elapsed >= due {
                 self.sample(elapsed);
                 (due, roles) = (self.next_due(), self.controller.roles().collect());
             }
@@ -142,12 +160,15 @@ impl<'a> Simulation<'a> {
 
     fn alarm(&mut self, roles: &BTreeMap<Id, Role>) -> bool {
         let (slowdown, has_probe) = (self.scene.tuning.tolerated_slowdown, self.scene.has_probe);
-        let calls = |(tenant, group): (&mut Tenant, &mut cfs::Group)| {
-            let (role, spent) = (roles[&tenant.id], since(group.totals, tenant.sampled));
-            (role.protected && spent.behind_others - slowdown * spent.used > 0.005)
-                || (role.shares_quota && spent.throttled + spent.squeezed > 0.0)
-        };
-        has_probe && self.with_groups().any(calls)
+        for (tenant, group) in self.with_groups() {
+            let (role, spent) =
+                (roles[&tenant.id], since(group.totals, std::mem::replace(&mut tenant.weighed, group.totals)));
+            let excess = (tenant.excess - slowdown * spent.used).max(0.0) + spent.behind_others;
+            tenant.excess = excess.min(ALARM);
+            tenant.has_called |=
+                (role.protected && excess > ALARM) || (role.shares_quota && spent.throttled + spent.squeezed > 0.0);
+        }
+        has_probe && self.tenants.iter().any(|tenant| tenant.has_called)
     }
 
     fn advance(&mut self) {
@@ -210,6 +231,7 @@ impl<'a> Simulation<'a> {
         for (tenant, group) in self.with_groups() {
             let spent = since(group.totals, std::mem::replace(&mut tenant.sampled, group.totals));
             let (throttled, stalled) = (spent.throttled + spent.squeezed, spent.behind_others.min(elapsed));
+            tenant.has_called = false;
             sample.busy += spent.used;
             if spent.used + throttled > 0.0 {
                 sample.usage.insert(tenant.id, Usage { total: spent.used, own: spent.used, throttled, stalled });

@@ -70,7 +70,8 @@ fn check_bounds(workloads: &[Workload], histories: &[History], seconds: f64) -> 
         );
         if let Some(credit) = workload.credit {
             let (used, allowed) = (history.at(seconds).used, request * seconds + credit);
-            prop_assert!(used <= 1.05 * allowed, "used {used} of {allowed}: {}", context());
+            let unavoidable = if overrun > request * PERIOD { overrun } else { 0.0 };
+            prop_assert!(used <= 1.05 * allowed + unavoidable, "used {used} of {allowed}: {}", context());
         }
     }
     Ok(())

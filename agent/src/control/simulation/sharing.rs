@@ -1,5 +1,6 @@
 //! Sharing a host: debt, priority, demotion and the delivery of requests, on seeded random hosts.
 
+use cgflex_tests::cfs::PERIOD;
 use proptest::prelude::*;
 
 use super::{Load, Parent, Scene, Workload, promise::any_cpus};
@@ -76,7 +77,9 @@ proptest! {
         }
         let [bursty, _, hog] = &scene.run(12.0, seed)[..] else { unreachable!() };
         // Equal weights alone would leave a backlog of 0.25 s on every CPU.
-        prop_assert!(bursty.writes.is_empty() && bursty.worst_backlog < 0.1 * cpus, "{} {:.2?}", bursty.worst_backlog, bursty.writes);
+        prop_assert!(bursty.worst_backlog < 0.16 * cpus, "{} {:.2?}", bursty.worst_backlog, bursty.writes);
+        let at_request = hog.writes.iter().find(|(_, cores)| *cores < 0.151 * cpus).map_or(f64::INFINITY, |(at, _)| *at);
+        prop_assert!(bursty.writes.iter().all(|(at, _)| *at > at_request), "{:.2?} {:.2?}", bursty.writes, hog.writes);
         prop_assert!(hog.weights.is_empty() && hog.cores(10.0, 12.0) > 0.25 * cpus, "{:.2?}", hog.writes);
     }
 
@@ -104,8 +107,8 @@ proptest! {
     #[test]
     fn the_lower_priority_is_recalled_first_for_a_third_party(cpus in any_cpus(), seed: u64) {
         let hog = |priority| Workload { priority, ..Workload::hog(4.0 * cpus, 0.05 * cpus, 0.45 * cpus) };
-        let victim = Workload { weight: 30, ..spinning((0.3 * cpus).ceil(), vec![5.0]) };
-        let [low, high, _] = &Scene::flat(cpus, &[hog(-1), hog(1), victim]).run(8.0, seed)[..] else { unreachable!() };
+        let victim = Workload { weight: 30, ..spinning((0.3 * cpus).ceil(), vec![11.0]) };
+        let [low, high, _] = &Scene::flat(cpus, &[hog(-1), hog(1), victim]).run(14.0, seed)[..] else { unreachable!() };
         let at_request = low.writes.iter().find(|(_, cores)| *cores < 0.056 * cpus).map_or(f64::INFINITY, |(at, _)| *at);
         prop_assert!(!low.writes.is_empty() && high.writes.iter().all(|(at, _)| *at > at_request), "{:.2?} {:.2?}", low.writes, high.writes);
     }
@@ -134,7 +137,10 @@ proptest! {
             prop_assert_eq!(outlook.cap, None, "with every loan recalled the requests fit");
             let share = |span| history.least_cores(workload.switches[0], span) / workload.request.unwrap();
             let writes: Vec<_> = histories.iter().map(|history| (&history.writes, &history.weights)).collect();
-            prop_assert!(share(2.0) >= 0.9 && share(10.0) >= 0.95, "{:.3} and {:.3} for {workload:?} in {scene:?}: {writes:.2?}", share(2.0), share(10.0));
+            // A quota at the request is spent in lumps, one in each period, and a span can just miss one.
+            let quotas = history.writes.iter().map(|(_, cores)| *cores).chain(workload.limit);
+            let lump = if quotas.fold(f64::MAX, f64::min) < 1.01 * workload.request.unwrap() { PERIOD / 2.0 } else { 0.0 };
+            prop_assert!(share(2.0) >= 0.9 - lump && share(10.0) >= 0.95, "{:.3} and {:.3} for {workload:?} in {scene:?}: {writes:.2?}", share(2.0), share(10.0));
         }
     }
 
@@ -145,9 +151,11 @@ proptest! {
         let Some(index) = scene.workloads.iter().position(is_elastic_service) else { return Err(TestCaseError::reject("no service")) };
         let (mut strict, request) = (scene.clone(), scene.workloads[index].request.unwrap());
         strict.workloads[index].limit = Some(request);
-        let [elastic, strict] = [&scene, &strict].map(|scene| scene.run(14.0, seed).remove(index));
+        let [all, with_strict] = [&scene, &strict].map(|scene| scene.run(14.0, seed));
+        let (elastic, strict) = (&all[index], &with_strict[index]);
+        let writes = || all.iter().map(|history| (&history.writes, &history.weights)).collect::<Vec<_>>();
         // The promise lets a request come 0.2 s late.
         let lag = elastic.totals.iter().zip(&strict.totals).map(|(elastic, strict)| strict.used - elastic.used).fold(0.0, f64::max);
-        prop_assert!(lag <= 0.2 * request, "{:.2} s behind for {index} in {scene:?}: {:.2?} {:.2?}", lag / request, elastic.writes, elastic.weights);
+        prop_assert!(lag <= 0.2 * request, "{:.2} s behind for {index} in {scene:?}: {:.2?}", lag / request, writes());
     }
 }

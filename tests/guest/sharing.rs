@@ -1,0 +1,148 @@
+//! Who gives way to whom on a shared host, and that each gets its request wherever it sits.
+
+use cgflex_tests::*;
+
+const ELASTIC: &str = "cpu.request = 0.3; cpu.limit = 1.8";
+const HOG: Load = Load::Spin { threads: 8 };
+
+/// Waits until it has borrowed for so long that it is no burst.
+fn wait_for_debt(agent: &Agent, group: &str) {
+    agent.wait_for_metric("cpu_debt_seconds", &[("group", group)], |debt| debt > 4.0);
+}
+
+/// One measurement, over a span in which the promise must hold.
+#[track_caller]
+fn assert_gets_its_request(group: &Cgroup, request: f64) {
+    // Two CPUs of an emulated guest can deliver less than two cores.
+    let (host, before) = (Cgroup::at("/"), Cgroup::at("/").cpu_seconds());
+    let (idle_before, used) = (idle_seconds(), group.cores_over(seconds(4)));
+    let delivered = (host.cpu_seconds() - before + idle_seconds() - idle_before) / (4 * cpus()) as f64;
+    assert!(used >= 0.9 * request * delivered.min(1.0), "{} used {used:.3} of its {request}", group.path());
+}
+
+#[test]
+fn a_burst_beside_a_hog_keeps_its_loan_and_takes_more_than_its_weight_gives() {
+    let [hog, api] = ["hog", "api"].map(Cgroup::create);
+    let agent = Agent::start(&(rule("hog", ELASTIC) + &rule("api", ELASTIC)));
+    let (mut burst, _spinners) = (api.prepare(HOG), hog.spawn(HOG));
+    wait_for_debt(&agent, "hog");
+    let watch = api.watch();
+    burst.go();
+    let used = api.cores_over(millis(1500));
+    burst.kill();
+    assert!(used > 1.3, "equal weights would give it one core, and it used {used:.2}");
+    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
+    hog.assert_uses(1.8);
+}
+
+#[test]
+fn a_hog_with_no_rule_gets_no_burst_recalled() {
+    let [unnamed, api] = ["unnamed", "api"].map(Cgroup::create);
+    let agent = Agent::start(&rule("api", &format!("{ELASTIC}; cpu.weight = 100; cpu.demote = false")));
+    let (mut burst, _spinners) = (api.prepare(HOG), unnamed.spawn(HOG));
+    let watch = api.watch();
+    burst.go();
+    holds_for(millis(1500), "the burst keeps its loan", || watch.writes().is_empty());
+    // Once it has gone on for long, it is a burst no more.
+    agent.wait_for_metric("cpu_quota_changes_total", &[("group", "api"), ("reason", "harm")], |count| count > 0.0);
+}
+
+#[test]
+fn priority_ranks_before_debt_and_takes_no_request() {
+    let [high, low] = ["high", "low"].map(Cgroup::create);
+    let agent = Agent::start(&(rule("high", &format!("{ELASTIC}; cpu.priority = 1")) + &rule("low", ELASTIC)));
+    let _old_debtor = high.spawn(HOG);
+    wait_for_debt(&agent, "high");
+    let (watch, _newcomer) = (high.watch(), low.spawn(HOG));
+    eventually(PATIENCE, "the higher priority gets most of the host", || high.cores_over(seconds(1)) > 1.4);
+    assert_gets_its_request(&low, 0.3);
+    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
+}
+
+#[test]
+fn a_borrower_under_another_parent_is_recalled_to_deliver_a_request() {
+    let [db, job] = ["apps/shop/db", "jobs/one"].map(Cgroup::create);
+    let agent = Agent::start(&(rule("apps/shop/db", "cpu.request = 1.5") + &rule("jobs/one", ELASTIC)));
+    let parents = ["apps", "apps/shop", "jobs"].map(Cgroup::at);
+    let watches = parents.each_ref().map(Cgroup::watch);
+    let _loads = [job.spawn(HOG), db.spawn(HOG)];
+    eventually(PATIENCE, "the job's quota is cut", || job.quota() < 0.6);
+    assert_gets_its_request(&db, 1.5);
+    assert!(watches.iter().all(|watch| watch.writes().is_empty()), "their weights are not cgflex's");
+    assert_eq!(agent.get("/api/v1/status").json()["cgroups"][0]["cpu"]["share_capped_by"], serde_json::Value::Null);
+}
+
+fn db_beside_a_job_with_no_limit(keys: &str) -> String {
+    rule("apps/db", &format!("cpu.request = 1.5; {keys}"))
+        + &rule("jobs/one", &format!("cpu.request = 0.3; cpu.mode = 'shared'; {keys}"))
+}
+
+#[test]
+fn a_parent_that_cgflex_created_gets_the_weight_of_its_childrens_requests() {
+    let [db, job, apps, jobs] = ["apps/db", "jobs/one", "apps", "jobs"].map(Cgroup::at);
+    let _agent = Agent::start(&db_beside_a_job_with_no_limit("create = true"));
+    apps.wait_for("cpu.weight", "150");
+    jobs.wait_for("cpu.weight", "30");
+    let _loads = [job.spawn(HOG), db.spawn(HOG)];
+    assert_gets_its_request(&db, 1.5);
+}
+
+#[test]
+fn where_no_recall_can_help_the_ancestor_is_named_and_the_advice_works() {
+    let [db, job] = ["apps/db", "jobs/one"].map(Cgroup::create);
+    let config = db_beside_a_job_with_no_limit("");
+    let mut agent = Agent::start(&config);
+    let _loads = [job.spawn(HOG), db.spawn(HOG)];
+    let cap = |agent: &Agent| {
+        let status = agent.get("/api/v1/status").json();
+        let mut cgroups = status["cgroups"].as_array().unwrap().iter();
+        cgroups.find(|it| it["cgroup"] == "/apps/db").unwrap()["cpu"]["share_capped_by"].as_str().map(str::to_owned)
+    };
+    eventually(PATIENCE, "the status names the parent", || cap(&agent).as_deref() == Some("/apps"));
+    for command in [&["explain", "apps/db"][..], &["status"]] {
+        let said = cgflex(&[command, &["--config", &agent.config_file()]].concat()).stdout;
+        assert!(said.contains("give /apps cpu.weight = 300"), "{said}");
+    }
+    assert!(db.cores_over(seconds(1)) < 1.2);
+
+    agent.reload(&(config + &rule("apps", "cpu.weight = 300")));
+    eventually(PATIENCE, "the warning goes", || cap(&agent).is_none());
+    assert_gets_its_request(&db, 1.5);
+}
+
+#[test]
+fn a_sibling_that_uses_up_a_parents_quota_is_recalled() {
+    let [hog, web] = ["team/hog", "team/web"].map(Cgroup::create);
+    let team = Cgroup::at("team");
+    team.set_quota(0.9);
+    let config = rule("team/hog", "cpu.request = 0.1; cpu.limit = 1.8") + &rule("team/web", "cpu.request = 0.6");
+    let agent = Agent::start(&config);
+    // One thread leaves a CPU free, so nobody waits behind it.
+    let _spinner = hog.spawn(Load::Spin { threads: 1 });
+    wait_for_debt(&agent, "team/hog");
+    assert_eq!(hog.quota(), 1.8);
+    let mut service = web.spawn(Load::poisson(0.4, seconds(60)));
+    eventually(PATIENCE, "the hog leaves room in the parent", || hog.quota() < 0.6);
+    agent.wait_for_log("/team/web waited");
+    service.kill();
+    hog.wait_for("cpu.max", "180000 100000");
+}
+
+#[test]
+fn a_loan_returns_no_sooner_than_the_tuning_says() {
+    let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
+    let rules = rule("hog", &format!("{ELASTIC}; cpu.weight = 300; cpu.demote = false"))
+        + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
+    let agent = Agent::start(&format!("tuning.return_after = '4s'\n{rules}"));
+    let (mut neighbour, _spinners) = (victim.prepare(Load::poisson(1.0, seconds(60))), hog.spawn(HOG));
+    wait_for_debt(&agent, "hog");
+    let watch = hog.watch();
+    neighbour.go();
+    eventually(PATIENCE, "the hog is recalled", || hog.quota() < 1.0);
+    neighbour.kill();
+    hog.wait_for("cpu.max", "180000 100000");
+    eventually(PATIENCE, "the return is seen", || watch.writes().last().is_some_and(|it| cores_of(&it.value) == 1.8));
+    let writes = watch.writes_to("cpu.max");
+    let around_first_raise = writes.windows(2).find(|pair| cores_of(&pair[1].value) > cores_of(&pair[0].value));
+    assert!(around_first_raise.is_some_and(|pair| pair[1].at - pair[0].at >= millis(3900)), "{writes:?}");
+}
