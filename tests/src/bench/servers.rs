@@ -24,6 +24,7 @@ pub struct Bursts {
     pub off: f64,
     pub on: f64,
     pub count: u32,
+    pub client_weight: u64,
 }
 
 impl Bursts {
@@ -32,10 +33,9 @@ impl Bursts {
     }
 }
 
-/// At the highest weight, so that latency is the server's and not the client's.
-fn client_group() -> Cgroup {
+fn client_group(bursts: Bursts) -> Cgroup {
     let group = Cgroup::create("client");
-    group.write("cpu.weight", 10_000);
+    group.write("cpu.weight", bursts.client_weight);
     group
 }
 
@@ -86,7 +86,7 @@ impl Postgres {
         {
             command.args(["-c", setting]);
         }
-        let (mut server, clients) = (Process::spawn(&mut command), client_group());
+        let (mut server, clients) = (Process::spawn(&mut command), client_group(bursts));
         eventually(PATIENCE, "PostgreSQL is ready", || {
             assert!(server.is_running(), "PostgreSQL ended");
             server.log().contains("ready to accept connections")
@@ -231,7 +231,7 @@ impl Redis {
 
         let mut arrivals = arrivals::poisson(rate, bursts.seconds(), 1);
         arrivals.retain(|at| at % (bursts.off + bursts.on) >= bursts.off);
-        let clients = client_group();
+        let clients = client_group(bursts);
         let load = Load::RedisClient { socket: Path::new(REDIS_SOCKET).into(), command: INTERSECT.into(), arrivals };
         Self { client: clients.prepare(load), rate, _clients: clients, _server: server }
     }

@@ -129,7 +129,7 @@ fn services(traces: Traces) -> Result<Vec<Load>> {
 fn neighbours() -> Vec<Load> {
     let neighbour = |name, hog: Terms, victim_managed, policies: &[Policy], remark: &str| {
         let (warm_up, standing) = if victim_managed { (1.5, "a request of 1.2 cores") } else { (4.0, "no rule") };
-        let (seconds, weight) = (6, hog.weight);
+        let (seconds, weight) = (10, hog.weight);
         let description = format!(
             "A hog of 8 spinning threads (request {REQUEST}, limit {LIMIT}, weight {weight}) runs for {warm_up} s, and \
              is then joined for {seconds} s by a victim with {standing} and weight 100 (Poisson, 200 requests a second \

@@ -116,8 +116,8 @@ fn shared_hosts(measured: Measured) -> Vec<Target> {
         targets.extend([bursty(load, 1.5), target(load, "hog's CPU, against its request", Over(1.1), " x", borrowed)]);
     }
     targets.push(ratio("unmanaged-hog", "bursty p99, against relaxed", AtMost(1.25), Relaxed, P99));
-    targets.push(ratio("postgres", "p95, against hindsight", AtMost(1.25), Hindsight, P95));
-    targets.push(ratio("redis", "p95, against hindsight", AtMost(1.25), Hindsight, P95));
+    let servers = ["postgres", "postgres-crowded", "redis"];
+    targets.extend(servers.map(|load| ratio(load, "p95, against hindsight", AtMost(1.25), Hindsight, P95)));
     targets
 }
 
