@@ -24,7 +24,10 @@ fn a_hundred_kills_raise_nothing_and_restore_gives_every_value_back() {
     elastic.write("cpu.weight", 77);
     elastic.write("memory.max", "200M");
     let originals = groups.each_ref().map(Cgroup::knobs);
-    let mut agent = Launch::new().config(&(rule("inherited", INHERIT) + &rule("elastic", EVERYTHING))).spawn();
+    // A short-lived agent sees only bursts, and recalls those for a neighbour that has a request.
+    let victims_rule = rule("victim", "cpu.request = 1.5; cpu.weight = 50");
+    let mut agent =
+        Launch::new().config(&(rule("inherited", INHERIT) + &rule("elastic", EVERYTHING) + &victims_rule)).spawn();
     let pulse = Load::Pulse { threads: 2, on: millis(300), off: millis(700) };
     let _loads =
         [inherited.spawn(Load::Spin { threads: 2 }), elastic.spawn(Load::Spin { threads: 2 }), victim.spawn(pulse)];

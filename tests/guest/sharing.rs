@@ -26,8 +26,8 @@ fn a_burst_beside_a_hog_keeps_its_loan_and_takes_more_than_its_weight_gives() {
     let agent = Agent::start(&(rule("hog", ELASTIC) + &rule("api", ELASTIC)));
     let (mut burst, _spinners) = (api.prepare(HOG), hog.spawn(HOG));
     wait_for_debt(&agent, "hog");
-    let watch = api.watch();
     burst.go();
+    let watch = api.watch();
     let used = api.cores_over(millis(1500));
     burst.kill();
     assert!(used > 1.3, "equal weights would give it one core, and it used {used:.2}");
@@ -40,8 +40,8 @@ fn a_hog_with_no_rule_gets_no_burst_recalled() {
     let [unnamed, api] = ["unnamed", "api"].map(Cgroup::create);
     let agent = Agent::start(&rule("api", &format!("{ELASTIC}; cpu.weight = 100; cpu.demote = false")));
     let (mut burst, _spinners) = (api.prepare(HOG), unnamed.spawn(HOG));
-    let watch = api.watch();
     burst.go();
+    let watch = api.watch();
     holds_for(millis(1500), "the burst keeps its loan", || watch.writes().is_empty());
     // Once it has gone on for long, it is a burst no more.
     agent.wait_for_metric("cpu_quota_changes_total", &[("group", "api"), ("reason", "harm")], |count| count > 0.0);
@@ -135,13 +135,16 @@ fn a_loan_returns_no_sooner_than_the_tuning_says() {
         + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
     let agent = Agent::start(&format!("tuning.return_after = '4s'\n{rules}"));
     let (mut neighbour, _spinners) = (victim.prepare(Load::poisson(1.0, seconds(60))), hog.spawn(HOG));
-    wait_for_debt(&agent, "hog");
     let watch = hog.watch();
+    // The test's own waiting may be what first gets it recalled.
+    wait_for_debt(&agent, "hog");
     neighbour.go();
     eventually(PATIENCE, "the hog is recalled", || hog.quota() < 1.0);
     neighbour.kill();
     hog.wait_for("cpu.max", "180000 100000");
-    eventually(PATIENCE, "the return is seen", || watch.writes().last().is_some_and(|it| cores_of(&it.value) == 1.8));
+    eventually(PATIENCE, "the return is seen", || {
+        watch.writes_to("cpu.max").last().is_some_and(|it| cores_of(&it.value) == 1.8)
+    });
     let writes = watch.writes_to("cpu.max");
     let around_first_raise = writes.windows(2).find(|pair| cores_of(&pair[1].value) > cores_of(&pair[0].value));
     assert!(around_first_raise.is_some_and(|pair| pair[1].at - pair[0].at >= millis(3900)), "{writes:?}");

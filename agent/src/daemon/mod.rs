@@ -142,8 +142,7 @@ impl Agent {
             self.publish();
         }
         if passed {
-            // A sample also tells the probe whose waiting to call about.
-            self.sample();
+            self.send_roles();
             self.announce_ready();
         }
         self.board.beat();

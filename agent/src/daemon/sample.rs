@@ -23,11 +23,16 @@ impl Agent {
         for proposal in self.controller.step(&sample) {
             self.reconcile(proposal.id, Some(proposal));
         }
+        self.send_roles();
+        let least = if self.probe.is_ok() { Duration::ZERO } else { LEAST_BLIND_INTERVAL };
+        self.pending.sample_at = self.controller.next_sample_within().map(|delay| now + delay.max(least));
+    }
+
+    /// Tells the probe whose waiting to call about.
+    pub(super) fn send_roles(&self) {
         if let Ok(probe) = &self.probe {
             self.controller.roles().for_each(|(id, role)| probe.set_role(id, role));
         }
-        let least = if self.probe.is_ok() { Duration::ZERO } else { LEAST_BLIND_INTERVAL };
-        self.pending.sample_at = self.controller.next_sample_within().map(|delay| now + delay.max(least));
     }
 
     /// The probe counts a task for its nearest tracked cgroup. Here it is added to those above.

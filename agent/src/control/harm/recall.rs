@@ -101,26 +101,16 @@ impl Harm {
         let tier = culprits.iter().filter(can_give).map(|culprit| culprit.tier).min()?;
         let (giving, others): (Vec<_>, Vec<_>) = culprits.iter().partition(|culprit| culprit.tier == tier);
         let weighed = || culprits.iter().filter(is_weighed).filter(|culprit| culprit.tier >= tier);
-        let debts = || {
-            giving.iter().filter(|culprit| can_demote(culprit)).map(|culprit| (culprit.id, members.0[&culprit.id].debt))
-        };
-        // Among bursts, the larger ones go first.
-        let demotable: Vec<_> = debts()
-            .filter(|(_, debt)| tier.stage != Stage::Burst || !debts().any(|(_, other)| debt.is_small_beside(other)))
-            .map(|(id, _)| (id, Step::Demote))
-            .collect();
+        let demotable =
+            first_to_demote(giving.iter().copied().filter(|culprit| can_demote(culprit)).collect(), members);
         // A later burst would fall behind for good, so an earlier one is demoted for it promptly, but never cut.
         let is_among_bursts = of_bursts && !members.is_modest(victim);
         if is_among_bursts && tier.stage == Stage::Burst && demotable.is_empty() {
             return None;
         }
-        let is_outweighed = members.lineage(victim).any(|(_, member)| member.is_outweighed());
-        let patience = if is_outweighed { 1.0 } else { PATIENCE_OF_THE_ASSURED };
-        let (multiple, least_evidence) = match (of_bursts, demotable.is_empty()) {
-            (false, _) => (1.0, LEAST_EVIDENCE),
-            (true, false) if is_among_bursts => (1.0, LEAST_EVIDENCE),
-            (true, false) => (patience * BURST_DEMOTED_AT, LEAST_EVIDENCE_AGAINST_BURSTS),
-            (true, true) => (patience * BURST_CUT_AT, LEAST_EVIDENCE_AGAINST_BURSTS),
+        let (multiple, least_evidence) = match of_bursts && (!is_among_bursts || demotable.is_empty()) {
+            true => (patience_with_bursts(victim, demotable.is_empty(), members), LEAST_EVIDENCE_AGAINST_BURSTS),
+            false => (1.0, LEAST_EVIDENCE),
         };
         let bearable = tolerated * multiple;
         let among_held = !of_bursts && weighed().any(|culprit| culprit.loan.is_held());
@@ -154,6 +144,22 @@ impl Harm {
         let spared = others.iter().filter(|culprit| culprit.tier > tier).map(|culprit| culprit.id).collect();
         (!steps.is_empty()).then_some(Recall { reason, steps, spared })
     }
+}
+
+/// All of one tier, except that among bursts the larger ones go first.
+fn first_to_demote(culprits: Vec<&Culprit>, members: &Members) -> Vec<(Id, Step)> {
+    let debt = |culprit: &Culprit| members.0[&culprit.id].debt;
+    let goes_later = |culprit: &Culprit| {
+        culprit.tier.stage == Stage::Burst && culprits.iter().any(|other| debt(culprit).is_small_beside(debt(other)))
+    };
+    culprits.iter().filter(|culprit| !goes_later(culprit)).map(|culprit| (culprit.id, Step::Demote)).collect()
+}
+
+/// The multiple of its tolerance that a victim must wait behind bursts before they are recalled.
+fn patience_with_bursts(victim: Id, is_for_a_cut: bool, members: &Members) -> f64 {
+    let multiple = if is_for_a_cut { BURST_CUT_AT } else { BURST_DEMOTED_AT };
+    let is_outweighed = members.lineage(victim).any(|(_, member)| member.is_outweighed());
+    if is_outweighed { multiple } else { multiple * PATIENCE_OF_THE_ASSURED }
 }
 
 /// Whether its weight is as low as its request allows, and leaves it little more. A quota would then spare the
