@@ -97,6 +97,7 @@ impl Probe {
         };
         probe.void_cache();
         probe.size_delay_table();
+        probe.arm();
         Ok(probe)
     }
 
@@ -115,6 +116,11 @@ impl Probe {
 
     fn size_delay_table(&self) {
         self.control(offset_of!(Control, delay_mask)).store(self.delay_cells() as u64 - 1, Relaxed);
+    }
+
+    /// The probe calls once, and then not again until this is done.
+    fn arm(&self) {
+        self.control(offset_of!(Control, armed)).store(1, Relaxed);
     }
 
     /// Readable when harm may have begun.
@@ -191,7 +197,7 @@ impl Probe {
             logger.flush();
         }
         while self.alarm.next().is_some() {}
-        self.control(offset_of!(Control, armed)).store(1, Relaxed);
+        self.arm();
         let mut reading = Reading { activity: self.read_activity(), ..Reading::default() };
         for word in self.delays.words()[..self.delay_cells()].iter().filter(|word| word.load(Relaxed) != 0) {
             let cell = DelayCell(word.swap(0, Relaxed));
