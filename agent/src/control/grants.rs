@@ -18,6 +18,8 @@ struct Span {
 /// 1.2 x over 1 s and 1.03 x over 10 s, at the usual period.
 const SHORT: Span = Span { periods: 10.0, slack: 2.0 };
 const LONG: Span = Span { periods: 100.0, slack: 3.0 };
+/// In periods' worth of the limit.
+const MARGIN: f64 = 0.3;
 /// The scheduler's tick at 250 Hz, which most distributions use.
 const TICK_MICROS: f64 = 4000.0;
 
@@ -117,6 +119,13 @@ impl Grants {
         let quota = (short.min(long - request as f64 - self.overrun) as u64).clamp(request, wanted.quota.max(request));
         let is_recall = Some(wanted.quota) < wanted.before;
         (is_recall && self.permit(now, &Grant { quota, ..*wanted }, None)).then_some(quota)
+    }
+
+    /// For a write that the tuner did not propose. These can come without end and would fill the long span
+    /// to the brim, where one tick more than was reckoned passes the bound.
+    pub fn permit_with_margin(&self, now: f64, grant: &Grant, request: Option<u64>) -> bool {
+        let cost = grant.quota as f64 + self.overrun + MARGIN * grant.limit as f64;
+        self.permit(now, grant, request) && (self.pool(grant).is_none() || self.headroom(now, grant, &LONG).fits(cost))
     }
 
     /// For a recall that a neighbour's request depends on, which only the long span can put off.

@@ -200,7 +200,7 @@ impl Controller {
     pub fn may_write(&self, id: Id, grant: &Grant, since_sample: Duration) -> bool {
         let request = self.loans.get(&id).map(|loan| loan.terms.request);
         let now = self.now + since_sample.as_secs_f64();
-        self.members.0.get(&id).is_none_or(|member| member.grants.permit(now, grant, request))
+        self.members.0.get(&id).is_none_or(|member| member.grants.permit_with_margin(now, grant, request))
     }
 
     /// To be called for every write that refills a group's pool, whatever it was for.
