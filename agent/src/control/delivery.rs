@@ -27,7 +27,7 @@ const AIMED_USE: f64 = 1.08;
 /// It wants its request no longer under this share of it.
 const LEFT: f64 = 0.7;
 /// Derived weights are rounded, so a share this close to a request counts as giving it.
-const ENOUGH: f64 = 0.97;
+pub const ENOUGH: f64 = 0.97;
 /// With this much, the promise over 2 s holds by weight alone.
 const NEARLY_ENOUGH: f64 = 0.9;
 const AT_ITS_SHARE: f64 = 0.85;

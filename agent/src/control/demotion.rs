@@ -127,12 +127,13 @@ impl Demotion {
 
     /// Keeps the weight as low as the group's own request allows.
     fn deliver_request(&mut self, now: f64, terms: &Terms, member: &Member, quota: f64) {
+        let is_behind = self.is_behind();
         let Some(lowered) = &mut self.lowered else { return };
         let (request, catching_up, since_change) =
             (member.request(), catching_up(member, quota), now - lowered.changed_at);
         let shortfall = self.window.shortfall_at(catching_up);
         let pace = self.window.pace(since_change.min(LOWER_AFTER_SECONDS));
-        let needed = if self.window.shortfall_at(1.0) > FIRST_SHORTFALL { catching_up } else { 1.0 };
+        let needed = if is_behind { catching_up } else { 1.0 };
         let (factor, reason) = if shortfall > FIRST_SHORTFALL && pace < catching_up {
             let factor = match shortfall > LAST_SHORTFALL {
                 true => f64::INFINITY,

@@ -42,6 +42,7 @@ mod window;
 use std::{collections::BTreeMap, time::Duration};
 
 use delivery::Delivery;
+pub use delivery::ENOUGH;
 pub use grants::Grant;
 use harm::Harm;
 use loan::Loan;

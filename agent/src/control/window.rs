@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-pub const SPAN: f64 = 2.0;
+const SPAN: f64 = 2.0;
 const SHARP_FALL: f64 = 2.0;
 
 #[derive(Default)]

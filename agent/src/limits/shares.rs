@@ -13,14 +13,13 @@ use super::{
     cpu::{DEFAULT_WEIGHT, MOST_WEIGHT},
 };
 use crate::{
+    control::ENOUGH,
     knob::{Knob, Values},
     path::CgroupPath,
     problem::Problem,
     units::Milli,
 };
 
-/// Derived weights are rounded, so a share this close to a request counts as giving it.
-const ENOUGH: f64 = 0.97;
 const OPEN: usize = 0;
 const RECALLED: usize = 1;
 
