@@ -1,32 +1,23 @@
 //! cgflex: soft and hard CPU and memory limits on cgroup v2.
 //!
-//! `units`, `config`, `limits`, `policy`, `plan` and `control` are pure. `cgroup`, `probe` and
-//! `journal` are the edges, `enforce` makes every write, and `daemon` and `cli` tie them together.
+//! Each module imports only from those declared before it. The first five are pure: they use no clock, file,
+//! socket or thread. `docs/architecture.md` says what each is for.
 
-mod advice;
-mod cgroup;
-mod cli;
-mod config;
-mod control;
+mod model;
+
+mod spec;
+
+mod tuner;
+
+mod engine;
+
+mod report;
+
+mod host;
+
 mod daemon;
-mod enforce;
-mod export;
-mod journal;
-mod knob;
-mod limits;
-mod load;
-mod logging;
-mod path;
-mod plan;
-mod policy;
-mod probe;
-mod problem;
-mod status;
-mod systemd;
-#[cfg(test)]
-mod testing;
-mod title;
-mod units;
+
+mod cli;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -1,8 +1,10 @@
 //! Tests of the built binary that need neither root nor cgroup v2.
 
 mod check;
+mod compatibility;
 mod docs;
 mod no_agent;
+mod replay;
 
 use std::{fs, path::Path, process::Command};
 

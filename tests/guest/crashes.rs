@@ -1,6 +1,6 @@
 //! The journal: inheriting, being killed, stopping, and giving values back.
 
-use std::{fs, process::Command, thread::sleep};
+use std::{fs, process::Command, thread::sleep, time::Instant};
 
 use cgflex_tests::*;
 
@@ -17,46 +17,95 @@ fn request_of(agent: &Agent, group: &Cgroup) -> Option<f64> {
     agent.metrics().get("cpu_request_cores", &[("cgroup", group.path())])
 }
 
+/// Keys and their knobs, with sizes in MiB. Each round adds its number, so every agent has all these to write.
+const CHANGING: [(&str, &str, u64); 5] = [
+    ("memory.min", "memory.min", 4),
+    ("memory.request", "memory.low", 8),
+    ("memory.high", "memory.high", 90),
+    ("memory.swap", "memory.swap.max", 1),
+    ("memory.limit", "memory.max", 100),
+];
+
+fn config_for(round: u64) -> String {
+    let sizes = CHANGING.map(|(key, _, mib)| format!("{key} = '{}MiB'", mib + round)).join("; ");
+    let keys = format!("cpu.request = 0.2; cpu.limit = 1.2; cpu.burst = '10ms'; memory.oom_group = true; {sizes}");
+    // A short-lived agent sees only bursts, and recalls those for a neighbour that has a request.
+    rule("inherited", INHERIT) + &rule("elastic", &keys) + &rule("victim", "cpu.request = 1.5; cpu.weight = 50")
+}
+
+/// Reading the kernel's BTF takes most of an agent's start, even where it may not load the probe.
+fn without_btf() -> Command {
+    let mut command = Command::new("unshare");
+    command.args(["-m", "sh", "-c", r#"mount -t tmpfs tmpfs /sys/kernel/btf && exec cgflex "$@""#, "sh"]);
+    command
+}
+
+/// Looks far more often than [`eventually`], since an agent's writes are over within milliseconds.
+#[track_caller]
+fn wait_for_writes(watches: [&Watch; 2], total: usize) {
+    let deadline = Instant::now() + PATIENCE;
+    while watches.iter().map(|watch| watch.count()).sum::<usize>() < total {
+        assert!(Instant::now() < deadline, "the agent stopped short of its writes");
+        sleep(millis(1));
+    }
+}
+
 #[test]
 fn a_hundred_kills_raise_nothing_and_restore_gives_every_value_back() {
+    run_first();
     let groups @ [inherited, elastic, victim] = &["inherited", "elastic", "victim"].map(Cgroup::create);
     inherited.set_quota(0.3);
+    elastic.set_quota(1.1);
     elastic.write("cpu.weight", 77);
-    elastic.write("memory.max", "200M");
+    elastic.write("memory.max", "300M");
     let originals = groups.each_ref().map(Cgroup::knobs);
-    // A short-lived agent sees only bursts, and recalls those for a neighbour that has a request.
-    let victims_rule = rule("victim", "cpu.request = 1.5; cpu.weight = 50");
-    let mut agent =
-        Launch::new().config(&(rule("inherited", INHERIT) + &rule("elastic", EVERYTHING) + &victims_rule)).spawn();
-    let pulse = Load::Pulse { threads: 2, on: millis(300), off: millis(700) };
-    let _loads =
-        [inherited.spawn(Load::Spin { threads: 2 }), elastic.spawn(Load::Spin { threads: 2 }), victim.spawn(pulse)];
     let watches = [inherited.watch(), elastic.watch()];
+    let mut agent = Agent::start(&config_for(0));
+    let journal = Watch::start(&agent.state_dir().join("journal"));
+    let pulse = Load::Pulse { threads: 2, on: millis(300), off: millis(700) };
+    let mut loads =
+        [inherited.spawn(Load::Spin { threads: 2 }), elastic.spawn(Load::Spin { threads: 2 }), victim.spawn(pulse)];
 
-    let mut random = fastrand::Rng::with_seed(7);
-    for round in 0..100 {
-        // Loading the probe takes a second here, so most go without and die while they are writing.
-        if round % 8 == 0 {
+    let (mut random, mut with_writes, mut cut_short) = (fastrand::Rng::with_seed(7), 0, 0);
+    for round in 1..=100 {
+        let is_tuning = round % 8 == 1;
+        // Under load an agent is slow to start, and most are killed before they look at any.
+        loads.iter_mut().for_each(|load| load.signal(Signal::SIGSTOP));
+        let writes_before = journal.count() + watches[1].count();
+        agent.write_config(&config_for(round));
+        agent.respawn_by(if is_tuning { Command::new("cgflex") } else { without_btf() });
+        if is_tuning {
             agent.wait_ready(PATIENCE);
-            assert_eq!(request_of(&agent, inherited), Some(0.3), "after {round} kills");
+            assert_eq!(request_of(&agent, inherited), Some(0.3), "in round {round}");
+            loads.iter_mut().for_each(|load| load.signal(Signal::SIGCONT));
             sleep(millis(random.u64(..1200)));
         } else {
-            sleep(millis(random.u64(..350)));
+            // A trial file and an entry come before the knobs.
+            wait_for_writes([&journal, &watches[1]], writes_before + random.usize(2..=2 + CHANGING.len()));
         }
         agent.kill();
-        assert!(inherited.quota() <= 0.9 && (elastic.quota() <= 1.2 || round == 0), "after {round} kills");
-        let mut command = Command::new("cgflex");
-        if round % 8 != 7 {
-            drop_capabilities(&mut command);
+
+        assert!(inherited.quota() <= 0.9 && elastic.quota() <= 1.2, "in round {round}");
+        let written = CHANGING.iter().filter(|(_, knob, mib)| elastic.read(knob) == ((mib + round) * MIB).to_string());
+        let written = written.count();
+        with_writes += usize::from(written > 0);
+        cut_short += usize::from((1..CHANGING.len()).contains(&written));
+        // The next agent would paper over an entry that lags behind its knobs. The last rounds go
+        // without, so that the originals must also outlast a long run of kills.
+        if round <= 60 && round % 2 == 0 {
+            assert_eq!(restore(&agent).code, Some(0));
+            assert_eq!(groups.each_ref().map(Cgroup::knobs), originals, "in round {round}");
         }
-        agent.respawn_by(command);
     }
-    agent.wait_ready(PATIENCE);
+    println!("{with_writes} agents wrote knobs, and {cut_short} of them died between two");
+    assert!(with_writes >= 50 && cut_short >= 20, "the kills missed the writes");
+    agent.restart();
     assert_eq!(request_of(&agent, inherited), Some(0.3));
     agent.kill();
-    for (watch, limit) in watches.iter().zip([0.9, 1.2]) {
+    for (watch, (original, limit)) in watches.iter().zip([(0.3, 0.9), (1.1, 1.2)]) {
         let quotas: Vec<_> = watch.writes_to("cpu.max").iter().map(|write| cores_of(&write.value)).collect();
-        assert!(quotas.len() > 5 && quotas.iter().all(|quota| *quota <= limit), "{quotas:?}");
+        let raises = quotas.iter().filter(|quota| **quota > original).count();
+        assert!(raises > 5 && quotas.iter().all(|quota| *quota <= limit), "{quotas:?}");
     }
     assert_eq!(restore(&agent).code, Some(0));
     assert_eq!(groups.each_ref().map(Cgroup::knobs), originals);
@@ -134,6 +183,8 @@ fn a_new_cgroup_at_an_old_path_gets_nothing_from_the_journal() {
     first.write("cpu.weight", 300);
     let mut agent = Agent::start(&rule("reborn", "cpu.weight = 50"));
     agent.kill();
+    assert_eq!(first.read("cpu.weight"), "50");
+    assert_eq!(fs::read_dir(agent.state_dir().join("journal")).unwrap().count(), 1);
     drop(first);
     let second = Cgroup::create("reborn");
     second.write("cpu.weight", 50);

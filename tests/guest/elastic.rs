@@ -22,7 +22,9 @@ fn a_hogs_quota_falls_when_a_neighbour_waits_and_rises_when_it_leaves() {
     neighbour.kill();
     hog.wait_for("cpu.max", "180000 100000");
     hog.assert_uses(1.8);
-    for write in watch.writes_to("cpu.max") {
+    let writes = watch.writes_to("cpu.max");
+    assert!(writes.len() >= 2, "the watch missed the cut or the raise: {writes:?}");
+    for write in writes {
         let quota: u64 = write.value.split(' ').next().unwrap().parse().unwrap();
         assert!((30_000..=180_000).contains(&quota), "{write:?} is outside the request and the limit");
     }

@@ -75,16 +75,41 @@ fn without_leave_to_load_the_probe_limits_hold_and_tuning_goes_on() {
 }
 
 #[test]
-fn borrowers_share_the_host_by_weight() {
-    let groups = ["100", "200", "300"].map(Cgroup::create);
-    let rules = ["100", "200", "300"]
-        .map(|weight| rule(weight, &format!("cpu.request = 0.2; cpu.limit = 1.8; cpu.weight = {weight}")));
+fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weight() {
+    let (groups, _modest) = (["120", "240", "360"].map(Cgroup::create), Cgroup::create("modest"));
+    let rules = ["120", "240", "360"]
+        .map(|weight| rule(weight, &format!("cpu.request = 0.1; cpu.limit = 1.8; cpu.weight = {weight}")));
     let mut loads = groups.each_ref().map(|group| group.prepare(Load::Spin { threads: 4 }));
-    let _agent = Agent::start(&rules.concat());
+    let _agent = Agent::start(&(rules.concat() + &rule("modest", "cpu.request = 0.3")));
     loads.iter_mut().for_each(Workload::go);
+    let weights = || groups.each_ref().map(|group| group.read("cpu.weight"));
+    assert!(within(PATIENCE, || weights() == ["10", "20", "30"]), "{:?}", weights());
     for (index, group) in groups.iter().enumerate() {
         group.assert_uses(cpus() as f64 * (index + 1) as f64 / 6.0);
     }
+    assert_eq!(weights(), ["10", "20", "30"]);
+}
+
+/// The kernel shares by weight on its own, so this goes by the quotas.
+#[test]
+fn what_a_victim_leaves_is_lent_by_weight() {
+    let [light, heavy, victim] = ["light", "heavy", "victim"].map(Cgroup::create);
+    let borrower = |name, weight| {
+        rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))
+    };
+    let agent = Agent::start(&(borrower("light", 100) + &borrower("heavy", 300)));
+    let mut neighbour = victim.prepare(Load::Spin { threads: cpus() });
+    let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
+    agent.wait_for_metric("cpu_debt_seconds", &[("group", "light")], |debt| debt > 1.5);
+    neighbour.go();
+    eventually(PATIENCE, "both loans are cut", || light.quota() + heavy.quota() < 1.2);
+    // A first cut can leave so little that rounding decides the split.
+    eventually(PATIENCE, "some of the loans return", || light.quota() + heavy.quota() > 0.3);
+    assert_steady("the heavier has three quarters of what is lent", 0.7..=0.8, || {
+        std::thread::sleep(seconds(1));
+        let [light, heavy] = [&light, &heavy].map(|group| group.quota() - 0.05);
+        heavy / (light + heavy).max(0.01)
+    });
 }
 
 /// The scheduler can settle on giving each group a CPU of its own. Pinning stages that here.
@@ -94,22 +119,9 @@ fn threads_crowded_onto_one_cpu_blame_who_has_the_other_unless_they_are_pinned()
     let agent = Agent::start(
         &(rule("hog", "cpu.weight = 10000") + &rule("victim", "") + &rule("visitor", "cpu.weight = 10000")),
     );
-    let pin = |load: &Workload, mask: &str| {
-        for thread in std::fs::read_dir(format!("/proc/{}/task", load.pid())).unwrap() {
-            assert!(
-                Command::new("taskset")
-                    .args(["-p", mask])
-                    .arg(thread.unwrap().file_name())
-                    .output()
-                    .unwrap()
-                    .status
-                    .success()
-            );
-        }
-    };
     let (mut spinner, mut crowd) = (hog.prepare(Load::Spin { threads: 1 }), victim.prepare(Load::Spin { threads: 3 }));
-    pin(&spinner, "1");
-    pin(&crowd, "2");
+    spinner.pin(0b01);
+    crowd.pin(0b10);
     spinner.go();
     crowd.go();
     let contention = [("group", "victim"), ("cause", "contention")];
@@ -122,12 +134,12 @@ fn threads_crowded_onto_one_cpu_blame_who_has_the_other_unless_they_are_pinned()
     assert!(behind_hog() < 0.05, "{}", behind_hog());
 
     // The hog's weight keeps them off its CPU now.
-    pin(&crowd, "3");
+    crowd.pin(0b11);
     eventually(PATIENCE, "the hog is blamed", || behind_hog() > 0.5);
 
     // It is blamed too if it never holds that CPU for long at a time.
     let mut visits = visitor.prepare(Load::Pulse { threads: 1, on: millis(1), off: millis(4) });
-    pin(&visits, "1");
+    visits.pin(0b01);
     visits.go();
     let suffered = || agent.metrics().value("runqueue_delay_suffered_seconds_total", &[("group", "victim")]);
     std::thread::sleep(seconds(1));

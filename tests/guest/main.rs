@@ -2,6 +2,7 @@
 //! one at a time. Anywhere else they fail before they change anything.
 
 mod churn;
+mod compatibility;
 mod config;
 mod crashes;
 mod dashboards;
@@ -20,6 +21,7 @@ mod probe;
 mod protection;
 mod refusals;
 mod reload;
+mod replay;
 mod serving;
 mod shares;
 mod sharing;

@@ -4,7 +4,8 @@ use std::{thread::sleep, time::Instant};
 
 use cgflex_tests::{cfs, *};
 
-const SPAN: f64 = 2.0;
+const MODELLED_SECONDS: f64 = 20.0;
+const MEASURED_SECONDS: f64 = 1.0;
 
 /// Weight, quota in cores, and spinning threads.
 type Setup = (u64, f64, usize);
@@ -18,7 +19,7 @@ fn modelled(setups: &[Setup], gap: f64) -> f64 {
     };
     let mut host = cfs::Host { cpus: cpus() as f64, now: 0.0, groups: setups.iter().map(group).collect() };
     let mut written = 0.0;
-    while host.now < 10.0 * SPAN {
+    while host.now < MODELLED_SECONDS {
         if host.now - written >= gap {
             written += gap;
             host.groups[0].write_quota(setups[0].1);
@@ -28,7 +29,7 @@ fn modelled(setups: &[Setup], gap: f64) -> f64 {
     host.groups[0].totals.used / host.now
 }
 
-fn measured(setups: &[Setup], gap: f64) -> f64 {
+fn assert_kernel_agrees(setups: &[Setup], gap: f64) {
     let groups: Vec<_> = (0..setups.len()).map(|index| Cgroup::create(&format!("model-{index}"))).collect();
     let start = |(group, (weight, quota, threads)): (&Cgroup, &Setup)| {
         group.write("cpu.weight", weight);
@@ -36,12 +37,16 @@ fn measured(setups: &[Setup], gap: f64) -> f64 {
         group.spawn(Load::Spin { threads: *threads })
     };
     let _loads: Vec<_> = groups.iter().zip(setups).map(start).collect();
-    let (before, began) = (groups[0].cpu_seconds(), Instant::now());
-    while began.elapsed().as_secs_f64() < SPAN {
-        sleep(std::time::Duration::from_secs_f64(gap.min(SPAN)));
-        groups[0].set_quota(setups[0].1);
-    }
-    (groups[0].cpu_seconds() - before) / began.elapsed().as_secs_f64()
+    let expected = modelled(setups, gap);
+    let claim = format!("{setups:?}, rewritten every {gap} s, uses the modelled {expected:.2}");
+    assert_steady(&claim, 0.85 * expected..=1.15 * expected, || {
+        let (before, began) = (groups[0].cpu_seconds(), Instant::now());
+        while began.elapsed().as_secs_f64() < MEASURED_SECONDS {
+            sleep(std::time::Duration::from_secs_f64(gap.min(MEASURED_SECONDS)));
+            groups[0].set_quota(setups[0].1);
+        }
+        (groups[0].cpu_seconds() - before) / began.elapsed().as_secs_f64()
+    });
 }
 
 #[test]
@@ -74,12 +79,6 @@ fn the_model_agrees_with_the_kernel_on_quotas_weights_and_refills() {
         (&[(100, 2.0, 8), (300, 0.5, 8)], f64::INFINITY),
     ];
     for (setups, gap) in cases {
-        let expected = modelled(setups, gap);
-        let mut seen = Vec::new();
-        let agrees = within(PATIENCE, || {
-            seen.push(measured(setups, gap));
-            (seen[seen.len() - 1] / expected - 1.0).abs() < 0.15
-        });
-        assert!(agrees, "{setups:?}, rewritten every {gap} s: modelled {expected:.2}, measured {seen:.2?}");
+        assert_kernel_agrees(setups, gap);
     }
 }

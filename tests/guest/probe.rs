@@ -5,11 +5,19 @@ use cgflex_tests::{
     *,
 };
 
-fn assert_accurate(cause: Cause) {
-    let waits = Waits::measure(cause, seconds(3));
+/// The first kernel whose `fdinfo` has `verified_insns`.
+const REPORTS_VERIFIER_STEPS: (u32, u32) = (5, 16);
+
+#[track_caller]
+fn assert_total_is_accurate(waits: &Waits) {
     println!("{waits:.3?}");
     assert!(waits.by_schedstat > 1.0, "the load hardly waited: {waits:?}");
     assert!(waits.error() <= 0.1, "the total is more than 10% from schedstat's: {waits:?}");
+}
+
+#[track_caller]
+fn assert_accurate(waits: &Waits, cause: Cause) {
+    assert_total_is_accurate(waits);
     assert!(waits.share_of(cause) >= 0.9, "under 90% has the right cause: {waits:?}");
 }
 
@@ -21,17 +29,48 @@ fn it_loads() {
     // The verifier gives up at a million, and the next kernel may count differently.
     let steps = agent.most_verified_instructions();
     println!("verified in {steps:?} steps");
-    assert!(steps.is_none_or(|steps| steps < 250_000), "{steps:?}");
+    match steps {
+        Some(steps) => assert!((1..250_000).contains(&steps), "{steps}"),
+        None => assert!(kernel_version() < REPORTS_VERIFIER_STEPS, "Linux {} reports the steps", kernel_release()),
+    }
 }
 
 #[test]
 fn throttling_is_measured_and_told_from_contention() {
-    assert_accurate(Cause::Throttling);
+    assert_accurate(&Waits::measure(Cause::Throttling, seconds(3)), Cause::Throttling);
 }
 
 #[test]
-fn contention_is_measured_and_told_from_throttling() {
-    assert_accurate(Cause::Contention);
+fn contention_is_measured_and_told_from_throttling_beside_it() {
+    let [throttled, crowded] = ["throttled", "crowded"].map(Cgroup::create);
+    throttled.set_quota(0.2);
+    // It runs as soon as its quota allows, so next to none of its waiting is contention.
+    throttled.write("cpu.weight", 10_000);
+    // A quota that cannot be used up, so having one is not the same as being throttled.
+    crowded.set_quota(2.0 * cpus() as f64);
+    let agent = Agent::start(&(rule("throttled", "") + &rule("crowded", "")));
+    let loads = [(&throttled, 1), (&crowded, 3 * cpus())]
+        .map(|(group, threads)| (group.prepare(Load::Spin { threads }), group.path()));
+    let [of_throttled, of_crowded] = Waits::of_each(&agent, loads, seconds(3));
+    assert_eq!(crowded.cpu_stat("nr_throttled"), 0);
+    assert_accurate(&of_throttled, Cause::Throttling);
+    assert_accurate(&of_crowded, Cause::Contention);
+}
+
+#[test]
+fn a_wait_with_both_causes_is_split_between_them() {
+    let group = Cgroup::create("both");
+    group.set_quota(0.5);
+    let agent = Agent::start(&rule("both", ""));
+    let load = group.prepare(Load::Spin { threads: 3 });
+    load.pin(0b10);
+    let [waits] = Waits::of_each(&agent, [(load, group.path())], seconds(3));
+    assert_total_is_accurate(&waits);
+    // On one CPU, two wait for as long as the third runs. The rest is throttling.
+    let contention = 2.0 * group.cpu_seconds();
+    for (found, expected) in [(waits.contention, contention), (waits.throttled, waits.by_schedstat - contention)] {
+        assert!((found / expected - 1.0).abs() <= 0.1, "{found:.3} should be {expected:.3}: {waits:?}");
+    }
 }
 
 #[test]
@@ -41,7 +80,7 @@ fn sub_cgroups_made_later_count_for_their_group_and_the_host() {
     let inner = Cgroup::create_bare("outer/made/later");
 
     let waits = Waits::of(&agent, &inner, 3 * cpus(), "/outer", seconds(2));
-    assert!(waits.by_schedstat > 1.0 && waits.error() <= 0.1, "{waits:?}");
+    assert_accurate(&waits, Cause::Contention);
     let metrics = agent.metrics();
     let waited = |cgroup| metrics.value("runqueue_wait_seconds_sum", &[("cgroup", cgroup), ("cause", "contention")]);
     assert!(waited("/") >= waited("/outer"));

@@ -73,9 +73,26 @@ fn a_group_can_ask_to_be_killed_to_fit() {
 }
 
 #[test]
+fn a_mending_reload_stops_the_kills_that_a_bad_one_queued() {
+    let groups: Vec<_> = (0..30).map(|index| Cgroup::create(&format!("fleet/{index}"))).collect();
+    let config = |limit| rule("fleet/*", &format!("memory.limit = '{limit}'; memory.kill_to_fit = true"));
+    let mut agent = Agent::start(&config("512MiB"));
+    let mut holders: Vec<_> = groups.iter().map(|group| group.spawn(Load::Hold { bytes: 12 * MIB })).collect();
+    holders.iter_mut().for_each(Workload::wait_until_holding);
+    run_first();
+    agent.reload(&config("4MiB"));
+    agent.wait_for_log("memory.max 536870912 -> 4194304");
+    agent.reload(&config("256MiB"));
+    groups.iter().for_each(|group| group.wait_for("memory.max", "268435456"));
+    let survivors = holders.iter_mut().map(|holder| holder.is_running()).filter(|runs| *runs).count();
+    assert!((24..30).contains(&survivors), "{survivors} of 30 survived");
+}
+
+#[test]
 fn a_quota_can_fall_below_the_burst_in_force() {
     let group = Cgroup::create("bursty");
     let mut agent = Agent::start(&rule("bursty", "cpu.limit = 1; cpu.burst = '80ms'"));
+    assert_eq!(group.read("cpu.max.burst"), "80000");
     agent.reload(&rule("bursty", "cpu.limit = 0.2; cpu.burst = '80ms'"));
     group.wait_for("cpu.max", "20000 100000");
     assert_eq!(group.read("cpu.max.burst"), "20000");
@@ -93,7 +110,11 @@ fn reloads_that_flap_do_not_pass_a_strict_limit() {
         std::thread::sleep(millis(70));
     }
     let used = (group.cpu_seconds() - before) / start.elapsed().as_secs_f64();
-    assert!(used <= 1.03 * 0.3 && !watch.writes_to("cpu.max").is_empty(), "{used:.3} cores: {:?}", watch.writes());
+    assert!(
+        (0.8 * 0.3..=1.03 * 0.3).contains(&used) && !watch.writes_to("cpu.max").is_empty(),
+        "{used:.3} cores: {:?}",
+        watch.writes()
+    );
     agent.reload(&config("0.25"));
     group.wait_for("cpu.max", "25000 100000");
 }

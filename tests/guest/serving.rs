@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::TcpStream,
 };
 
@@ -24,8 +24,12 @@ fn routes_methods_gzip_and_header_size() {
     assert_eq!((packed.header("content-encoding"), Metrics::parse(&text).value("probe_up", &[])), (Some("gzip"), 1.0));
 
     // The refusal can be lost in the reset that unread input causes.
-    let answer = ask("GET", "/metrics", &[&format!("X-Padding: {}", "x".repeat(100_000))]);
-    assert!(answer.is_err() || answer.is_ok_and(|answer| answer.status == 431));
+    let padded = |bytes| ask("GET", "/metrics", &[&format!("X-Padding: {}", "x".repeat(bytes))]);
+    match padded(100_000) {
+        Ok(answer) => assert_eq!(answer.status, 431),
+        Err(error) => assert!([ErrorKind::ConnectionReset, ErrorKind::BrokenPipe].contains(&error.kind()), "{error}"),
+    }
+    assert_eq!(padded(1000).unwrap().status, 200, "it should outlive the refusal");
 }
 
 #[test]

@@ -6,15 +6,16 @@ const BUSY: Load = Load::Spin { threads: 8 };
 
 /// The part of their joint use that falls to `first`.
 fn part_of(first: &Cgroup, second: &Cgroup) -> f64 {
-    let before = second.cpu_seconds();
-    let used = 2.0 * first.cores_over(seconds(2));
-    used / (used + second.cpu_seconds() - before)
+    let before = [first, second].map(Cgroup::cpu_seconds);
+    std::thread::sleep(seconds(1));
+    let used = first.cpu_seconds() - before[0];
+    used / (used + second.cpu_seconds() - before[1])
 }
 
+#[track_caller]
 fn assert_split(first: &Cgroup, second: &Cgroup, part: f64) {
-    eventually(PATIENCE, &format!("{} gets {part:.2} of the CPU", first.path()), || {
-        (part_of(first, second) - part).abs() < 0.04
-    });
+    let claim = format!("{} gets {part:.2} of the CPU", first.path());
+    assert_steady(&claim, part - 0.04..=part + 0.04, || part_of(first, second));
 }
 
 #[test]
@@ -31,6 +32,7 @@ fn shares_split_a_busy_cpu_whatever_the_requests_and_either_takes_it_all_alone()
     let config = rule("big", "cpu.mode = 'shared'; cpu.request = 0.1; cpu.shares = 2048")
         + &rule("small", "cpu.mode = 'shared'; cpu.request = 1.5; cpu.shares = 1024");
     let _agent = Agent::start(&config);
+    assert_eq!([big.read("cpu.weight"), small.read("cpu.weight")], ["200", "100"]);
     let mut first = big.spawn(BUSY);
     big.assert_uses(cpus() as f64);
     let _second = small.spawn(BUSY);

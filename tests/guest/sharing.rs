@@ -17,6 +17,7 @@ fn assert_gets_its_request(group: &Cgroup, request: f64) {
     let (host, before) = (Cgroup::at("/"), Cgroup::at("/").cpu_seconds());
     let (idle_before, used) = (idle_seconds(), group.cores_over(seconds(4)));
     let delivered = (host.cpu_seconds() - before + idle_seconds() - idle_before) / (4 * cpus()) as f64;
+    assert!(delivered > 0.5, "the guest got only {delivered:.2} of its CPUs, which is too little to judge by");
     assert!(used >= 0.9 * request * delivered.min(1.0), "{} used {used:.3} of its {request}", group.path());
 }
 
@@ -54,7 +55,9 @@ fn priority_ranks_before_debt_and_takes_no_request() {
     let _old_debtor = high.spawn(HOG);
     wait_for_debt(&agent, "high");
     let (watch, _newcomer) = (high.watch(), low.spawn(HOG));
-    eventually(PATIENCE, "the higher priority gets most of the host", || high.cores_over(seconds(1)) > 1.4);
+    // Until the newcomer runs, the old debtor has the host anyway.
+    eventually(PATIENCE, "the newcomer runs", || low.cpu_seconds() > 0.3);
+    assert_steady("the higher priority gets most of the host", 1.4..=f64::INFINITY, || high.cores_over(seconds(1)));
     assert_gets_its_request(&low, 0.3);
     assert!(watch.writes().is_empty(), "{:?}", watch.writes());
 }
@@ -69,7 +72,9 @@ fn a_borrower_under_another_parent_is_recalled_to_deliver_a_request() {
     eventually(PATIENCE, "the job's quota is cut", || job.quota() < 0.6);
     assert_gets_its_request(&db, 1.5);
     assert!(watches.iter().all(|watch| watch.writes().is_empty()), "their weights are not cgflex's");
-    assert_eq!(agent.get("/api/v1/status").json()["cgroups"][0]["cpu"]["share_capped_by"], serde_json::Value::Null);
+    let status = agent.get("/api/v1/status").json();
+    assert_eq!(status["cgroups"][0]["cgroup"], db.path());
+    assert_eq!(status.pointer("/cgroups/0/cpu/share_capped_by"), Some(&serde_json::Value::Null));
 }
 
 fn db_beside_a_job_with_no_limit(keys: &str) -> String {

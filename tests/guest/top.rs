@@ -93,9 +93,13 @@ fn it_sorts_explains_resizes_and_outlives_the_agent() {
 
 #[test]
 fn it_obeys_no_color() {
-    let _group = Cgroup::create("plain");
-    let agent = Agent::start(&rule("plain", ""));
-    let terminal = Terminal::open(&agent, "NO_COLOR=1");
-    terminal.wait_for("/plain");
-    assert!(!terminal.has_colour());
+    let group = Cgroup::create("plain");
+    let agent = Agent::start(&rule("plain", "cpu.limit = 0.3"));
+    // A group that is held back gives it something to colour.
+    let _load = group.spawn(Load::Spin { threads: 2 });
+    for (environment, has_colour) in [("", true), ("NO_COLOR=1", false)] {
+        let terminal = Terminal::open(&agent, environment);
+        terminal.wait_for("own limit");
+        assert_eq!(terminal.has_colour(), has_colour, "with {environment:?}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Agent, Cgroup, Load, PATIENCE, Signal, cpus, eventually, millis, rule};
+use crate::{Agent, Cgroup, Load, PATIENCE, Signal, Workload, cpus, eventually, millis, rule};
 
 #[derive(Clone, Copy)]
 pub enum Cause {
@@ -35,14 +35,22 @@ impl Waits {
 
     /// Spins in `group` for `span`, and reads the series whose `cgroup` label is `reported_as`.
     pub fn of(agent: &Agent, group: &Cgroup, threads: usize, reported_as: &str, span: Duration) -> Self {
-        let mut load = group.prepare(Load::Spin { threads });
-        let before = load.waited_seconds();
-        load.go();
+        let [waits] = Self::of_each(agent, [(group.prepare(Load::Spin { threads }), reported_as)], span);
+        waits
+    }
+
+    /// Runs prepared loads side by side. Each comes with the `cgroup` label of its series.
+    pub fn of_each<const N: usize>(agent: &Agent, mut loads: [(Workload, &str); N], span: Duration) -> [Self; N] {
+        let before = loads.each_ref().map(|(load, _)| load.waited_seconds());
+        loads.iter_mut().for_each(|(load, _)| load.go());
         std::thread::sleep(span);
         // Stopped threads keep their `schedstat`, and have no wait that is still open.
-        load.signal(Signal::SIGSTOP);
-        let [throttled, contention] = settled(agent, reported_as);
-        Self { throttled, contention, by_schedstat: load.waited_seconds() - before }
+        loads.iter_mut().for_each(|(load, _)| load.signal(Signal::SIGSTOP));
+        let totals = settled(agent, loads.each_ref().map(|(_, cgroup)| *cgroup));
+        std::array::from_fn(|index| {
+            let [throttled, contention] = totals[index];
+            Self { throttled, contention, by_schedstat: loads[index].0.waited_seconds() - before[index] }
+        })
     }
 
     /// How far the probe's total is from the kernel's, as a share of the kernel's.
@@ -60,12 +68,15 @@ impl Waits {
 }
 
 /// The agent publishes about once a second, so its totals are final once they outlast that.
-fn settled(agent: &Agent, cgroup: &str) -> [f64; 2] {
-    let (mut last, mut changed) = ([0.0; 2], Instant::now());
+fn settled<const N: usize>(agent: &Agent, cgroups: [&str; N]) -> [[f64; 2]; N] {
+    let (mut last, mut changed) = ([[0.0; 2]; N], Instant::now());
     eventually(PATIENCE, "the exported wait stops growing", || {
         let metrics = agent.metrics();
-        let total = |cause| metrics.sum("runqueue_wait_seconds_sum", &[("cgroup", cgroup), ("cause", cause)]);
-        let now = ["throttled", "contention"].map(total);
+        // The benchmark reports a probe that is down as one that saw nothing.
+        let total = |cgroup, cause| {
+            metrics.get("runqueue_wait_seconds_sum", &[("cgroup", cgroup), ("cause", cause)]).unwrap_or(0.0)
+        };
+        let now = cgroups.map(|cgroup| ["throttled", "contention"].map(|cause| total(cgroup, cause)));
         if now != last {
             (last, changed) = (now, Instant::now());
         }

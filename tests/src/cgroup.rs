@@ -15,7 +15,9 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::{Load, PATIENCE, Watch, Workload, eventually, require_guest, seconds, system::keyed_number, within};
+use crate::{
+    Load, PATIENCE, Watch, Workload, assert_steady, eventually, require_guest, seconds, system::keyed_number, within,
+};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 /// Directories that have a handle, which a child's clean-up must leave alone.
@@ -137,23 +139,11 @@ impl Cgroup {
         (self.cpu_seconds() - before) / start.elapsed().as_secs_f64()
     }
 
-    /// Fails unless it uses `cores`, within 8%, over two seconds. It gets a few tries, because a
-    /// busy host can hold the whole guest up.
+    /// Fails unless it uses `cores`, within 8%, second after second; see [`assert_steady`].
     #[track_caller]
     pub fn assert_uses(&self, cores: f64) {
-        let mut seen = Vec::new();
-        for _ in 0..5 {
-            let used = self.cores_over(seconds(2));
-            if (used / cores - 1.0).abs() <= 0.08 {
-                return;
-            }
-            seen.push(used);
-        }
-        panic!(
-            "{} should use {cores} cores, but used {seen:.3?}; cpu.max is {:?}",
-            self.path,
-            self.try_read("cpu.max")
-        );
+        let claim = format!("{} uses {cores:.3} cores under cpu.max {:?}", self.path, self.try_read("cpu.max").ok());
+        assert_steady(&claim, 0.92 * cores..=1.08 * cores, || self.cores_over(seconds(1)));
     }
 
     pub fn processes(&self) -> Vec<u32> {

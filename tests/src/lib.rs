@@ -23,6 +23,7 @@ pub mod http;
 mod metrics;
 mod process;
 mod prometheus;
+pub mod surface;
 mod system;
 mod wait;
 mod watch;
@@ -36,9 +37,10 @@ pub use nix::sys::signal::Signal;
 pub use process::Process;
 pub use prometheus::Prometheus;
 pub use system::{
-    GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, require_guest, run_first,
+    GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, kernel_version, require_guest,
+    run_first,
 };
-pub use wait::{PATIENCE, eventually, holds_for, millis, seconds, within};
+pub use wait::{PATIENCE, assert_steady, eventually, holds_for, millis, seconds, within};
 pub use watch::{Watch, Write};
 pub use workload::{Load, Workload};
 

@@ -45,9 +45,12 @@ impl Metrics {
         value
     }
 
-    /// Zero if no series matches.
+    /// Fails if no series matches, since a misspelled name would pass for a count of zero.
+    #[track_caller]
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        self.all(name, labels).iter().map(|sample| sample.value).sum()
+        let found = self.all(name, labels);
+        assert!(!found.is_empty(), "there is no {name}{labels:?}");
+        found.iter().map(|sample| sample.value).sum()
     }
 }
 

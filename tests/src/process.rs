@@ -95,6 +95,16 @@ impl Process {
         eventually(PATIENCE, &format!("{} logs {text:?}", self.name), || self.log().contains(text));
     }
 
+    /// Keeps its threads, and those that they start, to the CPUs in `mask`.
+    #[track_caller]
+    pub fn pin(&self, mask: u32) {
+        for thread in fs::read_dir(format!("/proc/{}/task", self.pid())).expect("a running process").flatten() {
+            let mut taskset = Command::new("taskset");
+            let output = taskset.args(["-p", &format!("{mask:x}")]).arg(thread.file_name()).output();
+            assert!(output.as_ref().is_ok_and(|output| output.status.success()), "{output:?}");
+        }
+    }
+
     /// CPU time of all its threads, past ones included.
     pub fn cpu_seconds(&self) -> f64 {
         let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid() as i32)).and_then(ClockId::now);

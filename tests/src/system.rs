@@ -25,6 +25,13 @@ pub fn kernel_release() -> String {
     read("/proc/sys/kernel/osrelease").trim().to_owned()
 }
 
+/// Like `(6, 12)`.
+pub fn kernel_version() -> (u32, u32) {
+    let release = kernel_release();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    numbers.next().flatten().zip(numbers.next().flatten()).expect("a release that starts with two numbers")
+}
+
 pub fn cpus() -> usize {
     thread::available_parallelism().expect("the number of CPUs").get()
 }

@@ -25,9 +25,10 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(crate) fn start(directory: &Path) -> Self {
+    /// Any directory will do, such as the journal's.
+    pub fn start(directory: &Path) -> Self {
         let inotify = Arc::new(Inotify::init(InitFlags::IN_CLOEXEC).expect("inotify"));
-        let descriptor = inotify.add_watch(directory, AddWatchFlags::IN_MODIFY).expect("an existing cgroup");
+        let descriptor = inotify.add_watch(directory, AddWatchFlags::IN_MODIFY).expect("an existing directory");
         let watch = Self { inotify: inotify.clone(), descriptor, writes: Arc::default() };
         let (writes, directory) = (watch.writes.clone(), directory.to_owned());
         thread::spawn(move || {
@@ -52,6 +53,10 @@ impl Watch {
 
     pub fn writes(&self) -> Vec<Write> {
         self.writes.lock().unwrap().clone()
+    }
+
+    pub fn count(&self) -> usize {
+        self.writes.lock().unwrap().len()
     }
 
     pub fn writes_to(&self, knob: &str) -> Vec<Write> {

@@ -5,6 +5,7 @@ mod cargo;
 mod demo;
 mod guest;
 mod host;
+mod layout;
 mod package;
 mod probe;
 mod process;

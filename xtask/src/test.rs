@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use crate::{
     cargo::Workspace,
     guest::{self, Guest, Kernel, Tree},
-    host, package, probe,
+    host, layout, package, probe,
     process::{Run, say},
 };
 
@@ -113,6 +113,7 @@ fn lint(workspace: &Workspace, tally: &mut Tally) {
     // `--all-targets` leaves out a test target that has `test = false`.
     let guest = ["clippy", "--locked", "--workspace", "--test=guest", "--features=cgflex-ebpf/probe"];
     tally.step("clippy on the guest tests", |_| workspace.cargo().args(guest).args(["--", "-D", "warnings"]).run());
+    tally.step("the layout", |_| layout::check(&workspace.root));
     tally.step("the probe's stamp", |_| probe::check_fresh(&workspace.root));
 }
 

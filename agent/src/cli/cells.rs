@@ -1,7 +1,7 @@
 //! The words and figures that `status` and `top` share.
 
-use crate::{
-    advice::{Cause, cores},
+use crate::report::{
+    Cause, cores,
     status::{CgroupStatus, Status},
 };
 

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     io::{self, Write},
     process::ExitCode,
+    sync::Arc,
 };
 
 use anyhow::Result;
@@ -11,18 +12,23 @@ use serde::Serialize;
 
 use super::BAD_CONFIG;
 use crate::{
-    cgroup::Tree,
-    config::{Mode, Rule},
-    journal::Journal,
-    knob::Knob,
-    limits::{
-        Limits, Setting,
-        allocation::{self, Groups, protection_needs},
+    host::{
+        cgroupfs::Tree,
+        config_file::{Loaded, Refused},
+        journal::Journal,
     },
-    load::{Loaded, Refused},
-    problem::{Diagnostic, Severity, printable},
-    status::Allocation,
-    units::show_bytes,
+    model::{
+        knob::Knob,
+        path::CgroupPath,
+        problem::{Diagnostic, Severity, printable},
+        quantity::show_bytes,
+    },
+    spec::{
+        Setting, Spec,
+        allocation::{self, Allocation, Specs, protection_needs},
+        config::{Mode, Rule},
+        protection,
+    },
 };
 
 /// The field names are public.
@@ -44,7 +50,7 @@ struct GroupReport {
     inherits: bool,
     request_cores: Option<f64>,
     limit_cores: Option<f64>,
-    settings: BTreeMap<Knob, Setting>,
+    settings: Arc<BTreeMap<Knob, Setting>>,
 }
 
 pub fn run(loaded: Result<Loaded, Refused>, json: bool) -> Result<ExitCode> {
@@ -73,16 +79,16 @@ fn describe(mut loaded: Loaded) -> Report {
         warn_of_weak_parents(&mut loaded, &tree);
     }
     let policy = &loaded.policy;
-    let groups = policy.rules().enumerate().map(|(index, (rule, limits))| GroupReport {
+    let groups = policy.rules().map(|(rule, spec)| GroupReport {
         name: rule.name.clone(),
         cgroup: rule.cgroup.to_string(),
-        mode: limits.mode,
-        inherits: policy.inherits(index),
-        request_cores: limits.request,
-        limit_cores: limits.limit,
-        settings: limits.settings.clone(),
+        mode: spec.mode,
+        inherits: spec.inherits,
+        request_cores: spec.request,
+        limit_cores: spec.limit,
+        settings: spec.settings.clone(),
     });
-    let exact: Groups = policy.exact_groups();
+    let exact: Specs = policy.exact_specs();
     let allocation = Some(allocation::of_host(&policy.config.host, &exact));
     Report { valid: true, file: loaded.name(), groups: groups.collect(), allocation, diagnostics: loaded.warnings }
 }
@@ -90,18 +96,20 @@ fn describe(mut loaded: Loaded) -> Report {
 /// Parents that exist already and that cgflex did not make are not its to protect.
 fn warn_of_weak_parents(loaded: &mut Loaded, tree: &Tree) {
     let Loaded { policy, warnings, .. } = loaded;
-    let exact = policy.exact_groups();
+    let exact = policy.exact_specs();
     let mut journal = Journal::read_only(&policy.config.agent.state_dir);
     for ((parent, knob), needed) in protection_needs(&exact) {
-        let has_its_own = exact.get(&parent).is_some_and(|limits| limits.settings.contains_key(&knob));
+        let has_its_own = exact.get(&parent).is_some_and(|spec| spec.settings.contains_key(&knob));
         let is_foreign =
             tree.open(&parent).is_ok_and(|cgroup| !journal.load(cgroup.id).is_some_and(|entry| entry.created));
-        let asks = |(rule, limits): &(&Rule, &Limits)| {
-            limits.protection(knob) > 0 && rule.cgroup.exact().is_some_and(|path| path.is_below(&parent))
+        let asks = |(rule, spec): &(&Rule, &Spec)| {
+            spec.protection(knob) > 0 && rule.cgroup.exact().is_some_and(|path| path.is_below(&parent))
         };
+        let value_at = |path: &CgroupPath| tree.open(path).ok()?.knob(knob).ok()?;
         if is_foreign
             && !has_its_own
-            && let Some(problem) = tree.protection_shortfall(&parent, knob, needed, None)
+            && let Some(problem) =
+                protection::shortfall(&(parent.clone(), knob), needed, tree.protects_recursively, value_at)
             && let Some((rule, _)) = policy.rules().find(asks)
         {
             warnings.push(rule.lines.diagnose(Severity::Warning, knob.protecting_key(), problem));
@@ -121,7 +129,7 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
         if group.inherits && group.mode.is_some() {
             writeln!(out, "  {:<17}{:<16}  from the quota that each cgroup's owner set", Knob::CpuMax, "inherited")?;
         }
-        for (knob, setting) in &group.settings {
+        for (knob, setting) in group.settings.iter() {
             writeln!(out, "  {knob:<17}{:<16}  {}", setting.value, setting.reason)?;
         }
     }

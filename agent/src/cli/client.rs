@@ -12,7 +12,7 @@ use hyper::{Request, StatusCode, header::HOST};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use crate::{problem::Problem, status::Status};
+use crate::{model::problem::Problem, report::status::Status};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MOST_BYTES: usize = 256 << 20;

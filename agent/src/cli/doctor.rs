@@ -1,20 +1,24 @@
 //! `cgflex doctor`: what this host supports, and how to mend what it lacks. It changes nothing.
 
 use std::{
-    fs,
     io::{self, Write},
     path::Path,
     process::ExitCode,
 };
 
 use anyhow::Result;
+use procfs::{CpuPressure, Current, Meminfo};
 
 use crate::{
-    cgroup::{CONTROLLERS, Tree},
-    knob::Knob,
-    path::CgroupPath,
-    probe::{self, Probe},
-    problem::{Problem, printable},
+    host::{
+        cgroupfs::Tree,
+        probe::{self, Probe},
+    },
+    model::{
+        knob::{Controller, Knob},
+        path::CgroupPath,
+        problem::{Problem, printable},
+    },
 };
 
 struct Finding {
@@ -71,7 +75,7 @@ fn cgroups() -> Vec<Finding> {
     let mode = if cgroups_rs::fs::hierarchies::is_cgroup2_unified_mode() { "unified" } else { "hybrid" };
     let mut findings =
         vec![essential("cgroup mode", "", Ok(format!("{mode}, with v2 at {}", tree.mount_point.display())))];
-    for controller in CONTROLLERS {
+    for controller in Controller::ALL {
         let offered = tree.check_offers(controller).map(|()| "available");
         findings.push(essential(
             &format!("{controller} controller"),
@@ -141,8 +145,8 @@ fn probing() -> [Finding; 3] {
 }
 
 fn extras() -> [Finding; 2] {
-    let has_psi = fs::read_to_string("/proc/pressure/cpu").is_ok();
-    let has_swap = fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1);
+    let has_psi = CpuPressure::current().is_ok();
+    let has_swap = Meminfo::current().is_ok_and(|memory| memory.swap_total > 0);
     [
         optional(
             "PSI",

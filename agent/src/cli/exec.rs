@@ -5,6 +5,7 @@ use std::{
     io::ErrorKind,
     os::unix::process::CommandExt,
     process::{Command, ExitCode},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -12,17 +13,21 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    cgroup::{Cgroup, Error, Tree},
-    config::Lines,
-    enforce::{self, Keeper, Order},
-    journal::{Journal, Lock},
-    knob::{Knob, Value, Values},
-    limits::allocation::{protection_needs, weight_needs},
-    load::{Loaded, Refused},
-    path::CgroupPath,
-    plan,
-    policy::Policy,
-    problem::{Problem, Severity, printable},
+    engine::{
+        Engine,
+        protocol::{Mission, Setup},
+    },
+    host::{
+        Host,
+        cgroupfs::Tree,
+        config_file::{Loaded, Refused},
+        journal::{Journal, Lock},
+    },
+    model::{
+        path::CgroupPath,
+        problem::{Problem, Severity, printable},
+    },
+    spec::{config::Lines, policy::Policy},
 };
 
 /// A running agent gets this long to set the limits itself, so that the journal has one author.
@@ -37,7 +42,7 @@ const NOT_FOUND: u8 = 127;
 /// Returns only if the command could not be started.
 pub fn run(loaded: &Loaded, group: &str, program: &OsString, arguments: &[OsString]) -> Result<ExitCode> {
     let (path, create) = find_group(loaded, group)?;
-    let tree = Tree::find()?;
+    let tree = Arc::new(Tree::find()?);
     loaded.check_controllers(&tree)?;
     if !loaded.policy.only_observes() {
         tree.check_writable()?;
@@ -49,7 +54,7 @@ pub fn run(loaded: &Loaded, group: &str, program: &OsString, arguments: &[OsStri
         tree.create(&leaf)?;
         cgroup = tree.open(&leaf)?;
     }
-    tree.join(&cgroup)?;
+    cgroup.join()?;
 
     // With no parent in between, signals and the exit status need no passing on.
     let error = Command::new(program).args(arguments).exec();
@@ -92,99 +97,28 @@ fn find_group<'a>(loaded: &'a Loaded, name: &str) -> Result<(&'a CgroupPath, boo
     Ok((rule.cgroup.exact().ok_or_else(not_exact)?, rule.create))
 }
 
-fn put_in_force(policy: &Policy, tree: &Tree, path: &CgroupPath, create: bool) -> Result<(), Problem> {
+fn put_in_force(policy: &Arc<Policy>, tree: &Arc<Tree>, path: &CgroupPath, create: bool) -> Result<()> {
     let state_dir = &policy.config.agent.state_dir;
-    let mut lineage: Vec<_> =
-        std::iter::once(path.clone()).chain(path.ancestors()).filter(|path| !path.is_root()).collect();
-    lineage.reverse();
+    // Gives the first thing that stands in the way, and whether nothing had to be written.
+    let launch = |journal: Journal, agent_runs: bool, dry_run: bool| -> Result<(Option<Problem>, bool)> {
+        let mut host = Host::new(tree.clone(), journal)?;
+        let mission = Mission::Launch { path: path.clone(), create, agent_runs };
+        let mut engine = Engine::new(Setup { mission, dry_run, ..host.setup(usize::MAX) }, policy.clone());
+        let was_in_force = host.run_once(&mut engine).is_empty();
+        Ok((engine.problems().next().map(|(path, problem)| in_cgroup(path, problem.clone())), was_in_force))
+    };
     let deadline = Instant::now() + AGENTS_TURN;
     loop {
         let turn = Lock::turn(state_dir)?;
         let agent_runs = Lock::agent(state_dir, &turn)?.is_none();
         if !agent_runs || Instant::now() >= deadline {
-            let mut setter = Setter { policy, tree, journal: Journal::open(state_dir)?, agent_runs };
-            if create {
-                enforce::create(tree, path, &setter.journal)?;
-            }
-            return lineage.iter().try_for_each(|path| setter.set(path).map_err(|problem| in_cgroup(path, problem)));
+            let (problem, _) = launch(Journal::open(state_dir)?, agent_runs, false)?;
+            return Ok(problem.map_or(Ok(()), Err)?);
         }
         drop(turn);
-        let mut onlooker = Setter { policy, tree, journal: Journal::read_only(state_dir), agent_runs };
-        if lineage.iter().all(|path| onlooker.is_set(path).unwrap_or(false)) {
+        if launch(Journal::read_only(state_dir), agent_runs, true)? == (None, true) {
             return Ok(());
         }
         thread::sleep(POLL);
-    }
-}
-
-struct Setter<'a> {
-    policy: &'a Policy,
-    tree: &'a Tree,
-    journal: Journal,
-    agent_runs: bool,
-}
-
-impl Setter<'_> {
-    fn is_set(&mut self, path: &CgroupPath) -> Result<bool, Error> {
-        let (_, order, found) = self.prepare(self.tree.open(path)?)?;
-        Ok(plan::adapt(&order.wanted, &found).iter().all(|(knob, value)| found.get(knob) == Some(value)))
-    }
-
-    fn set(&mut self, path: &CgroupPath) -> Result<(), Problem> {
-        let (mut keeper, order, mut found) = self.prepare(self.tree.open(path)?)?;
-        if keeper.enable_controllers(self.tree, &order.wanted, &found)? {
-            found = keeper.read(Knob::ALL)?;
-        }
-        let outcome = keeper.apply(&order, &found, &self.journal)?;
-        outcome.problems.into_iter().next().map_or(Ok(()), Err)?;
-        outcome.shrinks.iter().try_for_each(|shrink| shrink.run(self.tree))
-    }
-
-    fn prepare(&mut self, cgroup: Cgroup) -> Result<(Keeper, Order, Values), Error> {
-        let (entry, rule) = (self.journal.load(cgroup.id), self.policy.rule_for(&cgroup.path));
-        let mut keeper = Keeper::new(cgroup, entry, false);
-        let found = keeper.read(Knob::ALL)?;
-        let mut order = Order::default();
-        // An agent's sums also take in the groups that patterns find.
-        if keeper.entry.created && !self.agent_runs {
-            let (groups, path) = (self.policy.exact_groups(), &keeper.cgroup.path);
-            let own = protection_needs(&groups).into_iter().filter(|((parent, _), _)| parent == path);
-            order.wanted.extend(own.map(|((_, knob), bytes)| (knob, Value::bytes(bytes))));
-            let weight = weight_needs(&groups).remove(path).filter(|_| self.policy.leaves_weight_open(path));
-            order.wanted.extend(weight.map(|weight| (Knob::CpuWeight, Value::number(weight))));
-        }
-        if let Some(rule) = rule {
-            let owner = self.policy.inherits(rule).then(|| keeper.owners_quota(&found, &self.journal));
-            let limits = self.policy.limits(rule, owner);
-            order.wanted.extend(limits.values());
-            order.kill_to_fit = limits.kill_to_fit;
-            if let (Some(owner), Some(quota)) = (owner, order.wanted.get_mut(&Knob::CpuMax)) {
-                *quota = Keeper::marked(*quota, owner);
-            }
-            let in_force = found.get(&Knob::CpuMax).and_then(|value| Some((*value, value.bandwidth()?.cores()?)));
-            let may_be_tuned = in_force.is_some_and(|(value, cores)| {
-                let is_within_terms = limits
-                    .terms
-                    .is_some_and(|terms| (terms.cores(terms.request)..=terms.cores(terms.limit)).contains(&cores));
-                is_within_terms || keeper.entry.original_behind(Knob::CpuMax, value).is_some()
-            });
-            if self.agent_runs && may_be_tuned {
-                order.wanted.remove(&Knob::CpuMax);
-            }
-            let is_demoted = found.get(&Knob::CpuWeight).is_some_and(|weight| {
-                keeper.entry.resting.contains_key(&Knob::CpuWeight)
-                    && keeper.entry.original_behind(Knob::CpuWeight, *weight).is_some()
-            });
-            if self.agent_runs && is_demoted {
-                order.wanted.remove(&Knob::CpuWeight);
-            }
-        }
-        // Giving values back is for the agent. A burst may have to make way for a quota.
-        let is_needed = |knob: &Knob| {
-            order.wanted.contains_key(knob)
-                || (plan::tied_to(*knob)[0] != *knob && order.wanted.contains_key(&plan::tied_to(*knob)[0]))
-        };
-        order.spared = Knob::ALL.into_iter().filter(|knob| !is_needed(knob)).collect();
-        Ok((keeper, order, found))
     }
 }

@@ -7,6 +7,8 @@ mod doctor;
 mod exec;
 mod explain;
 mod generate;
+mod logging;
+mod replay;
 mod restore;
 mod status;
 mod top;
@@ -24,10 +26,11 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use client::Client;
 
 use crate::{
-    advice, config, daemon,
-    load::{self, Loaded, Refused},
-    logging,
-    problem::printable,
+    daemon,
+    host::config_file::{self, Loaded, Refused},
+    model::problem::printable,
+    report,
+    spec::config,
 };
 
 const BAD_CONFIG: u8 = 2;
@@ -49,6 +52,9 @@ enum Command {
         /// Decide and report, but write nothing
         #[arg(long)]
         dry_run: bool,
+        /// Write all that the agent learns and decides to a new file, for `cgflex replay`
+        #[arg(long, value_name = "FILE")]
+        record: Option<PathBuf>,
     },
     /// Validate a config, and print the kernel values that it means
     Check {
@@ -104,6 +110,11 @@ enum Command {
         #[arg(long)]
         loans: bool,
     },
+    /// Decide again from a recording, and say whether the decisions are the recorded ones
+    Replay {
+        /// A file that `cgflex run --record` wrote
+        file: PathBuf,
+    },
     /// Write man pages and shell completions into a directory
     #[command(hide = true)]
     Generate { directory: PathBuf },
@@ -118,7 +129,7 @@ struct ConfigFile {
 
 impl ConfigFile {
     fn load(&self) -> Result<Loaded, Refused> {
-        load::load(self.file.as_deref())
+        config_file::load(self.file.as_deref())
     }
 }
 
@@ -133,7 +144,7 @@ struct AgentAddress {
 
 impl AgentAddress {
     fn client(&self) -> Result<Client, Refused> {
-        let configured = || match load::agent_settings(self.config.file.as_deref()) {
+        let configured = || match config_file::agent_settings(self.config.file.as_deref()) {
             // The default file may be for root's eyes only.
             Err(_) if self.config.file.is_none() => Ok(config::default_address()),
             settings => settings.map(|settings| settings.listen),
@@ -144,7 +155,10 @@ impl AgentAddress {
 
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { config, dry_run } => daemon::run(config.load()?, config.file.as_deref(), dry_run)?,
+        Command::Run { config, dry_run, record } => {
+            let options = daemon::Options { config_file: config.file.as_deref(), dry_run, record: record.as_deref() };
+            daemon::run(config.load()?, options)?;
+        }
         Command::Check { config, json } => return check::run(config.load(), json),
         Command::Exec { config, group, command } => {
             return exec::run(&config.load()?, &group, &command[0], &command[1..]);
@@ -152,9 +166,12 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Status { agent, json } => status::run(agent.client()?, json)?,
         Command::Top { agent } => top::run(agent.client()?)?,
         Command::Explain { agent, name } => explain::run(agent.client()?, &name)?,
-        Command::Recommend { agent } => write!(io::stdout(), "{}", advice::recommend(&agent.client()?.status()?)?)?,
+        Command::Recommend { agent } => write!(io::stdout(), "{}", report::recommend(&agent.client()?.status()?)?)?,
         Command::Doctor => return doctor::run(),
-        Command::Restore { config, loans } => restore::run(&load::agent_settings(config.file.as_deref())?, loans)?,
+        Command::Restore { config, loans } => {
+            restore::run(&config_file::agent_settings(config.file.as_deref())?, loans)?
+        }
+        Command::Replay { file } => replay::run(&file)?,
         Command::Generate { directory } => generate::run(Cli::command(), &directory)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -6,7 +6,10 @@ use anyhow::Result;
 use ratatui::text::Span;
 
 use super::{cells, client::Client};
-use crate::{advice::cores, problem::printable, status::CgroupStatus};
+use crate::{
+    model::problem::printable,
+    report::{cores, status::CgroupStatus},
+};
 
 const HEADINGS: [&str; 11] =
     ["NAME", "GROUP", "MODE", "USE", "REQUEST", "QUOTA", "LIMIT", "THROTTLED", "DELAYED", "MEMORY", "HELD BACK BY"];

@@ -1,193 +1,196 @@
-//! The running agent: sample, decide, apply, publish.
-//!
-//! [`Agent`] is plain synchronous code that does what is due and says when it is next needed.
-//! [`run`] wakes it for that, and for signals, cgroup events and the probe's alarm.
+//! The running agent. It wakes the engine for the clock, signals, cgroup notices, the probe's alarm and finished
+//! jobs, and publishes the engine's state for the HTTP thread.
 
-mod discover;
-mod fight;
-mod group;
-mod knobs;
-mod lifecycle;
-mod measure;
-mod meter;
-mod order;
-mod publish;
-mod reconcile;
-mod record;
-mod run;
-mod sample;
-mod schedule;
-mod throttlers;
-mod totals;
-mod units;
-mod worker;
+mod body;
+mod bulletin;
+mod http;
+mod publisher;
+mod settings;
+mod wiring;
 
 use std::{
-    collections::{HashMap, HashSet},
+    future::pending,
+    os::fd::RawFd,
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use group::Groups;
-pub use run::run;
-use schedule::Schedule;
-use worker::Finished;
+use anyhow::Result;
+use bulletin::Bulletin;
+use log::{error, info, warn};
+use publisher::Publisher;
+use sd_notify::NotifyState;
+use settings::Settings;
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    signal::unix::{SignalKind, signal},
+};
+use wiring::Wiring;
 
 use crate::{
-    cgroup::{Tree, Watch},
-    control::{Controller, LEAST_INTERVAL},
-    export::Board,
-    journal::{Entry, Journal, Lock},
-    load::Loaded,
-    path::CgroupPath,
-    probe::Probe,
-    problem::Problem,
-    status::{Allocation, HostStatus},
+    engine::{
+        Engine,
+        protocol::{Event, Setup},
+    },
+    host::{
+        self, Host,
+        cgroupfs::{self, Tree, Watch},
+        config_file::Loaded,
+        probe::Probe,
+        recording::Recorder,
+    },
+    report::{snapshot::Surroundings, status::ProbeStatus},
 };
 
-const TICK: Duration = Duration::from_secs(1);
-/// Makes up for any event that the kernel did not report.
-const RESCAN: Duration = Duration::from_secs(600);
-/// Events are batched, so that a storm of them costs a bounded share of a CPU.
-const EVENT_GAP: Duration = Duration::from_millis(20);
-/// How long a backlog of cgroups may keep the tuner waiting.
-const SLICE: Duration = Duration::from_millis(20);
-
-struct Agent {
-    loaded: Loaded,
-    dry_run: bool,
-    reload_error: Option<String>,
-    tree: Arc<Tree>,
-    watch: Watch,
-    journal: Journal,
-    lock: Option<Lock>,
-    probe: Result<Probe, Problem>,
-    controller: Controller,
-    groups: Groups,
-    schedule: Schedule,
-    workers: worker::Workers,
-    board: Arc<Board>,
-    own_cgroup: Option<CgroupPath>,
-    /// As many as there are file descriptors for, and the cgroups past that.
-    most_groups: usize,
-    skipped: HashSet<CgroupPath>,
-    uncreated: HashMap<CgroupPath, Problem>,
-    /// What systemd still holds for units that have no cgroup now, and since when.
-    stopped_units: HashMap<CgroupPath, (Instant, Entry)>,
-    warned: HashSet<String>,
-    allocation: Allocation,
-    host: HostStatus,
-    /// Read at each tick for the status, and at each sample for the tuner.
-    throttlers: throttlers::Throttlers,
-    squeezers: throttlers::Throttlers,
-    blind_busy_seconds: Option<f64>,
-    ticks: u64,
-    next_publish: Instant,
-    last: Times,
-    pending: Pending,
+pub struct Options<'a> {
+    /// What to read again on SIGHUP.
+    pub config_file: Option<&'a Path>,
+    pub dry_run: bool,
+    pub record: Option<&'a Path>,
 }
 
-/// When each thing was last done.
-struct Times {
-    start: Instant,
-    tick: Instant,
-    sample: Instant,
-    rescan: Instant,
-    events: Instant,
+struct Daemon {
+    engine: Engine,
+    wiring: Wiring,
+    settings: Settings,
+    publisher: Publisher,
+    probe_error: Option<String>,
 }
 
-#[derive(Default)]
-struct Pending {
-    sample_at: Option<Instant>,
-    events: bool,
-    creation: bool,
-    totals: bool,
-    publish: bool,
-    /// Groups that have yet to be tried under the config in force.
-    first_pass: Option<Instant>,
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut daemon = Daemon::start(loaded, &options)?;
+    // SAFETY: the host owns both descriptors, never replaces them, and is dropped after these.
+    let register = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
+    let host = &daemon.wiring.host;
+    let notices = host.watch.as_ref().and_then(Watch::descriptor).map(register).transpose()?;
+    let alarm = host.probe.as_ref().map(|probe| register(probe.alarm_descriptor())).transpose()?;
+
+    let watchdog = sd_notify::watchdog_enabled().map(|timeout| timeout / 4);
+    let mut fed = Instant::now();
+    loop {
+        let wake = daemon.work();
+        if watchdog.is_some_and(|interval: Duration| fed.elapsed() >= interval) {
+            notify(&[NotifyState::Watchdog]);
+            fed = Instant::now();
+        }
+        let wants_notices = !daemon.engine.discovery().are_notices_waiting;
+        tokio::select! {
+            () = tokio::time::sleep_until(wake.into()) => {}
+            () = readable(&alarm) => daemon.send(Event::Alarm),
+            () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
+            Some(finished) = daemon.wiring.host.finished.recv() => daemon.send(finished),
+            _ = hangup.recv() => daemon.reload(options.config_file),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    notify(&[NotifyState::Stopping]);
+    daemon.send(Event::Stop);
+    info!("stopped; limits stay in force, with elastic groups at their request");
+    daemon.wiring.recorder.take().into_iter().for_each(Recorder::finish);
+    Ok(())
 }
 
-impl Agent {
-    fn uptime(&self) -> f64 {
-        self.last.start.elapsed().as_secs_f64()
+/// Outside systemd there is nobody to tell, and a lost message only makes the watchdog bite.
+fn notify(states: &[NotifyState]) {
+    let _ = sd_notify::notify(states);
+}
+
+async fn readable(descriptor: &Option<AsyncFd<RawFd>>) {
+    match descriptor {
+        Some(descriptor) if let Ok(mut ready) = descriptor.readable().await => ready.clear_ready(),
+        _ => pending().await,
+    }
+}
+
+impl Daemon {
+    /// Whatever can fail is tried before the first write.
+    fn start(mut loaded: Loaded, options: &Options) -> Result<Self> {
+        let dry_run = options.dry_run || loaded.policy.config.agent.dry_run;
+        let most_cgroups = host::make_room_for_cgroups();
+        let tree = Arc::new(Tree::find()?);
+        let (settings, journal) = Settings::accept(&loaded, &tree, dry_run)?;
+        let bulletin = Arc::new(Bulletin::default());
+        let address = http::serve(loaded.policy.config.agent.listen, bulletin.clone())?;
+        let (version, config) = (env!("CARGO_PKG_VERSION"), loaded.name());
+        let manner = if dry_run { ", in a dry run that writes nothing" } else { "" };
+        info!("cgflex {version} with {config}{manner}; metrics at http://{address}/metrics");
+
+        let mut host = Host::new(tree, journal)?;
+        let probe = Probe::load();
+        let probe_error = probe.as_ref().err().map(ToString::to_string);
+        if let Some(error) = &probe_error {
+            warn!(
+                "the probe is down: {error}. Limits still hold, and elastic groups get only CPU that is plainly spare"
+            );
+        }
+        (host.probe, host.watch) = (probe.ok(), Some(Watch::new()));
+        let setup = Setup { dry_run, own_cgroup: cgroupfs::own_path(), ..host.setup(most_cgroups) };
+        let start = (setup, loaded.policy.clone());
+        let recorder = options.record.map(|path| Recorder::create(path, &start)).transpose()?;
+        loaded.log_warnings(&host.tree);
+        let (engine, wiring) = (Engine::new(start.0, start.1), Wiring::new(host, recorder));
+        Ok(Self { engine, wiring, settings, publisher: Publisher::new(bulletin), probe_error })
     }
 
-    fn sample_within(&mut self, delay: Duration) {
-        let at = self.last.sample + delay.max(LEAST_INTERVAL);
-        self.pending.sample_at = Some(self.pending.sample_at.map_or(at, |earlier| earlier.min(at)));
+    fn send(&mut self, event: Event) {
+        self.engine.drive(event, &mut self.wiring);
     }
 
     /// Does what is due, and tells when more will be.
     fn work(&mut self) -> Instant {
-        let now = Instant::now();
-        let ticks = now >= self.last.tick + TICK;
-        if ticks || self.pending.sample_at.is_some_and(|at| at <= now) {
-            self.sample();
-        }
-        if self.pending.events && now >= self.last.events + EVENT_GAP {
-            self.handle_events();
-        }
-        if ticks {
-            self.tick(now);
-        }
-        while let Some(id) = self.schedule.take_due(Instant::now()) {
-            self.reconcile(id, None);
-            if now.elapsed() > SLICE {
-                break;
-            }
-        }
-        let passed =
-            self.pending.first_pass.take_if(|began| self.schedule.next().is_none_or(|next| next > *began)).is_some();
-        if passed || (self.pending.publish && now >= self.next_publish) {
+        self.send(Event::Timer);
+        let ready = self.wiring.ready.take();
+        if ready.is_some() || self.publisher.due(&self.engine).is_some_and(|due| due <= Instant::now()) {
             self.publish();
         }
-        if passed {
-            self.send_roles();
-            self.announce_ready();
+        if let Some(count) = ready {
+            let summary =
+                if count == 1 { "ready: 1 cgroup matches".to_owned() } else { format!("ready: {count} cgroups match") };
+            info!("{summary}");
+            self.publisher.bulletin.set_ready();
+            notify(&[NotifyState::Ready, NotifyState::Status(&summary)]);
         }
-        self.board.beat();
-        let Pending { sample_at, events, publish, .. } = self.pending;
-        [
-            sample_at,
-            self.schedule.next(),
-            events.then(|| self.last.events + EVENT_GAP),
-            publish.then_some(self.next_publish),
-        ]
-        .into_iter()
-        .flatten()
-        .fold(self.last.tick + TICK, Instant::min)
+        self.publisher.bulletin.beat();
+        let timer = self.wiring.started + self.engine.next_timer();
+        self.publisher.due(&self.engine).map_or(timer, |due| due.min(timer))
     }
 
-    fn tick(&mut self, now: Instant) {
-        let elapsed = now - std::mem::replace(&mut self.last.tick, now);
-        self.ticks += 1;
-        let must_poll = self.watch.failure.is_some() && self.schedule.next().is_none_or(|next| next > now);
-        if must_poll || now >= self.last.rescan + RESCAN {
-            self.rescan();
-        } else if self.pending.creation {
-            self.create_cgroups();
-        }
-        if self.pending.totals {
-            self.add_up();
-        }
-        self.measure(elapsed);
-        (self.pending.publish, self.next_publish) = (true, now);
+    fn publish(&mut self) {
+        let host = &self.wiring.host;
+        let probe = match &host.probe {
+            Some(probe) => {
+                let (lost_waits, lost_delays) = probe.lost();
+                ProbeStatus { up: true, lost_waits, lost_delays, map_bytes: probe.map_bytes, ..ProbeStatus::default() }
+            }
+            None => ProbeStatus { error: self.probe_error.clone(), ..ProbeStatus::default() },
+        };
+        let (config, journal_damaged_files) = (self.settings.status(), host.journal.damaged);
+        self.publisher.publish(&self.engine, Surroundings { config, probe, journal_damaged_files });
     }
 
-    fn finish(&mut self, job: Finished) {
-        match job {
-            Finished::Shrink(shrink, result) => self.shrunk(&shrink, result),
-            Finished::UnitChange(id, change, result) => self.systemd_answered(id, &change, result),
-            Finished::Release(inode) => self.journal.remove(inode),
-        }
-    }
-
-    /// For what would otherwise be said at every scan.
-    fn warn_once(&mut self, message: String) {
-        const MOST_KEPT: usize = 100;
-        if self.warned.len() < MOST_KEPT && !self.warned.contains(&message) {
-            log::warn!("{message}");
-            self.warned.insert(message);
+    fn reload(&mut self, file: Option<&Path>) {
+        notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
+        match self.settings.reload(file, &mut self.wiring.host) {
+            Ok(mut loaded) => {
+                info!("reloading {}", loaded.name());
+                // Jobs of the old config are stopped first, since looking for what matches can take a while.
+                self.send(Event::Reload(loaded.policy.clone()));
+                loaded.log_warnings(&self.wiring.host.tree);
+            }
+            Err(refusal) => {
+                error!("the reload is refused, and the old config stays in force");
+                refusal.to_string().lines().for_each(|line| error!("{line}"));
+                self.publish();
+                if self.engine.is_ready() {
+                    notify(&[NotifyState::Ready, NotifyState::Status("the last reload was refused")]);
+                }
+            }
         }
     }
 }

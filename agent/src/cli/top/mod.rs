@@ -18,7 +18,7 @@ use ratatui::{
 use state::State;
 
 use super::client::Client;
-use crate::status::Status;
+use crate::report::status::Status;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const KEY_POLL: Duration = Duration::from_millis(100);

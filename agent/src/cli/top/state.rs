@@ -8,8 +8,8 @@ use std::{
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::{
-    path::CgroupPath,
-    status::{CgroupStatus, Status},
+    model::path::CgroupPath,
+    report::status::{CgroupStatus, Status},
 };
 
 const KEPT_SAMPLES: usize = 120;

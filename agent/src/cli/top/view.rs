@@ -12,10 +12,9 @@ use ratatui::{
 
 use super::state::{Sort, State};
 use crate::{
-    advice::{self, cores},
     cli::cells,
-    problem::printable,
-    status::CgroupStatus,
+    model::problem::printable,
+    report::{self, cores, status::CgroupStatus},
 };
 
 const LIST_KEYS: &str = "q quit  ↑↓ select  enter explain  sort: n name u use t thr d delay m mem";
@@ -138,7 +137,7 @@ fn draw_detail(frame: &mut Frame, area: Rect, state: &mut State, paint: impl Fn(
         graph("use  ", &history.cores, cgroup.cpu.limit_cores.unwrap_or(0.1), Color::Cyan),
         graph("wait ", &history.wait, 0.1, Color::Yellow),
     ];
-    for (index, line) in advice::explain(&state.status, cgroup).into_iter().enumerate() {
+    for (index, line) in report::explain(&state.status, cgroup).into_iter().enumerate() {
         lines.push(if index > 0 && !line.starts_with(' ') { Line::from(line).bold() } else { Line::from(line) });
     }
     let height: usize = lines.iter().map(|line| 1 + line.width() / usize::from(area.width.max(2) - 1)).sum();
@@ -172,7 +171,7 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 
     use super::*;
-    use crate::{path::CgroupPath, status::Status};
+    use crate::{model::path::CgroupPath, report::status::Status};
 
     #[test]
     fn it_draws_at_any_size_with_or_without_rows() {

@@ -1,0 +1,54 @@
+//! Where the control loop leaves its news for the HTTP thread.
+
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use crate::report::status::Status;
+
+/// The control loop runs at least once a second.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+
+/// No lock is held for longer than a swap.
+pub struct Bulletin {
+    status: Mutex<Option<Arc<Status>>>,
+    last_beat: Mutex<Instant>,
+    ready: AtomicBool,
+}
+
+impl Default for Bulletin {
+    fn default() -> Self {
+        Self { status: Mutex::default(), last_beat: Mutex::new(Instant::now()), ready: AtomicBool::default() }
+    }
+}
+
+impl Bulletin {
+    pub fn post(&self, status: Status) {
+        let old = self.status.lock().unwrap_or_else(PoisonError::into_inner).replace(Arc::new(status));
+        drop(old);
+    }
+
+    pub fn beat(&self) {
+        *self.last_beat.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+
+    pub fn set_ready(&self) {
+        self.ready.store(true, Relaxed);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Relaxed)
+    }
+
+    pub fn status(&self) -> Option<Arc<Status>> {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.last_beat.lock().unwrap_or_else(PoisonError::into_inner).elapsed() < LONGEST_SILENCE
+    }
+}

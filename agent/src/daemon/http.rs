@@ -1,0 +1,167 @@
+//! The HTTP server: read-only, and bounded in connections, header size and time.
+
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    io::ErrorKind,
+    net::{SocketAddr, TcpListener},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    header::{ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{net::TcpStream, task::JoinHandle};
+
+use super::{
+    body::{self, Pieces, Streamed},
+    bulletin::Bulletin,
+};
+use crate::model::problem::Problem;
+
+const MOST_CONNECTIONS: usize = 32;
+/// Bounds a request's head, and what is buffered of a response.
+const BUFFER_BYTES: usize = 16 * 1024;
+const HEADER_TIME: Duration = Duration::from_secs(5);
+const CONNECTION_TIME: Duration = Duration::from_secs(60);
+/// Lets the control loop win a busy CPU.
+const NICENESS: i32 = 5;
+const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Gives the address that was bound.
+pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr> {
+    let listener = TcpListener::bind(address).map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::AddrInUse => "stop what listens there, which may be another cgflex, or change agent.listen",
+            _ => "set agent.listen to an address of this host and a port above 1023",
+        };
+        Problem::new(format!("cannot listen on {address}: {error}"), remedy)
+    })?;
+    listener.set_nonblocking(true)?;
+    let bound = listener.local_addr()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = {
+        let _context = runtime.enter();
+        tokio::net::TcpListener::from_std(listener)?
+    };
+    thread::Builder::new().name("http".to_owned()).spawn(move || {
+        // SAFETY: the call takes only a number. On Linux it affects this thread alone.
+        unsafe { nix::libc::nice(NICENESS) };
+        runtime.block_on(accept(listener, bulletin));
+    })?;
+    Ok(bound)
+}
+
+struct Connection {
+    task: JoinHandle<()>,
+    has_asked: Arc<AtomicBool>,
+}
+
+async fn accept(listener: tokio::net::TcpListener, bulletin: Arc<Bulletin>) {
+    let mut open = VecDeque::<Connection>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Most likely out of descriptors, which trying again at once would not mend.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|connection| !connection.task.is_finished());
+        // Room is made for the newcomer, so that idlers cannot lock a scraper out.
+        if open.len() == MOST_CONNECTIONS {
+            let oldest_idler = open.iter().position(|connection| !connection.has_asked.load(Relaxed));
+            open.remove(oldest_idler.unwrap_or(0)).into_iter().for_each(|connection| connection.task.abort());
+        }
+        let has_asked = Arc::<AtomicBool>::default();
+        open.push_back(Connection {
+            task: tokio::spawn(converse(stream, bulletin.clone(), has_asked.clone())),
+            has_asked,
+        });
+        // Lets a request that has arrived already be read before its connection can pass for idle.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse(stream: TcpStream, bulletin: Arc<Bulletin>, has_asked: Arc<AtomicBool>) {
+    let service = service_fn(|request| {
+        has_asked.store(true, Relaxed);
+        std::future::ready(Ok::<_, Infallible>(respond(&request, &bulletin)))
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIME)
+        .max_buf_size(BUFFER_BYTES)
+        .keep_alive(false)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), service);
+    if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_TIME, connection).await {
+        log::debug!("HTTP: {error}");
+    }
+}
+
+fn respond<B>(request: &Request<B>, bulletin: &Bulletin) -> Response<Streamed> {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this interface is read-only\n");
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return response;
+    }
+    let gzip =
+        request.headers().get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok()).any(accepts_gzip);
+    match (request.uri().path(), bulletin.status()) {
+        ("/metrics", Some(status)) => streamed(METRICS_TEXT, body::metrics(status), gzip),
+        ("/api/v1/status", Some(status)) => streamed("application/json", body::json(status), gzip),
+        ("/healthz", _) if bulletin.is_alive() => text(StatusCode::OK, "ok\n"),
+        ("/healthz", _) => text(StatusCode::SERVICE_UNAVAILABLE, "the control loop is stuck\n"),
+        ("/readyz", _) if bulletin.is_ready() => text(StatusCode::OK, "ok\n"),
+        ("/readyz" | "/metrics" | "/api/v1/status", _) => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "the agent is still starting\n")
+        }
+        ("/", _) => text(StatusCode::OK, "cgflex serves /metrics, /healthz, /readyz and /api/v1/status\n"),
+        _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /api/v1/status\n"),
+    }
+}
+
+fn accepts_gzip(header: &str) -> bool {
+    header.split(',').any(|choice| {
+        let (name, quality) = choice.split_once(';').unwrap_or((choice, ""));
+        let is_refused = quality.trim().strip_prefix("q=").is_some_and(|quality| quality.parse() == Ok(0.0));
+        name.trim().eq_ignore_ascii_case("gzip") && !is_refused
+    })
+}
+
+fn streamed(content_type: &'static str, pieces: Pieces, gzip: bool) -> Response<Streamed> {
+    let mut response = Response::new(Streamed::new(pieces, gzip));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(VARY, HeaderValue::from_static("Accept-Encoding"));
+    if gzip {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    }
+    response
+}
+
+fn text(code: StatusCode, message: &'static str) -> Response<Streamed> {
+    let mut response = streamed(PLAIN_TEXT, Box::new(std::iter::once(Ok(message.into()))), false);
+    *response.status_mut() = code;
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gzip_is_sent_only_to_those_who_take_it() {
+        assert!(["gzip", "br, GZIP", "deflate, gzip;q=0.5"].into_iter().all(accepts_gzip));
+        assert!(!["", "identity", "gzip;q=0", "gzip; q=0.0"].into_iter().any(accepts_gzip));
+    }
+}

@@ -1,0 +1,42 @@
+//! Connects the engine to the real clock, the host and the recorder.
+
+use std::time::Instant;
+
+use crate::{
+    engine::{
+        Driver, Time,
+        protocol::{Effect, Event},
+    },
+    host::{Host, recording::Recorder},
+};
+
+pub struct Wiring {
+    pub host: Host,
+    pub recorder: Option<Recorder>,
+    pub started: Instant,
+    /// How many cgroups match, if the engine has just said that it is ready.
+    pub ready: Option<usize>,
+}
+
+impl Wiring {
+    pub fn new(host: Host, recorder: Option<Recorder>) -> Self {
+        Self { host, recorder, started: Instant::now(), ready: None }
+    }
+}
+
+impl Driver for Wiring {
+    fn time_of(&mut self, event: &Event) -> Time {
+        let now = self.started.elapsed();
+        self.recorder.iter_mut().for_each(|recorder| recorder.add_event(now, event));
+        now
+    }
+
+    fn perform(&mut self, effect: Effect) -> Option<Event> {
+        match (&effect, &mut self.recorder) {
+            (Effect::Decided(decision), Some(recorder)) => recorder.add_decision(decision),
+            (Effect::Ready(count), _) => self.ready = Some(*count),
+            _ => {}
+        }
+        self.host.perform(effect)
+    }
+}

@@ -1,0 +1,110 @@
+//! Tells systemd the fixed limits of a running unit. It hears the spec's values, and never the tuner's.
+
+use std::time::Duration;
+
+use super::{
+    Engine, Time,
+    order::POSTPONEMENT,
+    plan,
+    protocol::{Effect, Job, Mission, Outcome, Question, UnitChange, Work},
+    unit_plan,
+};
+use crate::model::{
+    Id,
+    knob::{Knob, Values},
+    path::CgroupPath,
+    problem::Problem,
+    unit::{RuntimeSettings, Unit},
+};
+
+const RETRY: Duration = Duration::from_secs(15);
+/// How long systemd takes to set up a cgroup that it has made.
+const SETUP_TIME: Duration = Duration::from_millis(200);
+
+impl Engine {
+    pub(super) fn unit_of(&self, path: &CgroupPath) -> Option<Unit> {
+        self.setup.has_systemd.then(|| Unit::of(path)).flatten()
+    }
+
+    /// Once systemd has our properties, it would never show what the unit's own were.
+    pub(super) fn left_to_systemd_until(&self, id: Id) -> Option<Time> {
+        let cgroup = self.cgroups.get(id)?;
+        let until = cgroup.born? + SETUP_TIME;
+        (self.now < until && self.unit_of(&cgroup.path).is_some()).then_some(until)
+    }
+
+    /// `now` is what is in force. `then` hears of a failure to journal the change.
+    pub(super) fn tell_unit(&mut self, id: Id, now: Values, then: impl FnOnce(&mut Self, Option<Problem>) + 'static) {
+        let Some((unit, fixed)) = self.limits_for_unit(id, &now) else { return then(self, None) };
+        let needs_settings = self.cgroups.get(id).is_some_and(|it| unit_plan::tells_a_new_knob(&it.ledger, &fixed));
+        let question = Question::FindRuntimeSettings(unit.clone());
+        let plan = move |engine: &mut Self, settings: RuntimeSettings| {
+            let Some(cgroup) = engine.cgroups.get(id) else { return };
+            let (entry, change) =
+                unit_plan::change(&cgroup.ledger, (unit, &settings), &fixed, &now, !cgroup.unit.is_in_step);
+            let is_news = entry != cgroup.ledger.entry;
+            let start = move |engine: &mut Self, saved: Result<(), Problem>| {
+                if let (Ok(()), Some(change)) = (&saved, change) {
+                    engine.start_telling(id, change, &fixed, &now);
+                }
+                then(engine, saved.err());
+            };
+            if is_news { engine.announce(entry, start) } else { start(engine, Ok(())) }
+        };
+        if needs_settings { self.ask(question, plan) } else { plan(self, RuntimeSettings::new()) }
+    }
+
+    /// `None` if systemd is not to be told anything now.
+    fn limits_for_unit(&mut self, id: Id, now: &Values) -> Option<(Unit, Values)> {
+        let may_tell = self.setup.mission == Mission::Enforce && !self.setup.dry_run;
+        let cgroup = self.cgroups.get(id).filter(|cgroup| may_tell && !cgroup.unit.is_busy)?;
+        if let Some(retry) = cgroup.unit.failed.as_ref().map(|(at, _)| *at + RETRY).filter(|retry| self.now < *retry) {
+            self.schedule.add(id, retry);
+            return None;
+        }
+        let unit = self.unit_of(&cgroup.path)?;
+        let mut fixed = plan::adapt(&cgroup.fixed_values(), now);
+        if cgroup.spec.inherits {
+            // That property is the owner's.
+            fixed.remove(&Knob::CpuMax);
+        } else {
+            fixed.extend(unit_plan::hard_limit(&cgroup.spec));
+        }
+        (!fixed.is_empty() || !cgroup.ledger.entry.unit_values.is_empty()).then_some((unit, fixed))
+    }
+
+    fn start_telling(&mut self, id: Id, change: UnitChange, fixed: &Values, now: &Values) {
+        let since_sample = self.since_sample();
+        let Some(cgroup) = self.cgroups.get_mut(id) else { return };
+        // Whichever property it is told, systemd writes all of the unit's knobs again, the quota too.
+        let refills = fixed.contains_key(&Knob::CpuMax) || cgroup.spec.inherits;
+        if let Some(grant) = cgroup.grant(fixed, now).filter(|_| refills) {
+            if !self.tuner.may_write(id, &grant, since_sample) {
+                cgroup.unit.is_in_step = false;
+                return self.schedule.add(id, self.now + POSTPONEMENT);
+            }
+            self.tuner.granted(id, grant, since_sample);
+        }
+        (cgroup.unit.is_busy, cgroup.unit.is_in_step) = (true, true);
+        self.out.push(Effect::Start(Job { id, generation: cgroup.generation, work: Work::TellUnit(change) }));
+    }
+
+    pub(super) fn finish_telling_unit(&mut self, id: Id, change: &UnitChange, outcome: Outcome) {
+        let Some(cgroup) = self.cgroups.get_mut(id) else { return };
+        cgroup.unit.is_busy = false;
+        cgroup.unit.is_in_step &= outcome == Outcome::Done;
+        if outcome == Outcome::Done {
+            cgroup.ledger.amend(&mut self.out, |ledger| {
+                ledger.entry.unit_values.retain(|knob, _| !change.released.contains(knob));
+                ledger.entry.unit_presets.retain(|knob| !change.released.contains(knob));
+                let is_settled = |knob| change.released.contains(&knob) || change.values.contains_key(&knob);
+                ledger.entry.unit_leftovers.retain(|(knob, _)| !is_settled(*knob));
+            });
+        }
+        let failed = if let Outcome::Failed(problem) = outcome { Some((self.now, problem)) } else { None };
+        // The failure is among the cgroup's warnings, which are gathered with the totals.
+        self.host.are_totals_stale |= failed.is_some() != cgroup.unit.failed.is_some();
+        cgroup.unit.failed = failed;
+        self.schedule.add(id, self.now);
+    }
+}

@@ -1,0 +1,82 @@
+//! Whether a controller can be had, and handing it down the tree without damage.
+
+use super::{Cgroup, Tree, error::UNIFIED_BOOT_OPTION, mounts};
+use crate::model::{
+    knob::Controller,
+    path::CgroupPath,
+    problem::{CgroupError, CgroupResult, Problem},
+};
+
+const SUBTREE_CONTROL: &str = "cgroup.subtree_control";
+
+impl Cgroup {
+    fn lists(&self, file: &str, controller: Controller) -> CgroupResult<bool> {
+        Ok(self.read(file, |text| Some(text.split(' ').any(|listed| listed == controller.name())))? == Some(true))
+    }
+
+    pub fn has_controller(&self, controller: Controller) -> CgroupResult<bool> {
+        self.lists("cgroup.controllers", controller)
+    }
+
+    pub fn hands_controllers_down(&self) -> CgroupResult<bool> {
+        Ok(self.read(SUBTREE_CONTROL, |text| Some(!text.is_empty()))? == Some(true))
+    }
+
+    /// The kernel would let `cpu` into a cgroup that holds processes, but makes it a thread root,
+    /// whose children then refuse processes.
+    fn obstacle(&self) -> CgroupResult<Option<(String, &'static str)>> {
+        // Only the true root lacks a type, and it may hold processes.
+        Ok(match self.read("cgroup.type", |text| Some(text.to_owned()))?.as_deref() {
+            None => None,
+            Some("domain") => self
+                .read("cgroup.procs", |text| text.lines().next().map(str::to_owned))?
+                .map(|pid| (format!("holds processes, such as {pid}"), "move them into a child cgroup of their own")),
+            Some(kind) => Some((format!("is of type \"{kind}\""), "set the limit above the threaded subtree")),
+        })
+    }
+}
+
+impl Tree {
+    pub fn check_offers(&self, controller: Controller) -> Result<(), Problem> {
+        if self.root.has_controller(controller)? {
+            return Ok(());
+        }
+        let bound = mounts()
+            .into_iter()
+            .find(|mount| mount.fs_type == "cgroup" && mount.super_options.contains_key(controller.name()));
+        Err(match bound {
+            Some(mount) => Problem::new(
+                format!(
+                    "this host has bound the {controller} controller to cgroup v1, at {}",
+                    mount.mount_point.display()
+                ),
+                UNIFIED_BOOT_OPTION,
+            ),
+            None => Problem::new(
+                format!("cgroup v2 has no {controller} controller here"),
+                format!("{UNIFIED_BOOT_OPTION} and cgroup_enable={controller}, and run cgflex outside containers"),
+            ),
+        })
+    }
+
+    pub fn check_writable(&self) -> CgroupResult<()> {
+        self.root.check_writable(SUBTREE_CONTROL)
+    }
+
+    /// Makes a controller's knobs appear in `path`. Changes nothing unless every step is safe.
+    pub fn enable(&self, path: &CgroupPath, controller: Controller) -> CgroupResult<()> {
+        let mut lacking = Vec::new();
+        for above in path.ancestors() {
+            let cgroup = self.open(&above)?;
+            if cgroup.lists(SUBTREE_CONTROL, controller)? {
+                break;
+            }
+            if let Some((obstacle, remedy)) = cgroup.obstacle()? {
+                let cause = format!("the {controller} controller cannot reach {path}, because {above} {obstacle}");
+                return Err(CgroupError::Failed(Problem::new(cause, remedy)));
+            }
+            lacking.push(cgroup);
+        }
+        lacking.iter().rev().try_for_each(|cgroup| cgroup.write(SUBTREE_CONTROL, &format!("+{controller}")))
+    }
+}

@@ -1,0 +1,156 @@
+//! One cgroup, held by its directory, so that a new cgroup at the same path is never mistaken for it.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use nix::{
+    dir::{Dir, Type},
+    errno::Errno,
+    fcntl::{AT_FDCWD, AtFlags, OFlag, openat},
+    sys::stat::{Mode, fstat, mkdirat},
+    unistd::{AccessFlags, faccessat, read, write},
+};
+use xattr::FileExt;
+
+use super::error::failure;
+use crate::model::{
+    Id,
+    knob::{Knob, Values},
+    path::CgroupPath,
+    problem::{CgroupError, CgroupResult},
+    value::Value,
+};
+
+/// Holds every file that cgflex needs whole; `memory.stat` is the longest.
+const READ_BYTES: usize = 8192;
+
+#[derive(Debug)]
+pub struct Cgroup {
+    fd: File,
+    pub path: CgroupPath,
+    pub id: Id,
+}
+
+fn open_directory(parent: impl AsFd, path: &OsStr) -> nix::Result<OwnedFd> {
+    openat(parent, path, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
+}
+
+impl Cgroup {
+    pub(super) fn open_root(mount_point: &Path) -> CgroupResult<Self> {
+        Self::from_opened(open_directory(AT_FDCWD, mount_point.as_os_str()), CgroupPath::root())
+    }
+
+    /// `self` is the root.
+    pub(super) fn open_below(&self, path: &CgroupPath) -> CgroupResult<Self> {
+        let relative = path.relative();
+        let opened = match open_directory(&self.fd, &relative) {
+            // Cgroups may nest deeper than one path can spell.
+            Err(Errno::ENAMETOOLONG) => open_directory(&self.fd, ".".as_ref())
+                .and_then(|root| Path::new(&relative).iter().try_fold(root, open_directory)),
+            opened => opened,
+        };
+        Self::from_opened(opened, path.clone())
+    }
+
+    fn from_opened(opened: nix::Result<OwnedFd>, path: CgroupPath) -> CgroupResult<Self> {
+        match opened.and_then(|fd| Ok((fstat(&fd)?.st_ino, fd))) {
+            Ok((id, fd)) => Ok(Self { fd: fd.into(), path, id }),
+            Err(Errno::ENOENT | Errno::ENODEV | Errno::ENOTDIR) => Err(CgroupError::Gone),
+            Err(errno) => Err(failure(errno, format_args!("open {path}"))),
+        }
+    }
+
+    /// `self` is the root. Tells whether the cgroup is new.
+    pub(super) fn make_below(&self, path: &CgroupPath) -> CgroupResult<bool> {
+        match mkdirat(&self.fd, path.relative().as_os_str(), Mode::from_bits_truncate(0o755)) {
+            Ok(()) => Ok(true),
+            Err(Errno::EEXIST) => Ok(false),
+            Err(errno) => Err(failure(errno, format_args!("create {path}"))),
+        }
+    }
+
+    /// A short path that leads here for as long as this handle lives.
+    pub(super) fn magic_link(&self) -> String {
+        format!("/proc/self/fd/{}", self.fd.as_raw_fd())
+    }
+
+    pub fn has(&self, file: &str) -> bool {
+        faccessat(&self.fd, file, AccessFlags::F_OK, AtFlags::empty()).is_ok()
+    }
+
+    pub fn exists(&self) -> bool {
+        self.has("cgroup.procs")
+    }
+
+    pub fn check_writable(&self, file: &str) -> CgroupResult<()> {
+        self.open_file(file, OFlag::O_WRONLY).map(drop).map_err(|errno| self.error(errno, "write", file))
+    }
+
+    fn open_file(&self, file: &str, access: OFlag) -> nix::Result<OwnedFd> {
+        openat(&self.fd, file, access | OFlag::O_CLOEXEC, Mode::empty())
+    }
+
+    fn error(&self, errno: Errno, verb: &str, file: &str) -> CgroupError {
+        if self.exists() { failure(errno, format_args!("{verb} {file} of {}", self.path)) } else { CgroupError::Gone }
+    }
+
+    /// `None` if the kernel does not offer the file here, as when its controller is off.
+    pub fn read<T>(&self, file: &str, parse: impl FnOnce(&str) -> Option<T>) -> CgroupResult<Option<T>> {
+        let mut buffer = [0; READ_BYTES];
+        match self.open_file(file, OFlag::O_RDONLY).and_then(|fd| read(fd, &mut buffer)) {
+            Ok(length) => Ok(str::from_utf8(&buffer[..length]).ok().map(str::trim_end).and_then(parse)),
+            Err(Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP) if self.exists() => Ok(None),
+            Err(errno) => Err(self.error(errno, "read", file)),
+        }
+    }
+
+    pub fn knob(&self, knob: Knob) -> CgroupResult<Option<Value>> {
+        self.read(knob.file(), |text| text.parse().ok())
+    }
+
+    /// Leaves out those that have no file.
+    pub fn knobs(&self, knobs: &[Knob]) -> CgroupResult<Values> {
+        knobs.iter().filter_map(|knob| Some(self.knob(*knob).transpose()?.map(|value| (*knob, value)))).collect()
+    }
+
+    pub fn write(&self, file: &str, text: &str) -> CgroupResult<()> {
+        let written = self.open_file(file, OFlag::O_WRONLY).and_then(|fd| write(fd, text.as_bytes()));
+        written.map(drop).map_err(|errno| self.error(errno, &format!("write \"{text}\" to"), file))
+    }
+
+    /// Moves this process in, with all its threads.
+    pub fn join(&self) -> CgroupResult<()> {
+        self.write("cgroup.procs", &std::process::id().to_string())
+    }
+
+    pub fn children(&self) -> CgroupResult<Vec<CgroupPath>> {
+        let failed = |errno| self.error(errno, "list", "the children");
+        let mut listing = open_directory(&self.fd, ".".as_ref()).and_then(Dir::from_fd).map_err(failed)?;
+        let mut children = Vec::new();
+        for entry in listing.iter() {
+            let entry = entry.map_err(failed)?;
+            let name = entry.file_name().to_bytes();
+            if entry.file_type() == Some(Type::Directory) && name != b"." && name != b".." {
+                children.push(self.path.child(OsStr::from_bytes(name)));
+            }
+        }
+        Ok(children)
+    }
+
+    /// An extended attribute, which lives and dies with the cgroup.
+    pub fn note(&self, name: &str) -> Option<String> {
+        String::from_utf8(self.fd.get_xattr(name).ok()??).ok()
+    }
+
+    /// Notes only back the journal up, so a kernel that refuses them is no failure.
+    pub fn set_note(&self, name: &str, text: Option<&str>) {
+        let _ = text.map_or_else(|| self.fd.remove_xattr(name), |text| self.fd.set_xattr(name, text.as_bytes()));
+    }
+}

@@ -1,0 +1,182 @@
+//! Reads the config file, and judges it against this host.
+
+use std::{
+    fmt,
+    fs::File,
+    io::{self, ErrorKind, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::{
+    host::cgroupfs::Tree,
+    model::{
+        knob::Controller,
+        path::CgroupPath,
+        problem::{Diagnostic, Problem, Severity},
+        quantity::MIB,
+    },
+    spec::{
+        config::{self, Machine},
+        policy::Policy,
+    },
+};
+
+pub const DEFAULT_FILE: &str = "/etc/cgflex/config.toml";
+const BUILT_IN: &str = include_str!("../../packaging/config.toml");
+const MOST_BYTES: u64 = 4 * MIB;
+
+pub struct Loaded {
+    pub policy: Arc<Policy>,
+    /// `None` for the built-in default.
+    pub file: Option<PathBuf>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A config that has errors. Commands exit with 2 for it.
+#[derive(Debug)]
+pub struct Refused {
+    pub file: PathBuf,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let file = self.file.to_string_lossy();
+        f.write_str(
+            &self.diagnostics.iter().map(|diagnostic| diagnostic.located_in(&file)).collect::<Vec<_>>().join("\n"),
+        )
+    }
+}
+
+impl std::error::Error for Refused {}
+
+pub fn machine() -> Machine {
+    let ask = |variable| sysconf(variable).ok().flatten().and_then(|value| u64::try_from(value).ok());
+    let page_size = ask(SysconfVar::PAGE_SIZE).unwrap_or(4096);
+    Machine {
+        cpus: ask(SysconfVar::_NPROCESSORS_ONLN).unwrap_or(1),
+        memory: ask(SysconfVar::_PHYS_PAGES).unwrap_or(0) * page_size,
+        page_size,
+    }
+}
+
+/// With no `file`, reads the one at the default path, or else the built-in default.
+pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
+    let (file, text) = read_text(file)?;
+    match Policy::from_text(&text, machine()) {
+        (Some(policy), warnings) => Ok(Loaded { policy: Arc::new(policy), file, warnings }),
+        (None, diagnostics) => Err(Refused { file: file.unwrap_or_default(), diagnostics }),
+    }
+}
+
+/// The `[agent]` table alone, for commands that must work while the rest of the file has errors.
+pub fn agent_settings(file: Option<&Path>) -> Result<config::Agent, Refused> {
+    let (path, text) = read_text(file)?;
+    let (config, mut diagnostics) = config::read(&text, machine());
+    let is_about_agent = |key: &str| ["agent", "listen", "state_dir"].iter().any(|start| key.starts_with(start));
+    diagnostics.retain(|diagnostic| diagnostic.key.as_deref().is_some_and(is_about_agent));
+    if diagnostics.is_empty() { Ok(config.agent) } else { Err(Refused { file: path.unwrap_or_default(), diagnostics }) }
+}
+
+/// The path is `None` for the built-in default.
+fn read_text(file: Option<&Path>) -> Result<(Option<PathBuf>, String), Refused> {
+    let path = file.unwrap_or(DEFAULT_FILE.as_ref());
+    match read_bytes(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => Ok((None, BUILT_IN.to_owned())),
+        read => match decode(read) {
+            Ok(text) => Ok((Some(path.into()), text)),
+            Err(diagnostic) => Err(Refused { file: path.into(), diagnostics: vec![diagnostic] }),
+        },
+    }
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn decode(read: io::Result<Vec<u8>>) -> Result<String, Diagnostic> {
+    let refuse =
+        |line, cause: String, remedy| Diagnostic::new(Severity::Error, line, None, Problem::new(cause, remedy));
+    let bytes = read
+        .map_err(|error| refuse(None, format!("cannot be read: {error}"), "give a readable TOML file with --config"))?;
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(refuse(
+            None,
+            "is larger than 4 MiB".to_owned(),
+            "check the path, or let one pattern stand for many groups",
+        ));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let line =
+            1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+        refuse(Some(line), "is not UTF-8 text".to_owned(), "save the file as UTF-8")
+    })
+}
+
+impl Loaded {
+    pub fn name(&self) -> String {
+        self.file.as_ref().map_or("the built-in default".to_owned(), |file| file.display().to_string())
+    }
+
+    pub fn refusal(&self, diagnostics: Vec<Diagnostic>) -> Refused {
+        Refused { file: self.name().into(), diagnostics }
+    }
+
+    /// Refuses a config that needs a controller which cgroup v2 lacks here.
+    pub fn check_controllers(&self, tree: &Tree) -> Result<(), Refused> {
+        let lacking = Controller::ALL.into_iter().filter_map(|controller| {
+            let rule = self.policy.first_to_need(controller)?;
+            Some(rule.lines.diagnose(Severity::Error, controller.name(), tree.check_offers(controller).err()?))
+        });
+        let diagnostics: Vec<_> = lacking.collect();
+        if diagnostics.is_empty() { Ok(()) } else { Err(self.refusal(diagnostics)) }
+    }
+
+    pub fn log_warnings(&mut self, tree: &Tree) {
+        self.check_matches(tree);
+        self.warnings.iter().for_each(|warning| log::warn!("{}", warning.located_in(&self.name())));
+    }
+
+    /// Warns of the rules that no cgroup matches now. The default's rules are guesses, and exempt.
+    pub fn check_matches(&mut self, tree: &Tree) {
+        let Self { policy, warnings, .. } = self;
+        let mut matched = vec![false; policy.config.rules.len()];
+        let mut mark = |path: &CgroupPath| policy.rule_for(path).into_iter().for_each(|rule| matched[rule] = true);
+        policy.paths_to_create().flat_map(|path| path.ancestors().chain([path.clone()])).for_each(|path| mark(&path));
+        tree.walk(|path| {
+            mark(path);
+            policy.may_match_below(path)
+        });
+        let default_rules = Policy::from_text(BUILT_IN, policy.config.machine)
+            .0
+            .map(|default| default.config.rules)
+            .unwrap_or_default();
+        for ((rule, spec), _) in policy.rules().zip(matched).filter(|(_, matched)| !matched) {
+            let line = rule.lines.of("cgroup");
+            let is_guess = spec.settings.is_empty()
+                && spec.mode.is_none()
+                && default_rules.iter().any(|default| default.cgroup == rule.cgroup);
+            if is_guess
+                || warnings.iter().any(|warning| warning.line == line && warning.key.as_deref() == Some("cgroup"))
+            {
+                continue;
+            }
+            let or_create = if rule.cgroup.exact().is_some() { ", or set create = true" } else { "" };
+            let remedy = format!(
+                "it applies as soon as one appears; compare it with the tree under {}{or_create}",
+                tree.mount_point.display()
+            );
+            warnings.push(rule.lines.diagnose(
+                Severity::Warning,
+                "cgroup",
+                Problem::new(format!("{} matches nothing now", rule.cgroup), remedy),
+            ));
+        }
+        warnings.sort_by_key(|warning| warning.line);
+    }
+}

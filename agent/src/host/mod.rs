@@ -1,0 +1,136 @@
+//! All I/O but the HTTP server's: [`Host`] performs the engine's effects, and gives back its events.
+
+mod answers;
+pub mod cgroupfs;
+pub mod config_file;
+pub mod journal;
+pub mod probe;
+pub mod recording;
+mod shrink;
+mod systemd;
+mod title;
+mod workers;
+
+use std::{io, sync::Arc};
+
+use cgroupfs::{Cgroup, Tree, Watch};
+use journal::Journal;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use probe::Probe;
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc::UnboundedReceiver;
+use workers::Workers;
+
+use crate::{
+    engine::{
+        Driver, Engine, Time,
+        protocol::{Decision, Effect, Event, Level, Setup},
+    },
+    model::Id,
+};
+
+/// Backs the journal up for an inherited quota. It lives and dies with its cgroup.
+const NOTE: &str = "user.cgflex.inherited";
+/// Descriptors kept for sockets, maps and passing reads.
+const SPARE_DESCRIPTORS: u64 = 256;
+
+pub struct Host {
+    pub tree: Arc<Tree>,
+    pub journal: Journal,
+    /// A command that ends at once has neither of these.
+    pub watch: Option<Watch>,
+    pub probe: Option<Probe>,
+    /// The events of jobs that have ended.
+    pub finished: UnboundedReceiver<Event>,
+    held: FxHashMap<Id, Arc<Cgroup>>,
+    workers: Workers,
+}
+
+impl Host {
+    pub fn new(tree: Arc<Tree>, journal: Journal) -> io::Result<Self> {
+        let (workers, finished) = Workers::start(tree.clone())?;
+        Ok(Self { tree, journal, watch: None, probe: None, finished, held: FxHashMap::default(), workers })
+    }
+
+    /// What an engine must know of this host, given room for so many cgroups.
+    pub fn setup(&self, most_cgroups: usize) -> Setup {
+        Setup {
+            has_probe: self.probe.is_some(),
+            has_systemd: sd_notify::booted().unwrap_or(false),
+            protects_recursively: self.tree.protects_recursively,
+            most_cgroups,
+            ..Setup::default()
+        }
+    }
+
+    pub fn perform(&mut self, effect: Effect) -> Option<Event> {
+        match effect {
+            Effect::Ask(question) => return Some(Event::Answer(self.answer(question))),
+            Effect::Start(job) => self.workers.submit(self.held.get(&job.id).cloned(), job),
+            Effect::EndGeneration(generation) => self.workers.end(generation),
+            Effect::Save(entry) => self.journal.save(&entry).unwrap_or_else(|problem| log::debug!("{problem}")),
+            Effect::Forget(id) => self.journal.remove(id),
+            Effect::Note(id, text) => self.held.get(&id)?.set_note(NOTE, text.as_deref()),
+            Effect::Close(id) => _ = self.held.remove(&id),
+            Effect::Unwatch(id) => self.watch.as_mut()?.remove(id),
+            Effect::Track(id) => return (!self.probe.as_mut()?.track(id)).then_some(Event::Untracked(id)),
+            Effect::Untrack(id) => self.probe.as_mut()?.untrack(id),
+            Effect::ConfigureProbe(tuning, cpus) => self.probe.as_ref()?.configure(&tuning, cpus),
+            Effect::SetRoles(roles) => self.probe.as_ref()?.set_roles(roles),
+            Effect::Decided(decision) => log::info!("{decision}"),
+            Effect::Ready(_) => {}
+            Effect::Log(Level::Warn, message) => log::warn!("{message}"),
+            Effect::Log(Level::Info, message) => log::info!("{message}"),
+            Effect::Log(Level::Debug, message) => log::debug!("{message}"),
+        }
+        None
+    }
+
+    /// Drives an engine until it has tried everything once, and gives what it wrote. Its clock stands still, so
+    /// nothing is sampled, measured or retried.
+    pub fn run_once(&mut self, engine: &mut Engine) -> Vec<Decision> {
+        let mut once = Once { host: self, decisions: Vec::new(), jobs: 0 };
+        loop {
+            engine.drive(Event::Timer, &mut once);
+            let Some(finished) = (once.jobs > 0).then(|| once.host.finished.blocking_recv()).flatten() else {
+                return once.decisions;
+            };
+            once.jobs -= 1;
+            engine.drive(finished, &mut once);
+        }
+    }
+}
+
+struct Once<'a> {
+    host: &'a mut Host,
+    decisions: Vec<Decision>,
+    /// Those that have yet to finish.
+    jobs: usize,
+}
+
+impl Driver for Once<'_> {
+    fn time_of(&mut self, _: &Event) -> Time {
+        Time::ZERO
+    }
+
+    fn perform(&mut self, effect: Effect) -> Option<Event> {
+        self.jobs += usize::from(matches!(effect, Effect::Start(_)));
+        match effect {
+            Effect::Decided(decision) => self.decisions.push(decision),
+            // A command says for itself what it did and what failed.
+            Effect::Log(..) => {}
+            effect => return self.host.perform(effect),
+        }
+        None
+    }
+}
+
+/// Raises the limit on open files as far as it goes, and tells how many cgroups can then be held.
+pub fn make_room_for_cgroups() -> usize {
+    const KERNELS_MOST: u64 = 1 << 20;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    let raised = [KERNELS_MOST.max(hard), hard]
+        .into_iter()
+        .find(|limit| setrlimit(Resource::RLIMIT_NOFILE, *limit, *limit).is_ok());
+    raised.unwrap_or(soft).saturating_sub(SPARE_DESCRIPTORS) as usize
+}

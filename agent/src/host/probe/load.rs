@@ -1,0 +1,80 @@
+//! Loads the probe into the kernel, and says what is lacking if that fails.
+
+use std::{fs, io::ErrorKind};
+
+use anyhow::{Context, Result};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness, Pod, programs::BtfTracePoint};
+use cgflex_ebpf::Offsets;
+use procfs::process::Process;
+
+use super::offsets;
+use crate::model::problem::Problem;
+
+pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
+/// The switch comes first, so that no wait begins whose end would be missed.
+const HOOKS: [&str; 3] = ["sched_switch", "sched_wakeup", "sched_wakeup_new"];
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct PlainOffsets(Offsets);
+
+// SAFETY: `Offsets` is `repr(C)` and holds only `u64`s.
+unsafe impl Pod for PlainOffsets {}
+
+pub fn load() -> Result<Ebpf> {
+    // The loader parses the kernel's BTF for itself. Dropping that copy first halves the peak.
+    let mut loader = EbpfLoader::new();
+    loader.btf(None);
+    let vmlinux = fs::read(VMLINUX).map_err(|error| {
+        Problem::new(format!("cannot read {VMLINUX}: {error}"), "use a kernel built with CONFIG_DEBUG_INFO_BTF")
+    })?;
+    let (offsets, pid) = (PlainOffsets(offsets::read(&vmlinux)?), std::process::id());
+    let possible_cpus = aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count CPUs")?;
+    let mut ebpf = loader
+        .override_global("OFFSETS", &offsets, true)
+        .override_global("AGENT_PID", &pid, true)
+        .map_max_entries("CPUS", possible_cpus as u32)
+        .load(aya::include_bytes_aligned!("../../../../ebpf/prebuilt/probe.o"))?;
+    let btf = Btf::parse(&vmlinux, Endianness::default())?;
+    drop(vmlinux);
+    for hook in HOOKS {
+        let program: &mut BtfTracePoint = ebpf.program_mut(hook).context("the probe lacks a program")?.try_into()?;
+        program.load(hook, &btf)?;
+        program.attach()?;
+    }
+    Ok(ebpf)
+}
+
+/// `None` without BTF.
+pub fn kernel_has_field(path: &str) -> Option<bool> {
+    Some(super::btf::Btf::parse(&fs::read(VMLINUX).ok()?)?.field(path).is_some())
+}
+
+pub fn diagnose(error: anyhow::Error) -> Problem {
+    if let Some(problem) = error.downcast_ref::<Problem>() {
+        return problem.clone();
+    }
+    log::debug!("loading the probe: {error:#}");
+    let root_cause = error.root_cause();
+    let denied =
+        root_cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let lacking = lacking_capabilities();
+    if denied && !lacking.is_empty() {
+        let lacking = lacking.join(" and ");
+        return Problem::new(
+            format!("not permitted to load eBPF without {lacking}"),
+            format!("run as root, with {lacking}"),
+        );
+    }
+    // A verifier's log runs to thousands of lines.
+    let cause: String = format!("{error:#}").lines().next().unwrap_or_default().chars().take(200).collect();
+    Problem::new(cause, "check that no lockdown or seccomp policy forbids bpf(); RUST_LOG=debug shows the details")
+}
+
+/// Of those that loading needs. `CAP_SYS_ADMIN` stands for both.
+pub fn lacking_capabilities() -> Vec<&'static str> {
+    const SYS_ADMIN: u32 = 21;
+    let effective = Process::myself().and_then(|process| process.status()).map_or(0, |status| status.capeff);
+    let lacks = |bit: u32| effective & (1 << bit | 1 << SYS_ADMIN) == 0;
+    [("CAP_BPF", 39), ("CAP_PERFMON", 38)].into_iter().filter(|(_, bit)| lacks(*bit)).map(|(name, _)| name).collect()
+}

@@ -1,0 +1,251 @@
+//! The only code that touches eBPF: tells the probe which cgroups matter, and reads what it saw.
+
+mod btf;
+mod load;
+mod mapped;
+mod offsets;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    mem::offset_of,
+    os::fd::{AsRawFd, RawFd},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::Context;
+use aya::{
+    Ebpf,
+    maps::{MapData, RingBuf},
+};
+use aya_log::EbpfLogger;
+use cgflex_ebpf::{Control, Cpu, DELAY_CELLS, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS, Slot};
+pub use load::{VMLINUX, kernel_has_field, lacking_capabilities};
+use mapped::Mapped;
+use nix::time::{ClockId, clock_gettime};
+
+use crate::{
+    engine::protocol::{Activity, Reading},
+    model::{
+        Id, UNTRACKED,
+        problem::Problem,
+        terms::Tuning,
+        waits::{Histogram, Waits},
+    },
+    tuner::{Delay, Role},
+};
+
+const MOST_CGROUPS: usize = SLOTS as usize - 1;
+
+/// A slot's cgroup, and its counters as last read.
+#[derive(Default)]
+struct Tenant {
+    id: Option<Id>,
+    run_ns: u64,
+    waits: Waits,
+}
+
+pub struct Probe {
+    _programs: Ebpf,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    alarm: RingBuf<MapData>,
+    tracked: aya::maps::HashMap<MapData, u64, u64>,
+    stats: Mapped<Slot>,
+    cpus: Mapped<Cpu>,
+    delays: Mapped<u64>,
+    control: Mapped<Control>,
+    tenants: Vec<Tenant>,
+    slots: HashMap<Id, usize>,
+    /// Oldest first, so that what is still on its way to a slot rarely reaches its next tenant.
+    free: VecDeque<usize>,
+    pub map_bytes: u64,
+}
+
+impl Probe {
+    pub fn load() -> Result<Self, Problem> {
+        load::load().and_then(Self::new).map_err(load::diagnose)
+    }
+
+    fn new(mut ebpf: Ebpf) -> anyhow::Result<Self> {
+        let map_bytes = map_bytes();
+        let mut take = |name| ebpf.take_map(name).context("the probe lacks a map");
+        let (alarm, tracked) = (take("ALARM")?.try_into()?, take("TRACKED")?.try_into()?);
+        let probe = Self {
+            logger: EbpfLogger::init(&mut ebpf).inspect_err(|error| log::warn!("the probe cannot log: {error}")).ok(),
+            alarm,
+            tracked,
+            stats: Mapped::new(&ebpf, "STATS")?,
+            cpus: Mapped::new(&ebpf, "CPUS")?,
+            delays: Mapped::new(&ebpf, "DELAYS")?,
+            control: Mapped::new(&ebpf, "CONTROL")?,
+            tenants: vec![Tenant { id: Some(UNTRACKED), ..Tenant::default() }],
+            slots: HashMap::from([(UNTRACKED, cgflex_ebpf::UNTRACKED as usize)]),
+            free: VecDeque::new(),
+            map_bytes,
+            _programs: ebpf,
+        };
+        probe.void_cache();
+        probe.size_delay_table();
+        probe.arm();
+        Ok(probe)
+    }
+
+    fn control(&self, offset: usize) -> &AtomicU64 {
+        self.control.word(0, offset)
+    }
+
+    fn void_cache(&self) {
+        self.control(offset_of!(Control, generation)).fetch_add(1, Relaxed);
+    }
+
+    /// Several cells for every pair of slots that were ever in use, up to the whole table.
+    fn delay_cells(&self) -> usize {
+        (16 * self.tenants.len().pow(2)).next_power_of_two().min(DELAY_CELLS as usize)
+    }
+
+    fn size_delay_table(&self) {
+        self.control(offset_of!(Control, delay_mask)).store(self.delay_cells() as u64 - 1, Relaxed);
+    }
+
+    /// The probe calls once, and then not again until this is done.
+    fn arm(&self) {
+        self.control(offset_of!(Control, armed)).store(1, Relaxed);
+    }
+
+    /// Readable when harm may have begun.
+    pub fn alarm_descriptor(&self) -> RawFd {
+        self.alarm.as_raw_fd()
+    }
+
+    /// Fails only when every slot is taken.
+    pub fn track(&mut self, id: Id) -> bool {
+        if self.slots.contains_key(&id) {
+            return true;
+        }
+        let slot = self.free.front().copied().unwrap_or(self.tenants.len());
+        if slot > MOST_CGROUPS || self.tracked.insert(id, slot as u64, 0).is_err() {
+            return false;
+        }
+        if self.free.pop_front().is_none() {
+            self.tenants.push(Tenant::default());
+            self.size_delay_table();
+        }
+        let run_ns = self.stats.word(slot, offset_of!(Slot, run_ns)).load(Relaxed).max(self.tenants[slot].run_ns);
+        self.tenants[slot] = Tenant { id: Some(id), run_ns, waits: self.waits(slot) };
+        self.slots.insert(id, slot);
+        self.void_cache();
+        true
+    }
+
+    pub fn untrack(&mut self, id: Id) {
+        self.set_role(id, Role::default());
+        if let Some(slot) = self.slots.remove(&id) {
+            // The only failure is a key that is gone already.
+            let _ = self.tracked.remove(&id);
+            self.tenants[slot].id = None;
+            self.free.push_back(slot);
+            self.void_cache();
+        }
+    }
+
+    pub fn set_roles(&self, roles: Vec<(Id, Role)>) {
+        roles.into_iter().for_each(|(id, role)| self.set_role(id, role));
+    }
+
+    fn set_role(&self, id: Id, role: Role) {
+        let Some(slot) = self.slots.get(&id) else { return };
+        let flags = [(role.protected, PROTECTED), (role.on_loan, ON_LOAN), (role.shares_quota, SHARES_QUOTA)];
+        let bits = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum();
+        let word = self.stats.word(*slot, offset_of!(Slot, role));
+        // A needless store would take the cache line from the CPUs that are counting in it.
+        if word.load(Relaxed) != bits {
+            word.store(bits, Relaxed);
+        }
+    }
+
+    pub fn configure(&self, tuning: &Tuning, online_cpus: u64) {
+        self.control(offset_of!(Control, online_cpus)).store(online_cpus, Relaxed);
+        let set = |offset, share: f64| self.control(offset).store((share * 1024.0) as u64, Relaxed);
+        set(offset_of!(Control, tolerated_per_run), tuning.tolerated_slowdown);
+        set(offset_of!(Control, tolerated_per_wall), tuning.tolerated_wait.as_secs_f64());
+    }
+
+    /// Waits that were not measured, and delays that were not blamed on anyone.
+    pub fn lost(&self) -> (u64, u64) {
+        let count = |offset| self.control(offset).load(Relaxed);
+        (count(offset_of!(Control, lost_waits)), count(offset_of!(Control, lost_delays)))
+    }
+
+    /// Everything since the last reading. Arms the alarm again.
+    pub fn read(&mut self) -> Reading {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        while self.alarm.next().is_some() {}
+        self.arm();
+        let mut reading = Reading { activity: self.read_activity(), ..Reading::default() };
+        for word in self.delays.words()[..self.delay_cells()].iter().filter(|word| word.load(Relaxed) != 0) {
+            let cell = DelayCell(word.swap(0, Relaxed));
+            let id = |slot: u32| self.tenants.get(slot as usize)?.id;
+            if let (true, Some(victim), Some(culprit)) = (cell.key() != 0, id(cell.victim()), id(cell.culprit())) {
+                let list = if cell.waived() { &mut reading.waived_delays } else { &mut reading.delays };
+                list.push(Delay { victim, culprit, seconds: f64::from(cell.micros()) / 1e6 });
+            }
+        }
+        reading
+    }
+
+    fn read_activity(&mut self) -> Vec<Activity> {
+        // Closed turns are read before open ones. A turn that ends in between is then missed
+        // until the next reading, rather than counted twice.
+        let mut run_ns: Vec<_> =
+            (0..self.tenants.len()).map(|slot| self.stats.word(slot, offset_of!(Slot, run_ns)).load(Relaxed)).collect();
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64);
+        for cpu in 0..self.cpus.len() {
+            let field = |offset| self.cpus.word(cpu, offset).load(Relaxed);
+            if field(offset_of!(Cpu, synced_at)) != 0
+                && let Some(total) = run_ns.get_mut(field(offset_of!(Cpu, running)) as usize)
+            {
+                *total += now
+                    .wrapping_sub(field(offset_of!(Cpu, clock_offset)))
+                    .saturating_sub(field(offset_of!(Cpu, since)));
+            }
+        }
+        let mut activity = Vec::new();
+        for (slot, run_ns) in run_ns.into_iter().enumerate() {
+            let Some(id) = self.tenants[slot].id.filter(|_| run_ns > self.tenants[slot].run_ns) else { continue };
+            let waits = self.waits(slot);
+            let before = std::mem::replace(&mut self.tenants[slot], Tenant { id: Some(id), run_ns, waits });
+            activity.push(Activity {
+                id,
+                run_seconds: (run_ns - before.run_ns) as f64 / 1e9,
+                waits: waits.since(&before.waits),
+            });
+        }
+        activity
+    }
+
+    fn waits(&self, slot: usize) -> Waits {
+        let histogram = |start: usize| {
+            let word = |offset: usize| self.stats.word(slot, start + offset).load(Relaxed);
+            Histogram {
+                sum_ns: word(offset_of!(cgflex_ebpf::Histogram, sum_ns)),
+                counts: std::array::from_fn(|bucket| {
+                    word(offset_of!(cgflex_ebpf::Histogram, counts) + bucket * size_of::<u64>())
+                }),
+            }
+        };
+        Waits { throttled: histogram(offset_of!(Slot, throttled)), contention: histogram(offset_of!(Slot, contention)) }
+    }
+}
+
+/// The kernel memory behind this process's maps, by the kernel's own account.
+fn map_bytes() -> u64 {
+    let mut maps = HashMap::new();
+    for entry in std::fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten() {
+        let info = std::fs::read_to_string(entry.path()).unwrap_or_default();
+        let field = |key| info.lines().find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok());
+        maps.extend(field("map_id:").zip(field("memlock:")));
+    }
+    maps.values().sum()
+}

@@ -1,0 +1,31 @@
+//! The kernel's counters. Every key is optional, since kernels and controllers differ.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CpuStat {
+    pub usage_seconds: Option<f64>,
+    pub periods: Option<u64>,
+    pub throttled_periods: Option<u64>,
+    pub throttled_seconds: Option<f64>,
+    pub bursts: Option<u64>,
+    pub burst_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MemoryStat {
+    pub usage_bytes: u64,
+    pub request_bytes: Option<u64>,
+    pub high_bytes: Option<u64>,
+    pub limit_bytes: Option<u64>,
+    /// Time in which some task waited for memory.
+    pub stall_seconds: Option<f64>,
+    pub events: BTreeMap<String, u64>,
+}
+
+/// How much a counter has grown, or zero if either reading is missing.
+pub fn growth(now: Option<f64>, before: Option<f64>) -> f64 {
+    now.zip(before).map_or(0.0, |(now, before)| (now - before).max(0.0))
+}

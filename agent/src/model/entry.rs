@@ -1,0 +1,104 @@
+//! What the journal holds for one cgroup.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Id,
+    knob::{Knob, Values},
+    path::CgroupPath,
+    value::Value,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// What the knob held before cgflex first changed it.
+    pub original: Value,
+    /// If the knob holds none of these, someone else has written it since.
+    pub ours: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub inode: Id,
+    pub cgroup: CgroupPath,
+    /// Whether cgflex made the cgroup.
+    pub created: bool,
+    pub knobs: BTreeMap<Knob, Record>,
+    /// What systemd was told to keep in force for the cgroup's unit.
+    pub unit_values: Values,
+    /// Those of them for which the unit had a runtime setting already.
+    pub unit_presets: BTreeSet<Knob>,
+    /// What it was told earlier, and may still hold because it has not confirmed the later values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unit_leftovers: Vec<(Knob, Value)>,
+    /// What an elastic cgroup's quota and weight are to be while no agent tunes them.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub resting: Values,
+}
+
+impl Entry {
+    pub fn new(inode: Id, cgroup: CgroupPath) -> Self {
+        Self {
+            inode,
+            cgroup,
+            created: false,
+            knobs: BTreeMap::new(),
+            unit_values: Values::new(),
+            unit_presets: BTreeSet::new(),
+            unit_leftovers: Vec::new(),
+            resting: Values::new(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.created && self.knobs.is_empty() && self.unit_values.is_empty()
+    }
+
+    /// Takes in what `exec` has journalled for the same cgroup meanwhile.
+    pub fn learn_from(&mut self, stored: Self) {
+        self.created |= stored.created;
+        for (knob, record) in stored.knobs {
+            self.knobs.entry(knob).or_insert(record);
+        }
+    }
+
+    /// The value to give back, if `found` is cgflex's own doing.
+    pub fn original_behind(&self, knob: Knob, found: Value) -> Option<Value> {
+        let record = self.knobs.get(&knob)?;
+        let is_told = self.unit_values.get(&knob) == Some(&found) || self.unit_leftovers.contains(&(knob, found));
+        (record.ours.contains(&found) || is_told).then_some(record.original)
+    }
+
+    /// Notes that a knob, now at `found`, may hold any of `next` from here on. Tells whether
+    /// that is news to the journal.
+    pub fn expect(&mut self, knob: Knob, found: Value, next: &[Value]) -> bool {
+        let still_ours = self.original_behind(knob, found).map(|_| found);
+        let record = self.knobs.entry(knob).or_insert(Record { original: found, ours: Vec::new() });
+        if next.iter().all(|value| record.ours.contains(value)) {
+            return false;
+        }
+        record.ours = next.iter().copied().chain(still_ours.filter(|found| !next.contains(found))).collect();
+        record.ours.dedup();
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_on_either_side_of_a_write_leaves_a_value_that_is_ours() {
+        let [original, first, second, foreign] = [100, 200, 300, 400].map(Value::number);
+        let mut entry = Entry::new(7, CgroupPath::new("a"));
+        assert!(entry.expect(Knob::CpuWeight, original, &[first]));
+        assert!(entry.expect(Knob::CpuWeight, first, &[second]));
+        for found in [first, second] {
+            assert_eq!(entry.original_behind(Knob::CpuWeight, found), Some(original));
+        }
+        assert_eq!(entry.original_behind(Knob::CpuWeight, foreign), None);
+        assert!(!entry.expect(Knob::CpuWeight, second, &[first]), "going back needs no new entry");
+    }
+}

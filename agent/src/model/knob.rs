@@ -1,0 +1,193 @@
+//! The cgroup files that cgflex writes. All that differs from one to the next is in [`TABLE`].
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::value::Value;
+
+pub type Values = BTreeMap<Knob, Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "&str", try_from = "String")]
+pub enum Knob {
+    CpuIdle,
+    CpuWeight,
+    CpuMax,
+    CpuBurst,
+    MemoryMin,
+    MemoryLow,
+    MemoryHigh,
+    MemorySwapMax,
+    MemoryOomGroup,
+    MemoryMax,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Flag,
+    Weight,
+    /// A quota and a period.
+    Bandwidth,
+    Microseconds,
+    Bytes,
+    /// Bytes that the kernel frees at once when the value is lowered, by killing if need be.
+    Ceiling,
+}
+
+struct Row {
+    knob: Knob,
+    file: &'static str,
+    format: Format,
+    /// The knob whose value decides which values the kernel accepts for this one.
+    partner: Option<Knob>,
+    /// Its names in a systemd unit file.
+    unit_settings: &'static [&'static str],
+    /// The remedy where the controller is on and the file is still missing.
+    if_missing: &'static str,
+}
+
+impl Row {
+    const fn new(knob: Knob, file: &'static str, format: Format, unit_settings: &'static [&'static str]) -> Self {
+        let if_missing = "use a kernel that has it, or remove the key";
+        Self { knob, file, format, partner: None, unit_settings, if_missing }
+    }
+}
+
+/// In the order of [`Knob`], which is the order of writing: a weight is refused while `cpu.idle` is set.
+const TABLE: [Row; 10] = [
+    Row { partner: Some(Knob::CpuWeight), ..Row::new(Knob::CpuIdle, "cpu.idle", Format::Flag, &["CPUWeight"]) },
+    Row { partner: Some(Knob::CpuIdle), ..Row::new(Knob::CpuWeight, "cpu.weight", Format::Weight, &["CPUWeight"]) },
+    Row {
+        partner: Some(Knob::CpuBurst),
+        if_missing: "use a kernel built with CONFIG_CFS_BANDWIDTH",
+        ..Row::new(Knob::CpuMax, "cpu.max", Format::Bandwidth, &["CPUQuota", "CPUQuotaPeriodSec"])
+    },
+    Row {
+        partner: Some(Knob::CpuMax),
+        if_missing: "use Linux 5.14 or later, or remove cpu.burst",
+        ..Row::new(Knob::CpuBurst, "cpu.max.burst", Format::Microseconds, &[])
+    },
+    Row::new(Knob::MemoryMin, "memory.min", Format::Bytes, &["MemoryMin"]),
+    Row::new(Knob::MemoryLow, "memory.low", Format::Bytes, &["MemoryLow"]),
+    Row::new(Knob::MemoryHigh, "memory.high", Format::Ceiling, &["MemoryHigh"]),
+    Row {
+        if_missing: "boot with swapaccount=1, or remove memory.swap",
+        ..Row::new(Knob::MemorySwapMax, "memory.swap.max", Format::Bytes, &["MemorySwapMax"])
+    },
+    Row::new(Knob::MemoryOomGroup, "memory.oom.group", Format::Flag, &[]),
+    Row::new(Knob::MemoryMax, "memory.max", Format::Ceiling, &["MemoryMax"]),
+];
+
+impl Knob {
+    pub fn all() -> impl Iterator<Item = Self> {
+        TABLE.iter().map(|row| row.knob)
+    }
+
+    fn row(self) -> &'static Row {
+        &TABLE[self as usize]
+    }
+
+    pub fn file(self) -> &'static str {
+        self.row().file
+    }
+
+    pub fn from_file(file: &str) -> Option<Self> {
+        Self::all().find(|knob| knob.file() == file)
+    }
+
+    pub fn format(self) -> Format {
+        self.row().format
+    }
+
+    /// Itself, and the knob that the kernel ties to it. They are read and given back together.
+    pub fn with_partner(self) -> impl Iterator<Item = Self> {
+        std::iter::once(self).chain(self.row().partner)
+    }
+
+    pub fn unit_settings(self) -> &'static [&'static str] {
+        self.row().unit_settings
+    }
+
+    pub fn remedy_if_missing(self) -> &'static str {
+        self.row().if_missing
+    }
+
+    /// The config key behind `memory.min` or `memory.low`.
+    pub fn protecting_key(self) -> &'static str {
+        if self == Self::MemoryMin { "memory.min" } else { "memory.request" }
+    }
+
+    pub fn controller(self) -> Controller {
+        if self.file().starts_with("cpu.") { Controller::Cpu } else { Controller::Memory }
+    }
+}
+
+impl From<Knob> for &str {
+    fn from(knob: Knob) -> Self {
+        knob.file()
+    }
+}
+
+impl TryFrom<String> for Knob {
+    type Error = String;
+
+    fn try_from(file: String) -> Result<Self, String> {
+        Self::from_file(&file).ok_or_else(|| format!("{file:?} is not a knob"))
+    }
+}
+
+impl fmt::Display for Knob {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.file())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Controller {
+    Cpu,
+    Memory,
+}
+
+impl Controller {
+    pub const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+        }
+    }
+}
+
+impl fmt::Display for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub knob: Knob,
+    pub from: Value,
+    pub to: Value,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {} -> {}", self.knob, self.from, self.to)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_knob_finds_its_own_row_and_partners_are_mutual() {
+        for knob in Knob::all() {
+            assert_eq!(knob.row().knob, knob);
+            assert!(knob.with_partner().all(|partner| partner.with_partner().any(|other| other == knob)));
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The nouns that every other part shares: quantities, paths, knobs, counters and problems.
+
+pub mod counters;
+pub mod entry;
+pub mod knob;
+pub mod path;
+pub mod problem;
+pub mod quantity;
+pub mod terms;
+#[cfg(test)]
+pub mod testing;
+pub mod unit;
+pub mod value;
+pub mod waits;
+
+/// A cgroup's inode.
+pub type Id = u64;
+/// Stands for the tasks that are in no tracked cgroup.
+pub const UNTRACKED: Id = 0;

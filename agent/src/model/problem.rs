@@ -1,0 +1,111 @@
+//! What is wrong with an input, and how to mend it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: remedy.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}; {}", self.cause, self.remedy)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// Why something could not be done to a cgroup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CgroupError {
+    /// The cgroup was removed, which is nobody's fault.
+    Gone,
+    Failed(Problem),
+}
+
+pub type CgroupResult<T> = Result<T, CgroupError>;
+
+impl From<CgroupError> for Problem {
+    fn from(error: CgroupError) -> Self {
+        match error {
+            CgroupError::Gone => Self::new("the cgroup does not exist", "make it, or set create = true"),
+            CgroupError::Failed(problem) => problem,
+        }
+    }
+}
+
+impl fmt::Display for CgroupError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Problem::from(self.clone()).fmt(f)
+    }
+}
+
+impl std::error::Error for CgroupError {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// A problem at a place in the config file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub line: Option<usize>,
+    pub key: Option<String>,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Diagnostic {
+    pub fn new(severity: Severity, line: Option<usize>, key: Option<&str>, problem: Problem) -> Self {
+        Self { severity, line, key: key.map(str::to_owned), message: problem.cause, remedy: problem.remedy }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// One line, in the `file:line:` form that editors follow.
+    pub fn located_in(&self, file: &str) -> String {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let severity = if self.is_error() { "error" } else { "warning" };
+        let key = self.key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();
+        printable(&format!("{file}{line}: {severity}: {key}{}; {}", self.message, self.remedy))
+    }
+}
+
+/// Spells out characters that would steer a terminal, since others choose the names of cgroups.
+pub fn printable(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if steers(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2J\tb\u{202e}é\\x2d"), "a\\u{1b}[2J\\tb\\u{202e}é\\x2d");
+    }
+}

@@ -1,0 +1,337 @@
+//! Quantities as people type them, parsed without floating point so that `0.29` stays `0.29`.
+
+use std::{fmt, time::Duration};
+
+use crate::model::problem::Problem;
+
+pub const MIB: u64 = 1 << 20;
+/// Far beyond any host, and small enough that every quota fits the kernel's range.
+const MOST_CORES: u64 = 1_000_000;
+const MOST_BYTES: u64 = 1 << 60;
+const MOST_MICROS: u64 = 366 * 24 * 3600 * 1_000_000;
+const BINARY_PREFIXES: [char; 5] = ['k', 'm', 'g', 't', 'p'];
+
+/// A number with three decimals: cores, or a ratio.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Milli(pub u64);
+
+impl Milli {
+    pub const ONE: Self = Self(1000);
+
+    pub fn as_f64(self) -> f64 {
+        self.0 as f64 / 1000.0
+    }
+
+    /// `amount` times this, rounded down.
+    pub fn of(self, amount: u64) -> u64 {
+        u64::try_from(u128::from(amount) * u128::from(self.0) / 1000).unwrap_or(u64::MAX)
+    }
+}
+
+impl fmt::Display for Milli {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let text = format!("{}.{:03}", self.0 / 1000, self.0 % 1000);
+        f.pad(text.trim_end_matches('0').trim_end_matches('.'))
+    }
+}
+
+/// A bound that may be lifted. `Max` compares above every amount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Bound<T> {
+    At(T),
+    Max,
+}
+
+impl<T> Bound<T> {
+    pub fn amount(self) -> Option<T> {
+        match self {
+            Self::At(amount) => Some(amount),
+            Self::Max => None,
+        }
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Bound<U> {
+        self.amount().map_or(Bound::Max, |amount| Bound::At(convert(amount)))
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Bound<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::At(amount) => amount.fmt(f),
+            Self::Max => f.pad("max"),
+        }
+    }
+}
+
+/// `digits` x 10^`exponent`, followed by a unit in lower case.
+struct Quantity {
+    digits: u128,
+    exponent: i32,
+    unit: String,
+}
+
+impl Quantity {
+    fn parse(text: &str, example: &str) -> Result<Self, Problem> {
+        let text = text.trim();
+        let malformed = || Problem::new(format!("{text:?} is not a number"), format!("write it like {example}"));
+        if let Some(positive) = text.strip_prefix('-') {
+            let remedy = format!("write {:?}, or \"max\" where no limit is meant", positive.trim());
+            return Err(Problem::new(format!("{text} is negative"), remedy));
+        }
+        if text.contains(',') {
+            let remedy =
+                format!("write {:?}; a point marks decimals, and thousands take no mark", text.replace(',', "."));
+            return Err(Problem::new(format!("{text:?} has a comma"), remedy));
+        }
+        let unsigned = text.strip_prefix('+').unwrap_or(text).to_lowercase();
+        if matches!(unsigned.as_str(), "nan" | "inf" | "infinity" | "unlimited" | "none") {
+            let remedy = format!("write it like {example}, or \"max\" where no limit is meant");
+            return Err(Problem::new(malformed().cause, remedy));
+        }
+        let (number, rest) =
+            unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let digits = format!("{whole}{fraction}").parse().map_err(|_| malformed())?;
+        let (power, unit) = match rest.strip_prefix('e').and_then(|power| power.parse::<i16>().ok()) {
+            Some(power) => (power, ""),
+            None => (0, rest.trim()),
+        };
+        let exponent = i32::from(power) - i32::try_from(fraction.len()).map_err(|_| malformed())?;
+        Ok(Self { digits, exponent, unit: unit.to_owned() })
+    }
+
+    /// The value x `factor` / `divisor` rounded down, and whether that was exact. `None` past `most`.
+    fn scaled(&self, factor: u64, divisor: u64, most: u64) -> Option<(u64, bool)> {
+        let power = 10u128.checked_pow(self.exponent.unsigned_abs())?;
+        let (up, down) = if self.exponent < 0 { (1, power) } else { (power, 1) };
+        let numerator = self.digits.checked_mul(factor.into())?.checked_mul(up)?;
+        let denominator = down.checked_mul(divisor.into())?;
+        let value = u64::try_from(numerator / denominator).ok().filter(|value| *value <= most)?;
+        Some((value, numerator % denominator == 0))
+    }
+
+    fn thousandths(&self, text: &str, factor: u64) -> Result<Milli, Problem> {
+        match self.scaled(factor, 1, MOST_CORES * 1000) {
+            Some((value, true)) => Ok(Milli(value)),
+            Some((value, false)) => Err(Problem::new(
+                format!("{} is finer than 0.001", text.trim()),
+                format!("write {} or {}", Milli(value), Milli(value + 1)),
+            )),
+            None => Err(out_of_range(text, &MOST_CORES.to_string())),
+        }
+    }
+
+    fn unknown_unit(&self, units: &str) -> Problem {
+        Problem::new(format!("{:?} is not a unit here", self.unit), format!("use {units}"))
+    }
+}
+
+fn out_of_range(text: &str, most: &str) -> Problem {
+    Problem::new(format!("{} is out of range", text.trim()), format!("write a value from 0 to {most}"))
+}
+
+fn bytes_in(unit: &str) -> Option<u64> {
+    let prefix = unit.strip_suffix('b').unwrap_or(unit);
+    let mut letters = prefix.chars();
+    let Some(first) = letters.next() else { return Some(1) };
+    let step = BINARY_PREFIXES.iter().position(|prefix| *prefix == first)?;
+    matches!(letters.as_str(), "" | "i").then(|| 1 << (10 * (step + 1)))
+}
+
+pub fn parse_bound<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, Problem>) -> Result<Bound<T>, Problem> {
+    if text.trim().eq_ignore_ascii_case("max") { Ok(Bound::Max) } else { parse(text).map(Bound::At) }
+}
+
+pub fn parse_cores(text: &str) -> Result<Milli, Problem> {
+    const FORMS: &str = "1.5, \"1500m\" or \"150%\"";
+    let quantity = Quantity::parse(text, FORMS)?;
+    let factor = match quantity.unit.as_str() {
+        "" => 1000,
+        "m" => 1,
+        "%" => 10,
+        unit if bytes_in(unit).is_some() => {
+            return Err(Problem::new(
+                format!("{:?} is a memory size", text.trim()),
+                format!("give cores, like {FORMS}"),
+            ));
+        }
+        _ => return Err(quantity.unknown_unit("plain cores, \"m\" for thousandths or \"%\" for hundredths")),
+    };
+    quantity.thousandths(text, factor)
+}
+
+pub fn parse_ratio(text: &str) -> Result<Milli, Problem> {
+    let quantity = Quantity::parse(text, "1.5 or \"150%\"")?;
+    match quantity.unit.as_str() {
+        "" | "x" => quantity.thousandths(text, 1000),
+        "%" => quantity.thousandths(text, 10),
+        _ => Err(quantity.unknown_unit("a plain factor, or \"%\"")),
+    }
+}
+
+pub fn parse_count(text: &str) -> Result<u64, Problem> {
+    let quantity = Quantity::parse(text, "100")?;
+    match quantity.scaled(1, 1, u32::MAX.into()) {
+        _ if !quantity.unit.is_empty() => Err(quantity.unknown_unit("a plain whole number")),
+        Some((count, true)) => Ok(count),
+        Some((count, false)) => {
+            Err(Problem::new(format!("{} is not whole", text.trim()), format!("write {count} or {}", count + 1)))
+        }
+        None => Err(out_of_range(text, &u32::MAX.to_string())),
+    }
+}
+
+/// Percent is of `host_bytes`.
+pub fn parse_bytes(text: &str, host_bytes: u64) -> Result<u64, Problem> {
+    let quantity = Quantity::parse(text, "\"512MiB\" or \"25%\"")?;
+    let scaled = if quantity.unit == "%" {
+        quantity.scaled(host_bytes, 100, host_bytes).ok_or_else(|| out_of_range(text, "100%"))
+    } else {
+        let factor = bytes_in(&quantity.unit).ok_or_else(|| quantity.unknown_unit("KiB, MiB, GiB, TiB or %"))?;
+        quantity.scaled(factor, 1, MOST_BYTES).ok_or_else(|| out_of_range(text, "1024PiB"))
+    };
+    let (bytes, _) = scaled?;
+    if quantity.unit.is_empty() && quantity.digits != 0 && bytes < MIB {
+        let number = text.trim();
+        let cause = format!("{number} with no unit means bytes, which is not zero and under 1 MiB");
+        return Err(Problem::new(cause, format!("add the unit, like \"{number}MiB\"")));
+    }
+    Ok(bytes)
+}
+
+pub fn parse_time(text: &str) -> Result<Duration, Problem> {
+    let quantity = Quantity::parse(text, "\"50ms\", \"1.5s\" or \"2m\"")?;
+    let factor = match quantity.unit.as_str() {
+        "" if quantity.digits == 0 => 1,
+        "" => {
+            let number = text.trim();
+            return Err(Problem::new(
+                format!("{number} has no unit"),
+                format!("write \"{number}us\", \"{number}ms\" or \"{number}s\""),
+            ));
+        }
+        "us" | "µs" | "μs" => 1,
+        "ms" => 1000,
+        "s" | "sec" => 1_000_000,
+        "m" | "min" => 60_000_000,
+        "h" => 3_600_000_000,
+        _ => return Err(quantity.unknown_unit("us, ms, s, m or h")),
+    };
+    match quantity.scaled(factor, 1, MOST_MICROS) {
+        Some((micros, true)) => Ok(Duration::from_micros(micros)),
+        Some((micros, false)) => {
+            Err(Problem::new(format!("{} is finer than a microsecond", text.trim()), format!("write \"{micros}us\"")))
+        }
+        None => Err(out_of_range(text, "a year")),
+    }
+}
+
+/// To three decimals, in the largest unit that fits.
+pub fn show_bytes(bytes: u64) -> String {
+    let step = (bytes.max(1).ilog2() as usize / 10).min(BINARY_PREFIXES.len());
+    let amount = Milli(((u128::from(bytes) * 1000) >> (10 * step)) as u64);
+    match step {
+        0 => format!("{bytes}B"),
+        _ => format!("{amount}{}iB", BINARY_PREFIXES[step - 1].to_ascii_uppercase()),
+    }
+}
+
+pub fn show_micros(micros: u64) -> String {
+    if micros >= 1_000_000 && micros.is_multiple_of(1000) {
+        format!("{}s", Milli(micros / 1000))
+    } else {
+        format!("{}ms", Milli(micros))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    const HOST: u64 = 8 << 30;
+
+    #[test]
+    fn cores_in_every_spelling() {
+        for text in ["1.5", " 1.5 ", "1500m", "1500 M", "150%", "+1.50", "15e-1", "1.5\u{a0}"] {
+            assert_eq!(parse_cores(text), Ok(Milli(1500)), "{text}");
+        }
+        assert_eq!(parse_cores("0.29"), Ok(Milli(290)));
+        assert_eq!(parse_bound(" MAX", parse_cores), Ok(Bound::Max));
+    }
+
+    #[test]
+    fn bytes_in_every_spelling() {
+        for text in ["536870912", "512m", "512M", "512MB", "512Mi", "512 MiB", "512mib", "0.5G", "6.25%", "524288k"] {
+            assert_eq!(parse_bytes(text, HOST), Ok(512 * MIB), "{text}");
+        }
+        assert_eq!(parse_bytes("0", HOST), Ok(0));
+    }
+
+    #[test]
+    fn times_in_every_spelling() {
+        for (text, micros) in [("50ms", 50_000), ("1.5 S", 1_500_000), ("2m", 120_000_000), ("250us", 250), ("0", 0)] {
+            assert_eq!(parse_time(text), Ok(Duration::from_micros(micros)), "{text}");
+        }
+    }
+
+    #[test]
+    fn mistakes_get_the_spelling_that_is_meant() {
+        let cases = [
+            (parse_cores("0,5").err(), "\"0.5\""),
+            (parse_cores("-1").err(), "\"max\""),
+            (parse_cores("nan").err(), "1.5"),
+            (parse_cores("200Mi").err(), "memory size"),
+            (parse_cores("2G").err(), "memory size"),
+            (parse_cores("0.0005").err(), "0 or 0.001"),
+            (parse_cores("1.2.3").err(), "not a number"),
+            (parse_bytes("512", HOST).err(), "\"512MiB\""),
+            (parse_bytes("0.5", HOST).err(), "\"0.5MiB\""),
+            (parse_bytes("1,5G", HOST).err(), "\"1.5G\""),
+            (parse_bytes("101%", HOST).err(), "100%"),
+            (parse_bytes("5 cores", HOST).err(), "MiB"),
+            (parse_time("100").err(), "\"100ms\""),
+            (parse_count("1.5").err(), "1 or 2"),
+        ];
+        for (problem, hint) in cases {
+            let said = problem.expect(hint).to_string();
+            assert!(said.contains(hint), "{said} lacks {hint}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn cores_round_trip(millis in 0..=MOST_CORES * 1000) {
+            prop_assert_eq!(parse_cores(&Milli(millis).to_string()), Ok(Milli(millis)));
+            prop_assert_eq!(parse_cores(&format!("{millis}m")), Ok(Milli(millis)));
+        }
+
+        #[test]
+        fn times_round_trip(micros in 0..=MOST_MICROS) {
+            prop_assert_eq!(parse_time(&show_micros(micros)), Ok(Duration::from_micros(micros)));
+        }
+
+        #[test]
+        fn bytes_round_trip(count in 0..1024u64, step in 0..=5u32) {
+            let bytes = count << (10 * step);
+            prop_assert_eq!(parse_bytes(&show_bytes(bytes), HOST), Ok(bytes));
+        }
+
+        #[test]
+        fn any_text_gives_a_value_or_a_remedy(text in "\\PC{0,12}|[-+]?[0-9]{0,45}[.,]?[0-9]{0,45}(e-?[0-9]{1,6})? ?[a-zA-Z%]{0,3}") {
+            let problems = [
+                parse_cores(&text).err(),
+                parse_ratio(&text).err(),
+                parse_count(&text).err(),
+                parse_bytes(&text, HOST).err(),
+                parse_time(&text).err(),
+            ];
+            prop_assert!(problems.iter().flatten().all(|problem| !problem.remedy.is_empty()));
+        }
+    }
+}

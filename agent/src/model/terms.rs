@@ -1,0 +1,54 @@
+//! What the config tells the tuner.
+
+use std::time::Duration;
+
+/// Derived weights are rounded, so a share this close to a request counts as giving it.
+pub const ENOUGH: f64 = 0.97;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tuning {
+    /// Waiting behind borrowers is harm past this share of the victim's own CPU time...
+    pub tolerated_slowdown: f64,
+    /// ...and past this much in each second.
+    pub tolerated_wait: Duration,
+    /// How long harm must be absent before a loan returns.
+    pub return_after: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            tolerated_slowdown: 0.6,
+            tolerated_wait: Duration::from_millis(50),
+            return_after: Duration::from_millis(500),
+        }
+    }
+}
+
+/// What an elastic cgroup may borrow. Quotas and the period are in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub request: u64,
+    pub limit: u64,
+    pub period: u64,
+    pub weight: u64,
+    /// The least that a recall may lower the weight to, if it may lower it at all.
+    pub least_weight: Option<u64>,
+    pub credit: Option<Duration>,
+}
+
+impl Terms {
+    pub fn cores(&self, quota: u64) -> f64 {
+        quota as f64 / self.period as f64
+    }
+
+    /// Use is seen only after the fact, so no one period may take much of the credit.
+    pub fn within_credit(self) -> Self {
+        let most_in_a_period = |credit: Duration| self.request.saturating_add(credit.as_micros() as u64 / 4);
+        Self { limit: self.credit.map_or(self.limit, |credit| self.limit.min(most_in_a_period(credit))), ..self }
+    }
+
+    pub fn period_seconds(&self) -> f64 {
+        self.period as f64 / 1e6
+    }
+}

@@ -1,0 +1,98 @@
+//! systemd's units, and how it spells the knobs. It writes its own idea of them at every `daemon-reload`.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    knob::{Format, Knob, Values},
+    path::CgroupPath,
+    value::Value,
+};
+
+const UNIT_KINDS: [&str; 6] = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
+/// systemd's word for "no limit" and for "not set".
+const UNSET: u64 = u64::MAX;
+const IDLE_WEIGHT: u64 = 0;
+const DEFAULT_WEIGHT: u64 = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Unit(String);
+
+impl Unit {
+    /// Goes by the name alone. `None` below a unit, where the cgroups are that unit's own affair.
+    pub fn of(path: &CgroupPath) -> Option<Self> {
+        // An underscore escapes a name that the kernel might use itself.
+        let name = path.name().strip_prefix('_').unwrap_or(path.name());
+        let in_slices = || path.ancestors().all(|above| above.is_root() || above.name().ends_with(".slice"));
+        (UNIT_KINDS.iter().any(|kind| name.ends_with(kind)) && in_slices()).then(|| Self(name.to_owned()))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The knobs for which a unit has a runtime setting, such as `systemctl set-property --runtime` makes.
+pub type RuntimeSettings = BTreeSet<Knob>;
+
+/// The value that systemd will write when told `value`, or `None` if it has no such property.
+pub fn as_kept(knob: Knob, value: Value) -> Option<Value> {
+    match value.bandwidth() {
+        _ if knob.unit_settings().is_empty() => None,
+        // It stores whole percent, and rounding up would pass the limit.
+        Some(bandwidth) if let Some(quota) = bandwidth.quota.amount() => {
+            let percent = (u128::from(quota) * 100 / u128::from(bandwidth.period)).max(1);
+            Some(Value::quota((percent * u128::from(bandwidth.period)).div_ceil(100) as u64, bandwidth.period))
+        }
+        _ => Some(value).filter(|value| knob != Knob::CpuIdle || *value == Value::number(1)),
+    }
+}
+
+/// The D-Bus properties that put `values` in force.
+pub fn properties(values: &Values) -> Vec<(&'static str, u64)> {
+    // `cpu.idle` and the weight are one property, and idle overrules.
+    let is_idle = values.get(&Knob::CpuIdle) == Some(&Value::number(1));
+    let told = values.iter().filter(|(knob, _)| !(is_idle && **knob == Knob::CpuWeight));
+    told.flat_map(|(knob, value)| properties_of(*knob, *value)).collect()
+}
+
+fn properties_of(knob: Knob, value: Value) -> Vec<(&'static str, u64)> {
+    if let Some(bandwidth) = value.bandwidth() {
+        let per_second = |quota| (u128::from(quota) * 1_000_000 / u128::from(bandwidth.period)) as u64;
+        return vec![
+            ("CPUQuotaPerSecUSec", bandwidth.quota.amount().map_or(UNSET, per_second)),
+            ("CPUQuotaPeriodUSec", bandwidth.period),
+        ];
+    }
+    let number = match (knob.format(), value.bound().amount()) {
+        (Format::Flag, Some(1)) => IDLE_WEIGHT,
+        (Format::Flag, _) | (Format::Weight, Some(DEFAULT_WEIGHT)) | (_, None) => UNSET,
+        (_, Some(number)) => number,
+    };
+    knob.unit_settings().iter().map(|setting| (*setting, number)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_system_manager_runs_is_a_unit() {
+        let unit = |path| Unit::of(&CgroupPath::new(path)).map(|unit| unit.0);
+        assert_eq!(unit("system.slice/_cpu.service").as_deref(), Some("cpu.service"));
+        assert_eq!(unit("machine.slice").as_deref(), Some("machine.slice"));
+        for path in ["/", "apps/api.service", "system.slice/a.service/worker", "user.slice/user@1.service/app.slice"] {
+            assert_eq!(unit(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_quota_is_rounded_down_to_what_systemd_stores() {
+        let kept = as_kept(Knob::CpuMax, Value::quota(14_950, 50_000)).unwrap();
+        assert_eq!(
+            properties(&Values::from([(Knob::CpuMax, kept)])),
+            [("CPUQuotaPerSecUSec", 290_000), ("CPUQuotaPeriodUSec", 50_000)]
+        );
+    }
+}

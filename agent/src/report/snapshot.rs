@@ -1,0 +1,194 @@
+//! Derives the status from the engine's state.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    recent::recent,
+    status::{
+        CgroupStatus, ConfigStatus, CpuStatus, HostStatus, ProbeStatus, Profile, QuotaDecision, RuleStatus, Status,
+        WeightDecision,
+    },
+};
+use crate::{
+    engine::{
+        Engine,
+        cgroup::{Cgroup, Tracking},
+        history::Steps,
+    },
+    model::{Id, UNTRACKED, path::CgroupPath},
+    tuner::Reason,
+};
+
+/// What the status shows that no decision depends on, so that the engine never hears of it.
+#[derive(Default)]
+pub struct Surroundings {
+    pub config: ConfigStatus,
+    /// Without its counts of cgroups.
+    pub probe: ProbeStatus,
+    pub journal_damaged_files: u64,
+}
+
+/// Takes one snapshot after another. They share the status of each cgroup that has not changed.
+#[derive(Default)]
+pub struct Snapshots {
+    ticks: u64,
+    /// With the cgroup's revision.
+    last: FxHashMap<Id, (u64, Arc<CgroupStatus>)>,
+}
+
+impl Snapshots {
+    pub fn take(&mut self, engine: &Engine, surroundings: Surroundings) -> Status {
+        let has_ticked = std::mem::replace(&mut self.ticks, engine.host().ticks) != self.ticks;
+        let (mut rules, mut cgroups, mut tracked_cgroups) = (rules(engine), Vec::new(), 0);
+        for (cgroup, rule) in engine.cgroups().iter().filter_map(|cgroup| Some((cgroup, cgroup.rule?))) {
+            rules[rule].matches += 1;
+            tracked_cgroups += usize::from(cgroup.tracking == Tracking::Yes);
+            // Credit and debt move with time, whatever the cgroup does.
+            let is_current = |(revision, status): &&(u64, Arc<CgroupStatus>)| {
+                *revision == cgroup.revision && (!has_ticked || Loan::of(engine, cgroup.id).is_shown_in(&status.cpu))
+            };
+            cgroups.push(match self.last.get(&cgroup.id).filter(is_current) {
+                Some((_, status)) => status.clone(),
+                None => {
+                    let status = Arc::new(cgroup_status(engine, cgroup, rules[rule].name.clone()));
+                    self.last.insert(cgroup.id, (cgroup.revision, status.clone()));
+                    status
+                }
+            });
+        }
+        if self.last.len() > cgroups.len() {
+            self.last.retain(|id, _| engine.cgroups().get(*id).is_some_and(|cgroup| cgroup.rule.is_some()));
+        }
+        let (host, has_probe) = (engine.host(), engine.setup().has_probe);
+        let untracked_cgroups = if has_probe { cgroups.len() - tracked_cgroups } else { 0 };
+        Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            uptime_seconds: engine.now().as_secs_f64(),
+            dry_run: engine.setup().dry_run,
+            config: surroundings.config,
+            probe: ProbeStatus { tracked_cgroups, untracked_cgroups, ..surroundings.probe },
+            host: HostStatus {
+                allocation: host.allocation,
+                cpu_usage_seconds: host.cpu_seconds,
+                recent_cpu_cores: host.recent_cores,
+                runqueue_wait: has_probe.then_some(host.waits),
+            },
+            journal_damaged_files: surroundings.journal_damaged_files,
+            skipped_cgroups: engine.discovery().missed.len(),
+            rules,
+            cgroups,
+        }
+    }
+}
+
+fn rules(engine: &Engine) -> Vec<RuleStatus> {
+    let rules = engine.policy().config.rules.iter().map(|rule| RuleStatus {
+        name: rule.name.clone(),
+        pattern: rule.cgroup.to_string(),
+        line: rule.lines.of("name"),
+        matches: 0,
+        problem: rule.cgroup.exact().and_then(|path| engine.discovery().uncreated.get(path)).map(ToString::to_string),
+    });
+    rules.collect()
+}
+
+/// What the tuner knows of a cgroup.
+#[derive(PartialEq)]
+struct Loan<'a> {
+    credit: Option<f64>,
+    debt: Option<f64>,
+    held_back_by: Option<&'a str>,
+    demoted_for: Option<&'a str>,
+}
+
+impl Loan<'_> {
+    fn of(engine: &Engine, id: Id) -> Self {
+        let tuner = engine.tuner();
+        Self {
+            credit: tuner.credit(id),
+            debt: tuner.debt(id),
+            held_back_by: tuner.restraint(id).map(Reason::label),
+            demoted_for: tuner.demotion(id).map(|(_, cause)| cause.label()),
+        }
+    }
+
+    fn is_shown_in(&self, cpu: &CpuStatus) -> bool {
+        let (held_back_by, demoted_for) = (cpu.held_back_by.as_deref(), cpu.demoted_for.as_deref());
+        *self == Loan { credit: cpu.credit_seconds, debt: cpu.debt_seconds, held_back_by, demoted_for }
+    }
+}
+
+fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatus {
+    let Cgroup { spec, meter, history, .. } = cgroup;
+    let path_of = |id| match id {
+        UNTRACKED => Some(CgroupPath::root()),
+        id => engine.cgroups().get(id).map(|culprit| culprit.path.clone()),
+    };
+    let decisions = history.quota.latest.iter().map(|step| QuotaDecision {
+        at_uptime_seconds: step.at.as_secs_f64(),
+        from_cores: step.from,
+        to_cores: step.to,
+        reason: step.reason.into(),
+        evidence: step.evidence.clone(),
+    });
+    let weight_decisions = history.weight.latest.iter().map(|step| WeightDecision {
+        at_uptime_seconds: step.at.as_secs_f64(),
+        from_weight: step.from,
+        to_weight: step.to,
+        reason: step.reason.into(),
+        evidence: step.evidence.clone(),
+    });
+    CgroupStatus {
+        group,
+        cgroup: cgroup.path.clone(),
+        title: cgroup.title.clone(),
+        mode: spec.mode,
+        enforced: cgroup.is_enforced(),
+        problems: cgroup.problems().iter().map(ToString::to_string).collect(),
+        warnings: cgroup.warnings.clone(),
+        contested: cgroup.contested_until(engine.now()).is_some(),
+        settings: spec.settings.clone(),
+        // A counter that starts at zero lets a query see its first step.
+        drift: spec.settings.keys().map(|knob| (*knob, 0)).chain(history.drift.clone()).collect(),
+        cpu: cpu_status(engine, cgroup),
+        memory: meter.counters.as_ref().and_then(|counters| counters.memory.clone()),
+        runqueue_wait: (cgroup.tracking == Tracking::Yes).then_some(meter.waits),
+        recent: recent(meter, path_of),
+        profile: Profile::from(&meter.profile),
+        decisions: decisions.collect(),
+        weight_decisions: weight_decisions.collect(),
+    }
+}
+
+fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
+    let Cgroup { spec, meter, history, .. } = cgroup;
+    let (loan, is_tracked) = (Loan::of(engine, cgroup.id), cgroup.tracking == Tracking::Yes);
+    let may_be_demoted = spec.terms.is_some_and(|terms| terms.least_weight.is_some());
+    CpuStatus {
+        request_cores: spec.request,
+        limit_cores: spec.limit,
+        quota_cores: cgroup.in_force.quota,
+        weight: cgroup.in_force.weight,
+        revocable: spec.claim.revocable,
+        borrowed_seconds: spec.request.map(|_| meter.borrowed),
+        credit_seconds: loan.credit,
+        held_back_by: loan.held_back_by.map(str::to_owned),
+        quota_changes: counts(&history.quota, if spec.terms.is_some() { &Reason::QUOTA_LABELS } else { &[] }),
+        priority: spec.priority,
+        debt_seconds: loan.debt,
+        demoted_for: loan.demoted_for.map(str::to_owned),
+        weight_changes: counts(&history.weight, if may_be_demoted { &Reason::WEIGHT_LABELS } else { &[] }),
+        share_capped_by: cgroup.outlook.cap.as_ref().map(|(path, _)| path.clone()),
+        delay_inflicted_seconds: is_tracked.then_some(meter.inflicted),
+        delay_suffered_seconds: is_tracked.then_some(meter.suffered),
+        counters: meter.counters.as_ref().map(|counters| counters.cpu).unwrap_or_default(),
+    }
+}
+
+/// The `expected` reasons are there from the start, at zero.
+fn counts<T>(steps: &Steps<T>, expected: &[&'static str]) -> BTreeMap<Cow<'static, str>, u64> {
+    let counts = expected.iter().map(|reason| (*reason, 0)).chain(steps.counts.iter().copied());
+    counts.map(|(reason, count)| (reason.into(), count)).collect()
+}

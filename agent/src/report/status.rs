@@ -1,0 +1,219 @@
+//! One picture of the agent, which feeds the metrics, `/api/v1/status` and the commands that ask it.
+//!
+//! The field names are public: add to them, but never rename or remove one.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    engine::profile,
+    model::{
+        counters::{CpuStat, MemoryStat},
+        knob::Knob,
+        path::CgroupPath,
+        waits::Waits,
+    },
+    spec::{Setting, allocation::Allocation, config::Mode},
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub uptime_seconds: f64,
+    pub dry_run: bool,
+    pub config: ConfigStatus,
+    pub probe: ProbeStatus,
+    pub host: HostStatus,
+    pub journal_damaged_files: u64,
+    /// Those that cannot be held for now, as for lack of file descriptors.
+    pub skipped_cgroups: usize,
+    pub rules: Vec<RuleStatus>,
+    /// In the order of their paths. It must stay last, since it is streamed after the rest.
+    pub cgroups: Vec<Arc<CgroupStatus>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ConfigStatus {
+    /// Absent for the built-in default.
+    pub file: Option<String>,
+    /// Why the last reload was refused.
+    pub reload_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ProbeStatus {
+    pub up: bool,
+    pub error: Option<String>,
+    pub lost_waits: u64,
+    pub lost_delays: u64,
+    pub tracked_cgroups: usize,
+    /// Those that found the probe's table full.
+    pub untracked_cgroups: usize,
+    pub map_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HostStatus {
+    #[serde(flatten)]
+    pub allocation: Allocation,
+    pub cpu_usage_seconds: Option<f64>,
+    pub recent_cpu_cores: f64,
+    pub runqueue_wait: Option<Waits>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RuleStatus {
+    pub name: String,
+    pub pattern: String,
+    pub line: Option<usize>,
+    pub matches: usize,
+    /// Why its cgroup could not be created.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CgroupStatus {
+    /// The name of the rule that matched.
+    pub group: String,
+    pub cgroup: CgroupPath,
+    /// The name of its container or unit.
+    pub title: Option<String>,
+    pub mode: Option<Mode>,
+    /// Absent if the cgroup is only observed.
+    pub enforced: Option<bool>,
+    /// Why it is not enforced.
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Whether another writer keeps changing its knobs.
+    pub contested: bool,
+    pub settings: Arc<BTreeMap<Knob, Setting>>,
+    pub drift: BTreeMap<Knob, u64>,
+    pub cpu: CpuStatus,
+    pub memory: Option<Arc<MemoryStat>>,
+    pub runqueue_wait: Option<Waits>,
+    pub recent: Recent,
+    pub profile: Profile,
+    /// The last changes to its quota, oldest first.
+    pub decisions: Vec<QuotaDecision>,
+    /// The same for its weight.
+    #[serde(default)]
+    pub weight_decisions: Vec<WeightDecision>,
+}
+
+impl CgroupStatus {
+    #[cfg(test)]
+    pub fn new(cgroup: CgroupPath) -> Self {
+        Self { cgroup, ..Self::default() }
+    }
+
+    pub fn shown_name(&self) -> &str {
+        self.title.as_deref().unwrap_or(self.cgroup.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CpuStatus {
+    pub request_cores: Option<f64>,
+    pub limit_cores: Option<f64>,
+    pub quota_cores: Option<f64>,
+    pub weight: Option<u64>,
+    pub revocable: bool,
+    pub borrowed_seconds: Option<f64>,
+    pub credit_seconds: Option<f64>,
+    /// Why an elastic group's quota is under its limit: one of the keys of `quota_changes`.
+    pub held_back_by: Option<String>,
+    pub quota_changes: BTreeMap<Cow<'static, str>, u64>,
+    #[serde(default)]
+    pub priority: i8,
+    /// Its recent use above its request, fading with time.
+    pub debt_seconds: Option<f64>,
+    /// Why its weight is lowered: one of the keys of `weight_changes`.
+    pub demoted_for: Option<String>,
+    #[serde(default)]
+    pub weight_changes: BTreeMap<Cow<'static, str>, u64>,
+    /// The cgroup whose weight or quota keeps it from its request on a busy host.
+    pub share_capped_by: Option<CgroupPath>,
+    /// Waiting that tasks outside it spent behind its tasks.
+    pub delay_inflicted_seconds: Option<f64>,
+    /// Waiting that its tasks spent behind tasks outside it.
+    pub delay_suffered_seconds: Option<f64>,
+    #[serde(flatten)]
+    pub counters: CpuStat,
+}
+
+/// Its CPU use since the agent first saw it. [`profile::Profile`] explains the figures.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Profile {
+    pub since_uptime_seconds: f64,
+    pub used_seconds: f64,
+    pub seconds_with_throttling: f64,
+    pub peak_demand_cores: f64,
+    pub peak_sustained_cores: f64,
+}
+
+impl From<&profile::Profile> for Profile {
+    fn from(profile: &profile::Profile) -> Self {
+        Self {
+            since_uptime_seconds: profile.since_uptime_seconds,
+            used_seconds: profile.used_seconds,
+            seconds_with_throttling: profile.seconds_with_throttling,
+            peak_demand_cores: profile.peak_demand_cores,
+            peak_sustained_cores: profile.peak_sustained_cores,
+        }
+    }
+}
+
+/// Means over the last few seconds. Waits are in seconds for each second, summed over tasks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recent {
+    pub cpu_cores: f64,
+    /// From the probe, or else from `cpu.stat`.
+    pub throttled_wait: f64,
+    pub contention_wait: f64,
+    /// The part of that spent behind other cgroups.
+    pub neighbour_wait: f64,
+    pub memory_stall: f64,
+    /// The cgroup above this one whose quota does the throttling, if any does.
+    pub throttled_by_ancestor: Option<CgroupPath>,
+    /// Whether its own quota throttled it.
+    pub throttled_by_own_quota: bool,
+    /// Why that quota was under its limit then, as in `held_back_by`.
+    pub throttled_for: Option<String>,
+    /// The few that it waited behind most, worst first.
+    pub delayed_by: Vec<Culprit>,
+}
+
+impl Recent {
+    /// What it would not wait on a host of its own with no limit.
+    pub fn outside_wait(&self) -> f64 {
+        self.throttled_wait + self.neighbour_wait
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Culprit {
+    /// `/` stands for tasks that no rule matches.
+    pub cgroup: CgroupPath,
+    pub wait: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QuotaDecision {
+    pub at_uptime_seconds: f64,
+    pub from_cores: Option<f64>,
+    pub to_cores: Option<f64>,
+    /// One of the keys of `quota_changes`.
+    pub reason: Cow<'static, str>,
+    pub evidence: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WeightDecision {
+    pub at_uptime_seconds: f64,
+    pub from_weight: Option<u64>,
+    pub to_weight: Option<u64>,
+    /// One of the keys of `weight_changes`.
+    pub reason: Cow<'static, str>,
+    pub evidence: Arc<str>,
+}

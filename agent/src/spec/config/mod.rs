@@ -1,0 +1,181 @@
+//! Text to a [`Config`], or to errors with their lines. Each value is judged alone here; how
+//! values go together is judged in [`super`].
+
+mod pattern;
+mod read;
+mod section;
+mod syntax;
+
+use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, time::Duration};
+
+pub use pattern::Pattern;
+pub use read::{default_address, parse_address, read};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    problem::{Diagnostic, Problem, Severity},
+    quantity::{Bound, Milli},
+    terms::Tuning,
+};
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:9753";
+
+/// What the hardware offers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Machine {
+    pub cpus: u64,
+    pub memory: u64,
+    pub page_size: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub agent: Agent,
+    pub machine: Machine,
+    pub host: Host,
+    pub floor: Floor,
+    pub tuning: Tuning,
+    pub rules: Vec<Rule>,
+    pub lines: Lines,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Agent {
+    pub listen: SocketAddr,
+    pub state_dir: PathBuf,
+    pub dry_run: bool,
+}
+
+/// What is on offer to cgroups.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    pub cpu: Milli,
+    pub memory: u64,
+    pub overcommit: Option<Milli>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Floor {
+    pub cpu: Option<Milli>,
+    pub share: Option<Share>,
+    pub memory: Option<u64>,
+}
+
+/// One `[[group]]`.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub name: String,
+    pub cgroup: Pattern,
+    pub create: bool,
+    pub cpu: Cpu,
+    pub memory: Memory,
+    pub lines: Lines,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cpu {
+    pub mode: Option<Mode>,
+    pub request: Option<Request>,
+    pub ceiling: Option<Ceiling>,
+    pub share: Option<Share>,
+    pub credit: Option<Duration>,
+    pub burst: Option<Duration>,
+    pub period: Option<Duration>,
+    pub revocable: Option<bool>,
+    pub priority: Option<i8>,
+    pub demote: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    pub min: Option<Bound<u64>>,
+    pub request: Option<Bound<u64>>,
+    pub high: Option<Bound<u64>>,
+    pub limit: Option<Bound<u64>>,
+    pub swap: Option<Bound<u64>>,
+    pub oom_group: Option<bool>,
+    pub kill_to_fit: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Shared,
+    Strict,
+    Relaxed,
+    Elastic,
+}
+
+impl Mode {
+    pub const ALL: [Self; 4] = [Self::Shared, Self::Strict, Self::Relaxed, Self::Elastic];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shared => "shared",
+            Self::Strict => "strict",
+            Self::Relaxed => "relaxed",
+            Self::Elastic => "elastic",
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Cores(Milli),
+    /// Whatever the cgroup's owner wrote to `cpu.max`.
+    Inherit,
+}
+
+/// The three ways to give a hard CPU limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ceiling {
+    Limit(Bound<Milli>),
+    Relax(Milli),
+    Quota(Duration),
+}
+
+impl Ceiling {
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Limit(_) => "cpu.limit",
+            Self::Relax(_) => "cpu.relax",
+            Self::Quota(_) => "cpu.quota",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Weight(u64),
+    Shares(u64),
+}
+
+/// Where a table and its keys stand in the file.
+#[derive(Clone, Debug, Default)]
+pub struct Lines {
+    table: Option<usize>,
+    keys: BTreeMap<&'static str, usize>,
+    /// Keys that were given but could not be read.
+    unreadable: Vec<&'static str>,
+}
+
+impl Lines {
+    pub fn of(&self, key: &str) -> Option<usize> {
+        self.keys.get(key).copied().or(self.table)
+    }
+
+    /// Whether a key is missing only because it has an error of its own.
+    pub fn is_unreadable(&self, key: &str) -> bool {
+        self.unreadable.contains(&key)
+    }
+
+    pub fn diagnose(&self, severity: Severity, key: &str, problem: Problem) -> Diagnostic {
+        Diagnostic::new(severity, self.of(key), Some(key), problem)
+    }
+}

@@ -1,0 +1,276 @@
+//! Every key of the config file, with its unit and range.
+
+use std::{net::SocketAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{
+    Agent, Ceiling, Config, Cpu, DEFAULT_LISTEN, Floor, Host, Machine, Memory, Mode, Pattern, Request, Rule, Share,
+    section::{Section, nearest},
+    syntax::Source,
+};
+use crate::model::{
+    problem::{Diagnostic, Problem, Severity},
+    quantity::{
+        Bound, MIB, Milli, parse_bound, parse_bytes, parse_cores, parse_count, parse_ratio, parse_time, show_micros,
+    },
+    terms::Tuning,
+};
+
+const DEFAULT_STATE_DIR: &str = "/run/cgflex";
+
+/// The config leaves out what could not be read, so that the rest can still be judged.
+pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
+    // A lone carriage return is valid nowhere in TOML, so it can only be meant as a line end.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut source = Source::new(&text);
+    let (mut table, syntax_errors) = source.parse();
+    let groups = table.remove("group");
+    let mut diagnostics = Vec::new();
+
+    let mut top = Section::new(&source, &table, None, &mut diagnostics);
+    let agent = read_agent(&mut top);
+    let host = read_host(&mut top, machine);
+    let floor = read_floor(&mut top, host.memory);
+    let tuning = read_tuning(&mut top);
+    let lines = top.finish();
+
+    let mut rules = Vec::new();
+    for (line, table) in group_tables(&source, groups.as_ref(), &mut diagnostics) {
+        let group = Section::new(&source, table, Some(line), &mut diagnostics);
+        rules.extend(read_rule(group, rules.len() + 1, host.memory));
+    }
+    diagnostics.retain(|found| found.line.is_none_or(|line| !source.is_broken(line)));
+    diagnostics.extend(syntax_errors);
+    (Config { agent, machine, host, floor, tuning, rules, lines }, diagnostics)
+}
+
+fn group_tables<'a>(
+    source: &Source,
+    groups: Option<&'a Spanned<DeValue<'a>>>,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<(usize, &'a DeTable<'a>)> {
+    let Some(groups) = groups else { return Vec::new() };
+    let items = groups.get_ref().as_array().map(|items| items.iter());
+    let tables = items
+        .and_then(|items| items.map(|item| Some((source.line_of(item.span()), item.get_ref().as_table()?))).collect());
+    tables.unwrap_or_else(|| {
+        let problem = Problem::new("is not a list of tables", "start each group with [[group]], in double brackets");
+        diagnostics.push(Diagnostic::new(Severity::Error, Some(source.line_of(groups.span())), Some("group"), problem));
+        Vec::new()
+    })
+}
+
+fn read_agent(top: &mut Section) -> Agent {
+    Agent {
+        listen: top.get("agent.listen", parse_address).unwrap_or_else(default_address),
+        state_dir: top.get("agent.state_dir", parse_absolute_path).unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
+        dry_run: top.get("agent.dry_run", parse_switch).unwrap_or(false),
+    }
+}
+
+fn read_host(top: &mut Section, machine: Machine) -> Host {
+    Host {
+        cpu: top
+            .get("host.cpu", |text| at_least(parse_cores(text)?, Milli(1), "0.001"))
+            .unwrap_or(Milli(machine.cpus * 1000)),
+        memory: top.get("host.memory", |text| parse_size(text, machine.memory)).unwrap_or(machine.memory),
+        overcommit: top.get("host.overcommit", |text| at_least(parse_ratio(text)?, Milli(1), "0.001")),
+    }
+}
+
+fn read_floor(top: &mut Section, host_memory: u64) -> Floor {
+    let weight = top.get("floor.cpu_weight", |text| at_least(parse_weight(text)?, 1, "1")).map(Share::Weight);
+    let shares = top.get("floor.cpu_shares", parse_count).map(Share::Shares);
+    Floor {
+        cpu: top.get("floor.cpu", parse_cores),
+        share: top.one_of([("floor.cpu_weight", weight), ("floor.cpu_shares", shares)]),
+        memory: top.get("floor.memory", |text| parse_size(text, host_memory)),
+    }
+}
+
+fn read_tuning(top: &mut Section) -> Tuning {
+    let default = Tuning::default();
+    Tuning {
+        tolerated_slowdown: top.get("tuning.tolerated_slowdown", parse_slowdown).unwrap_or(default.tolerated_slowdown),
+        tolerated_wait: top
+            .get("tuning.tolerated_wait", |text| parse_time_within(text, 1..=10_000))
+            .unwrap_or(default.tolerated_wait),
+        return_after: top
+            .get("tuning.return_after", |text| parse_time_within(text, 200..=600_000))
+            .unwrap_or(default.return_after),
+    }
+}
+
+fn read_rule(mut group: Section, number: usize, host_memory: u64) -> Option<Rule> {
+    let name = group.require("name", "api", parse_name);
+    let cgroup = group.require("cgroup", "apps/api", Pattern::parse);
+    let create = group.get("create", parse_switch).unwrap_or(false);
+    let cpu = read_cpu(&mut group);
+    let memory = read_memory(&mut group, host_memory);
+    let lines = group.finish();
+    // Stand-ins let the rule's other keys be judged; the file is refused in any case.
+    let stand_in = format!("(group {number})");
+    let cgroup = cgroup.or_else(|| Pattern::parse(&stand_in).ok())?;
+    Some(Rule { name: name.unwrap_or(stand_in), cgroup, create, cpu, memory, lines })
+}
+
+fn read_cpu(group: &mut Section) -> Cpu {
+    let limit = group.get("cpu.limit", |text| parse_bound(text, parse_cores)).map(Ceiling::Limit);
+    let relax = group.get("cpu.relax", parse_relax).map(Ceiling::Relax);
+    let quota = group.get("cpu.quota", |text| parse_time_within(text, 0..=1_000_000_000)).map(Ceiling::Quota);
+    let weight = group.get("cpu.weight", parse_weight).map(Share::Weight);
+    let shares = group.get("cpu.shares", parse_count).map(Share::Shares);
+    Cpu {
+        mode: group.get("cpu.mode", parse_mode),
+        request: group.get("cpu.request", parse_request),
+        ceiling: group.one_of([("cpu.limit", limit), ("cpu.relax", relax), ("cpu.quota", quota)]),
+        share: group.one_of([("cpu.weight", weight), ("cpu.shares", shares)]),
+        credit: group.get("cpu.credit", parse_time),
+        burst: group.get("cpu.burst", |text| parse_time_within(text, 0..=1_000_000_000)),
+        period: group.get("cpu.period", |text| parse_time_within(text, 1..=1000)),
+        revocable: group.get("cpu.revocable", parse_switch),
+        priority: group.get("cpu.priority", parse_priority),
+        demote: group.get("cpu.demote", parse_switch),
+    }
+}
+
+fn read_memory(group: &mut Section, host_memory: u64) -> Memory {
+    let mut size =
+        |key| -> Option<Bound<u64>> { group.get(key, |text| parse_bound(text, |text| parse_bytes(text, host_memory))) };
+    Memory {
+        min: size("memory.min"),
+        request: size("memory.request"),
+        high: size("memory.high"),
+        limit: size("memory.limit"),
+        swap: size("memory.swap"),
+        oom_group: group.get("memory.oom_group", parse_switch),
+        kill_to_fit: group.get("memory.kill_to_fit", parse_switch).unwrap_or(false),
+    }
+}
+
+fn at_least<T: Ord>(value: T, least: T, shown: &str) -> Result<T, Problem> {
+    if value < least {
+        Err(Problem::new("is too small", format!("write at least {shown}, or leave the key out")))
+    } else {
+        Ok(value)
+    }
+}
+
+fn parse_size(text: &str, host_memory: u64) -> Result<u64, Problem> {
+    at_least(parse_bytes(text, host_memory)?, MIB, "\"1MiB\"")
+}
+
+fn parse_time_within(text: &str, millis: RangeInclusive<u64>) -> Result<Duration, Problem> {
+    let time = parse_time(text)?;
+    let (least, most) = (millis.start() * 1000, millis.end() * 1000);
+    if (least..=most).contains(&(time.as_micros() as u64)) {
+        return Ok(time);
+    }
+    Err(Problem::new(
+        format!("{text} is out of range"),
+        format!("write a time from {} to {}", show_micros(least), show_micros(most)),
+    ))
+}
+
+fn parse_slowdown(text: &str) -> Result<f64, Problem> {
+    match parse_ratio(text)? {
+        ratio @ Milli(0..=10_000) => Ok(ratio.as_f64()),
+        _ => Err(Problem::new(
+            format!("{text} is out of range"),
+            "write a share from \"0%\" to \"1000%\", with its percent sign",
+        )),
+    }
+}
+
+/// Zero passes here, since a floor may lift it.
+fn parse_weight(text: &str) -> Result<u64, Problem> {
+    match parse_count(text) {
+        Ok(weight @ 0..=10_000) => Ok(weight),
+        _ => Err(Problem::new(
+            format!("{text} is not a weight"),
+            "write a whole number from 1 to 10000, or give cgroup v1 shares under their own key",
+        )),
+    }
+}
+
+fn parse_priority(text: &str) -> Result<i8, Problem> {
+    // A word processor turns a hyphen into a minus sign or a dash.
+    let (sign, size) = text.strip_prefix(['-', '\u{2212}', '\u{2013}']).map_or((1, text), |size| (-1, size));
+    match parse_count(size) {
+        Ok(size @ 0..=100) => Ok(sign * size as i8),
+        _ => Err(Problem::new(
+            format!("{text:?} is not a priority"),
+            "write a whole number from -100 to 100; a higher one is recalled later",
+        )),
+    }
+}
+
+fn parse_relax(text: &str) -> Result<Milli, Problem> {
+    match parse_ratio(text)? {
+        factor if factor >= Milli::ONE => Ok(factor),
+        factor => Err(Problem::new(
+            format!("cpu.relax = {factor} would put the hard limit under cpu.request"),
+            "write a factor of 1 or more, or lower cpu.request",
+        )),
+    }
+}
+
+fn parse_request(text: &str) -> Result<Request, Problem> {
+    match text.to_lowercase().as_str() {
+        "inherit" => Ok(Request::Inherit),
+        "max" => Err(Problem::new(
+            "a request is counted against the host, so it cannot be \"max\"",
+            "give cores, and write cpu.limit = \"max\"",
+        )),
+        word if nearest(word, &["inherit"]).is_some() => {
+            Err(Problem::new(format!("{text:?} is not a request"), "did you mean \"inherit\"?"))
+        }
+        _ => parse_cores(text).map(Request::Cores),
+    }
+}
+
+fn parse_mode(text: &str) -> Result<Mode, Problem> {
+    let word = text.to_lowercase();
+    let names = Mode::ALL.map(Mode::name);
+    Mode::ALL.into_iter().find(|mode| mode.name() == word).ok_or_else(|| {
+        let guess = nearest(&word, &names).map(|name| format!("did you mean {name:?}? ")).unwrap_or_default();
+        Problem::new(format!("{text:?} is not a mode"), format!("{guess}the modes are {}", names.join(", ")))
+    })
+}
+
+fn parse_switch(text: &str) -> Result<bool, Problem> {
+    text.to_lowercase().parse().map_err(|_| Problem::new(format!("{text:?} is not a switch"), "write true or false"))
+}
+
+fn parse_name(text: &str) -> Result<String, Problem> {
+    if text.is_empty() || text.contains(char::is_control) {
+        return Err(Problem::new(format!("{text:?} cannot be a name"), "write some printable text, like \"api\""));
+    }
+    Ok(text.to_owned())
+}
+
+pub fn default_address() -> SocketAddr {
+    DEFAULT_LISTEN.parse().expect("a valid address")
+}
+
+pub fn parse_address(text: &str) -> Result<SocketAddr, Problem> {
+    let spelled_out = match text.rsplit_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    spelled_out.parse().map_err(|_| {
+        Problem::new(format!("{text:?} is not an address and port"), format!("write it like \"{DEFAULT_LISTEN}\""))
+    })
+}
+
+fn parse_absolute_path(text: &str) -> Result<PathBuf, Problem> {
+    if text.starts_with('/') && !text.contains('\0') {
+        return Ok(text.into());
+    }
+    Err(Problem::new(format!("{text:?} is not an absolute path"), format!("write it like \"{DEFAULT_STATE_DIR}\"")))
+}

@@ -1,0 +1,155 @@
+//! Hands out the values of one table by dotted key, and reports the keys that nobody asked for.
+
+use std::collections::BTreeMap;
+
+use toml::de::{DeTable, DeValue};
+
+use super::{Lines, syntax::Source};
+use crate::model::problem::{Diagnostic, Problem, Severity};
+
+/// What the kernel, Docker and Kubernetes call the same thing.
+const OTHER_NAMES: [(&str, &str); 13] = [
+    ("cpu.max", "cpu.limit"),
+    ("cpu.max.burst", "cpu.burst"),
+    ("cpu.idle", "cpu.revocable"),
+    ("cpus", "cpu.limit"),
+    ("cpu", "cpu.limit"),
+    ("memory", "memory.limit"),
+    ("memory.max", "memory.limit"),
+    ("memory.low", "memory.request"),
+    ("memory.reservation", "memory.request"),
+    ("memory.swap.max", "memory.swap"),
+    ("path", "cgroup"),
+    ("resources.limits.cpu", "cpu.limit"),
+    ("resources.limits.memory", "memory.limit"),
+];
+
+struct Entry {
+    line: usize,
+    /// A scalar as text, or the kind of thing that stands in its place.
+    text: Result<String, &'static str>,
+}
+
+pub struct Section<'a> {
+    entries: BTreeMap<String, Entry>,
+    known: Vec<&'static str>,
+    lines: Lines,
+    diagnostics: &'a mut Vec<Diagnostic>,
+}
+
+impl<'a> Section<'a> {
+    pub fn new(source: &Source, table: &DeTable, line: Option<usize>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
+        let lines = Lines { table: line, ..Lines::default() };
+        let mut section = Self { entries: BTreeMap::new(), known: Vec::new(), lines, diagnostics };
+        section.flatten(source, table, "");
+        section
+    }
+
+    fn flatten(&mut self, source: &Source, table: &DeTable, prefix: &str) {
+        for (name, value) in table {
+            let key = format!("{prefix}{}", name.get_ref());
+            let text = match value.get_ref() {
+                DeValue::Table(table) => {
+                    self.flatten(source, table, &format!("{key}."));
+                    continue;
+                }
+                DeValue::String(text) => {
+                    Ok(keep_hex_escapes(source.raw(value.span())).unwrap_or_else(|| text.to_string()))
+                }
+                DeValue::Integer(integer) => Ok(i128::from_str_radix(integer.as_str(), integer.radix())
+                    .map_or_else(|_| integer.as_str().to_owned(), |number| number.to_string())),
+                DeValue::Float(float) => Ok(float.as_str().to_owned()),
+                DeValue::Boolean(boolean) => Ok(boolean.to_string()),
+                other => Err(other.type_str()),
+            };
+            let line = source.line_of(name.span());
+            let text = if source.is_broken(line) { Err("broken line") } else { text };
+            if self.entries.insert(key.clone(), Entry { line, text }).is_some() {
+                let problem = Problem::new("given twice", "keep one");
+                self.diagnostics.push(Diagnostic::new(Severity::Error, Some(line), Some(&key), problem));
+            }
+        }
+    }
+
+    pub fn get<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, Problem>) -> Option<T> {
+        self.known.push(key);
+        let entry = self.entries.remove(key)?;
+        self.lines.keys.insert(key, entry.line);
+        let text = entry.text.map_err(|kind| {
+            Problem::new(format!("takes one value, not this {kind}"), "write a number, or text in quotes")
+        });
+        text.and_then(|text| parse(text.trim())).map_err(|problem| self.refuse(key, problem)).ok()
+    }
+
+    pub fn require<T>(
+        &mut self,
+        key: &'static str,
+        example: &str,
+        parse: impl FnOnce(&str) -> Result<T, Problem>,
+    ) -> Option<T> {
+        if !self.entries.contains_key(key) {
+            self.refuse(key, Problem::new("missing from this group", format!("add a line like {key} = \"{example}\"")));
+        }
+        self.get(key, parse)
+    }
+
+    /// The one value given among keys that exclude each other.
+    pub fn one_of<T, const N: usize>(&mut self, choices: [(&'static str, Option<T>); N]) -> Option<T> {
+        let mut given = choices.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        let (first, value) = given.next()?;
+        for (key, _) in given {
+            self.refuse(key, Problem::new(format!("{first} and {key} set the same thing"), "keep one of the two"));
+        }
+        Some(value)
+    }
+
+    fn refuse(&mut self, key: &'static str, problem: Problem) {
+        self.lines.unreadable.push(key);
+        self.diagnostics.push(self.lines.diagnose(Severity::Error, key, problem));
+    }
+
+    pub fn finish(mut self) -> Lines {
+        for (key, entry) in &self.entries {
+            let remedy = match self.meant_by(key) {
+                Some(meant) => {
+                    self.lines.unreadable.push(meant);
+                    format!("did you mean {meant}?")
+                }
+                None if self.lines.table.is_none() => {
+                    format!("a group's keys go under [[group]]; the others are {}", self.known.join(", "))
+                }
+                None => format!("a group's keys are {}", self.known.join(", ")),
+            };
+            self.diagnostics.push(Diagnostic::new(
+                Severity::Error,
+                Some(entry.line),
+                Some(key),
+                Problem::new("unknown key", remedy),
+            ));
+        }
+        self.lines
+    }
+
+    fn meant_by(&self, key: &str) -> Option<&'static str> {
+        let key = key.to_lowercase();
+        let renamed = OTHER_NAMES.iter().find(|(other, ours)| *other == key && self.known.contains(ours));
+        let unprefixed = || self.known.iter().find(|known| known.ends_with(&format!(".{key}")));
+        renamed.map(|(_, ours)| *ours).or_else(|| unprefixed().copied()).or_else(|| nearest(&key, &self.known))
+    }
+}
+
+pub fn nearest(word: &str, known: &[&'static str]) -> Option<&'static str> {
+    let near_in_length = known.iter().filter(|candidate| candidate.len().abs_diff(word.len()) <= 3);
+    let (distance, candidate) =
+        near_in_length.map(|candidate| (strsim::osa_distance(word, candidate), *candidate)).min()?;
+    (distance <= 3.min(candidate.len() / 2)).then_some(candidate)
+}
+
+/// TOML 1.1 reads `"\x2d"` as a dash. In a config it is a systemd name, pasted as it is.
+fn keep_hex_escapes(raw: &str) -> Option<String> {
+    if !raw.starts_with('"') || !raw.contains("\\x") {
+        return None;
+    }
+    let doubled: Vec<_> = raw.split("\\\\").map(|piece| piece.replace("\\x", "\\\\x")).collect();
+    Some(DeValue::parse(&doubled.join("\\\\")).ok()?.get_ref().as_str()?.to_owned())
+}

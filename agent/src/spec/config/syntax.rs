@@ -1,0 +1,72 @@
+//! The TOML layer: parsing, line numbers, and remedies for syntax errors.
+
+use std::ops::Range;
+
+use toml::de::{DeTable, Error};
+
+use crate::model::problem::{Diagnostic, Problem, Severity};
+
+pub struct Source<'a> {
+    text: &'a str,
+    line_starts: Vec<usize>,
+    broken_lines: Vec<usize>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(text: &'a str) -> Self {
+        let text = text.trim_start_matches('\u{feff}');
+        let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { text, line_starts, broken_lines: Vec::new() }
+    }
+
+    pub fn line_of(&self, span: Range<usize>) -> usize {
+        self.line_starts.partition_point(|start| *start <= span.start)
+    }
+
+    pub fn raw(&self, span: Range<usize>) -> &'a str {
+        self.text.get(span).unwrap_or_default()
+    }
+
+    /// As much as can be read, and one error for each line that cannot.
+    pub fn parse(&mut self) -> (DeTable<'a>, Vec<Diagnostic>) {
+        let (table, errors) = DeTable::parse_recoverable(self.text);
+        let mut diagnostics: Vec<_> = errors.iter().map(|error| self.diagnose(error)).collect();
+        diagnostics.sort_by_key(|diagnostic| diagnostic.line);
+        diagnostics.dedup_by_key(|diagnostic| diagnostic.line);
+        self.broken_lines = diagnostics.iter().filter_map(|diagnostic| diagnostic.line).collect();
+        (table.into_inner(), diagnostics)
+    }
+
+    /// What the parser made of such a line is not worth a second error.
+    pub fn is_broken(&self, line: usize) -> bool {
+        self.broken_lines.binary_search(&line).is_ok()
+    }
+
+    fn diagnose(&self, error: &Error) -> Diagnostic {
+        let line = error.span().map(|span| self.line_of(span));
+        let text = line.and_then(|line| self.text[self.line_starts[line - 1]..].lines().next()).unwrap_or_default();
+        let assignment =
+            text.split_once('=').map(|(key, value)| (key.trim(), value.split('#').next().unwrap_or_default().trim()));
+        let invisible =
+            text.chars().find(|c| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')));
+        let remedy = match assignment {
+            _ if let Some(c) = invisible => {
+                format!("replace the invisible character U+{:04X} with a plain space", c as u32)
+            }
+            _ if error.message().contains("duplicate") => {
+                "give each key and table once; start each group with [[group]]".to_owned()
+            }
+            Some((key, value)) if value.starts_with('"') && value.contains('\\') => {
+                format!("single quotes keep backslashes: {key} = '{}'", value.trim_matches('"'))
+            }
+            Some((key, value)) if !value.is_empty() && !value.starts_with(['[', '{']) => {
+                let bare = value.trim_end_matches([',', ';']).trim_matches(['"', '\'', '“', '”', '‘', '’']);
+                let is_number = bare.starts_with(|c: char| c.is_ascii_digit());
+                format!("write {key} = \"{}\"", if is_number { bare.replace(',', ".") } else { bare.to_owned() })
+            }
+            _ => "write each line as key = value, [table] or [[group]]".to_owned(),
+        };
+        let problem = Problem::new(format!("not valid TOML: {}", error.message()), remedy);
+        Diagnostic::new(Severity::Error, line, assignment.map(|(key, _)| key), problem)
+    }
+}

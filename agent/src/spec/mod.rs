@@ -1,0 +1,105 @@
+//! From the config's text, and from what is known of a cgroup, to one [`Spec`] for that cgroup: the kernel's
+//! values, each with the reason for it.
+
+pub mod allocation;
+pub mod config;
+mod cpu;
+mod memory;
+pub mod policy;
+pub mod protection;
+pub mod review;
+pub mod shares;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        knob::{Knob, Values},
+        problem::{Diagnostic, Problem, Severity},
+        terms::Terms,
+        value::{Bandwidth, Value},
+    },
+    spec::config::{Config, Lines, Mode, Request, Rule},
+};
+use allocation::Claim;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    pub value: Value,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spec {
+    /// `None` leaves `cpu.max` alone.
+    pub mode: Option<Mode>,
+    /// An elastic cgroup's `cpu.max` stands here at its request.
+    pub settings: Arc<BTreeMap<Knob, Setting>>,
+    /// Whether its request is the quota that the cgroup's owner set.
+    pub inherits: bool,
+    /// The soft and hard limits in cores, floors included.
+    pub request: Option<f64>,
+    pub limit: Option<f64>,
+    pub terms: Option<Terms>,
+    pub priority: i8,
+    pub claim: Claim,
+    pub kill_to_fit: bool,
+}
+
+impl Spec {
+    pub fn values(&self) -> Values {
+        self.settings.iter().map(|(knob, setting)| (*knob, setting.value)).collect()
+    }
+
+    /// The most that `cpu.max` may be given.
+    pub fn highest_quota(&self) -> Option<u64> {
+        self.terms.map(|terms| terms.limit).or_else(|| self.settings.get(&Knob::CpuMax)?.value.bound().amount())
+    }
+
+    /// The bytes in a protecting knob; zero if it is not set.
+    pub fn protection(&self, knob: Knob) -> u64 {
+        self.settings.get(&knob).map_or(0, |setting| setting.value.bound().amount().unwrap_or(u64::MAX))
+    }
+
+    fn set(&mut self, knob: Knob, value: Value, reason: impl Into<String>) {
+        Arc::make_mut(&mut self.settings).insert(knob, Setting { value, reason: reason.into() });
+    }
+}
+
+/// `owner` is the `cpu.max` that an inheriting rule starts from, once a cgroup is at hand.
+pub fn resolve(rule: &Rule, config: &Config, owner: Option<Bandwidth>) -> (Spec, Vec<Diagnostic>) {
+    let mut spec = Spec { inherits: rule.cpu.request == Some(Request::Inherit), ..Spec::default() };
+    let mut findings = Findings { lines: &rule.lines, diagnostics: Vec::new() };
+    cpu::resolve(&rule.cpu, config, owner, &mut spec, &mut findings);
+    memory::resolve(&rule.memory, config, &mut spec, &mut findings);
+    (spec, findings.diagnostics)
+}
+
+struct Findings<'a> {
+    lines: &'a Lines,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Findings<'_> {
+    fn refuse(&mut self, key: &str, cause: impl Into<String>, remedy: impl Into<String>) {
+        self.diagnostics.push(self.lines.diagnose(Severity::Error, key, Problem::new(cause, remedy)));
+    }
+
+    fn warn(&mut self, key: &str, cause: impl Into<String>, remedy: impl Into<String>) {
+        self.diagnostics.push(self.lines.diagnose(Severity::Warning, key, Problem::new(cause, remedy)));
+    }
+}
+
+/// The larger of a value and its floor, and a few words for the reason if the floor won.
+fn floored<T: Ord>(value: T, floor: Option<T>, floor_key: &str) -> (T, String) {
+    match floor {
+        Some(floor) if floor > value => (floor, format!(", raised to {floor_key}")),
+        _ => (value, String::new()),
+    }
+}

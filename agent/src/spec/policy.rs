@@ -1,0 +1,154 @@
+//! A config that has passed every check, with what each rule means and which cgroups it is for.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::{
+    model::{
+        knob::{Controller, Knob},
+        path::CgroupPath,
+        problem::Diagnostic,
+        value::Bandwidth,
+    },
+    spec::{
+        self, Spec,
+        allocation::Specs,
+        config::{self, Config, Machine, Rule},
+        review,
+    },
+};
+
+/// What a spec depends on, besides its rule.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    /// The cgroup's `cpu.max` as its owner set it, once that is known.
+    pub owners_quota: Option<Bandwidth>,
+    pub holds_the_agent: bool,
+}
+
+/// It is serialized as the text that it came from.
+#[derive(Debug)]
+pub struct Policy {
+    text: String,
+    pub config: Config,
+    /// By rule. An inheriting rule's limits lack the quota until a cgroup's owner is known.
+    specs: Vec<Arc<Spec>>,
+    exact: FxHashMap<CgroupPath, usize>,
+    above_exact: FxHashSet<CgroupPath>,
+    patterns: Vec<usize>,
+}
+
+impl Policy {
+    /// Gives a policy unless one of the diagnostics is an error.
+    pub fn from_text(text: &str, machine: Machine) -> (Option<Self>, Vec<Diagnostic>) {
+        let (config, mut diagnostics) = config::read(text, machine);
+        let mut policy = Self {
+            text: text.to_owned(),
+            config,
+            specs: Vec::new(),
+            exact: FxHashMap::default(),
+            above_exact: FxHashSet::default(),
+            patterns: Vec::new(),
+        };
+        for (index, rule) in policy.config.rules.iter().enumerate() {
+            let (spec, found) = spec::resolve(rule, &policy.config, None);
+            policy.specs.push(Arc::new(spec));
+            diagnostics.extend(found);
+            match rule.cgroup.exact() {
+                Some(path) => {
+                    policy.exact.entry(path.clone()).or_insert(index);
+                    policy.above_exact.extend(path.ancestors());
+                }
+                None => policy.patterns.push(index),
+            }
+        }
+        diagnostics.extend(review::identities(&policy.config.rules));
+        diagnostics.extend(review::nesting(&policy.config, &policy.exact_rules()));
+        diagnostics.sort_by_key(|diagnostic| diagnostic.line);
+        ((!diagnostics.iter().any(Diagnostic::is_error)).then_some(policy), diagnostics)
+    }
+
+    /// One with no rules.
+    pub fn empty(machine: Machine) -> Self {
+        Self::from_text("", machine).0.expect("no key is required")
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Rule, &Spec)> {
+        self.config.rules.iter().zip(self.specs.iter().map(Arc::as_ref))
+    }
+
+    /// The rules that name one cgroup, less those that a pattern hides.
+    pub fn exact_rules(&self) -> Vec<(&Rule, &Spec)> {
+        let in_force = |index, rule: &Rule| rule.cgroup.exact().is_some_and(|path| self.rule_for(path) == Some(index));
+        self.rules().enumerate().filter(|(index, (rule, _))| in_force(*index, rule)).map(|(_, pair)| pair).collect()
+    }
+
+    pub fn exact_specs(&self) -> Specs<'_> {
+        self.exact_rules().into_iter().filter_map(|(rule, spec)| Some((rule.cgroup.exact()?, spec))).collect()
+    }
+
+    /// The index of the first rule that matches.
+    pub fn rule_for(&self, path: &CgroupPath) -> Option<usize> {
+        let exact = self.exact.get(path).copied();
+        let earlier = self.patterns.iter().copied().take_while(|index| exact.is_none_or(|exact| *index < exact));
+        earlier.into_iter().find(|index| self.config.rules[*index].cgroup.matches(path)).or(exact)
+    }
+
+    pub fn may_match_below(&self, path: &CgroupPath) -> bool {
+        self.above_exact.contains(path)
+            || self.patterns.iter().any(|index| self.config.rules[*index].cgroup.may_match_below(path))
+    }
+
+    /// The one place where a cgroup gets its spec. `rule` is the one that matches it.
+    pub fn spec(&self, rule: usize, facts: Facts) -> Arc<Spec> {
+        // A pattern that throttled the agent would slow every recall.
+        if facts.holds_the_agent && self.config.rules[rule].cgroup.exact().is_none() {
+            Arc::default()
+        } else if facts.owners_quota.is_some() && self.specs[rule].inherits {
+            Arc::new(spec::resolve(&self.config.rules[rule], &self.config, facts.owners_quota).0)
+        } else {
+            self.specs[rule].clone()
+        }
+    }
+
+    /// Whether no rule names a cgroup, and no pattern that matches it speaks of its share.
+    pub fn leaves_weight_open(&self, path: &CgroupPath) -> bool {
+        let sets_share = |rule: usize| {
+            [Knob::CpuWeight, Knob::CpuIdle].iter().any(|knob| self.specs[rule].settings.contains_key(knob))
+        };
+        !self.exact.contains_key(path) && !self.rule_for(path).is_some_and(sets_share)
+    }
+
+    pub fn paths_to_create(&self) -> impl Iterator<Item = &CgroupPath> {
+        self.config.rules.iter().filter(|rule| rule.create).filter_map(|rule| rule.cgroup.exact())
+    }
+
+    /// The first rule that writes to a controller.
+    pub fn first_to_need(&self, controller: Controller) -> Option<&Rule> {
+        let needs = |spec: &Spec| {
+            spec.settings.keys().any(|knob| knob.controller() == controller)
+                || (controller == Controller::Cpu && spec.mode.is_some())
+        };
+        self.rules().find(|(_, spec)| needs(spec)).map(|(rule, _)| rule)
+    }
+
+    pub fn only_observes(&self) -> bool {
+        self.paths_to_create().next().is_none()
+            && Controller::ALL.into_iter().all(|controller| self.first_to_need(controller).is_none())
+    }
+}
+
+impl Serialize for Policy {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.text, self.config.machine).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Policy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (text, machine) = <(String, Machine)>::deserialize(deserializer)?;
+        Self::from_text(&text, machine).0.ok_or_else(|| de::Error::custom("the config has errors"))
+    }
+}

@@ -1,0 +1,151 @@
+//! Judges the rules of a file against each other and against the host.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Spec,
+    allocation::{Draws, PROTECTING_KNOBS, Specs, protection_needs},
+};
+use crate::{
+    model::{
+        problem::{Diagnostic, Problem, Severity},
+        quantity::{Milli, show_bytes},
+    },
+    spec::config::{Config, Cpu, Memory, Rule},
+};
+
+fn line_of(rule: &Rule) -> usize {
+    rule.lines.of("name").unwrap_or_default()
+}
+
+/// Names, paths, and rules that can never match.
+pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    let (mut names, mut paths, mut patterns) = (FxHashMap::default(), FxHashMap::default(), Vec::<&Rule>::new());
+    for rule in rules {
+        let mut report = |severity, key, cause: String, remedy: &str| {
+            found.push(rule.lines.diagnose(severity, key, Problem::new(cause, remedy)))
+        };
+        if let Some(first) = names.insert(&rule.name, rule) {
+            report(
+                Severity::Error,
+                "name",
+                format!("{:?} also names the group on line {}", rule.name, line_of(first)),
+                "give each group its own name",
+            );
+        }
+        if let Some(hider) = patterns.iter().find(|earlier| earlier.cgroup.covers(&rule.cgroup)) {
+            let cause = format!(
+                "group {:?} is hidden by {:?} on line {}, since the first match wins",
+                rule.name,
+                hider.name,
+                line_of(hider)
+            );
+            report(Severity::Warning, "cgroup", cause, "move the narrower rule above the wider one");
+        }
+        let Some(path) = rule.cgroup.exact() else {
+            if rule.create {
+                report(
+                    Severity::Error,
+                    "create",
+                    format!("{} is a pattern, which cannot be created", rule.cgroup),
+                    "give an exact path, or remove create",
+                );
+            }
+            patterns.push(rule);
+            continue;
+        };
+        if let Some(first) = paths.insert(path, rule) {
+            report(
+                Severity::Error,
+                "cgroup",
+                format!("{path} also belongs to {:?} on line {}", first.name, line_of(first)),
+                "merge the two groups",
+            );
+        }
+        if path.is_root() && (rule.cpu != Cpu::default() || rule.memory != Memory::default()) {
+            report(
+                Severity::Error,
+                "cgroup",
+                "\"/\" is the whole host, which takes no limits".to_owned(),
+                "remove the cpu and memory keys, or name a cgroup below it",
+            );
+        }
+    }
+    found
+}
+
+/// Requests against the host and against parents. `exact` holds the exact-path rules in force.
+pub fn nesting(config: &Config, exact: &[(&Rule, &Spec)]) -> Vec<Diagnostic> {
+    let specs: Specs = exact.iter().filter_map(|(rule, spec)| Some((rule.cgroup.exact()?, *spec))).collect();
+    let (cpu, memory) = (Draws::of_cpu(&specs), Draws::of_memory(&specs));
+    let cores = |millis| format!("{} cores", Milli(millis));
+    let last_with = |has: fn(&Spec) -> bool| exact.iter().rfind(|(_, spec)| has(spec)).map(|(rule, _)| *rule);
+    let mut found = Vec::new();
+    found.extend(
+        last_with(|spec| spec.claim.cpu.is_some())
+            .and_then(|rule| past_capacity(config, rule, "cpu", cpu.on_host(), config.host.cpu.0, cores)),
+    );
+    found.extend(
+        last_with(|spec| spec.claim.memory.is_some())
+            .and_then(|rule| past_capacity(config, rule, "memory", memory.on_host(), config.host.memory, show_bytes)),
+    );
+
+    let needs = protection_needs(&specs);
+    for (rule, spec) in exact {
+        let Some(path) = rule.cgroup.exact() else { continue };
+        let mut warn = |key: &str, cause: String, remedy: &str| {
+            found.push(rule.lines.diagnose(Severity::Warning, key, Problem::new(cause, remedy)))
+        };
+        if let Some(own) = spec.claim.cpu.filter(|own| own.0 < cpu.on(path)) {
+            warn(
+                "cpu.request",
+                format!("the groups below ask for {}, more than this group's {own}", cores(cpu.on(path))),
+                "raise it, or lower theirs",
+            );
+        }
+        for knob in PROTECTING_KNOBS {
+            let needed = needs.get(&(path.clone(), knob)).copied().unwrap_or(0);
+            if spec.settings.contains_key(&knob) && spec.protection(knob) < needed {
+                warn(
+                    knob.protecting_key(),
+                    format!(
+                        "the groups below ask for {}, and are protected only as far as this one",
+                        show_bytes(needed)
+                    ),
+                    "raise it, or lower theirs",
+                );
+            }
+        }
+        let tighter = path.ancestors().find(|above| matches!((specs.get(above).and_then(|above| above.limit), spec.limit), (Some(outer), Some(inner)) if outer < inner));
+        if let Some(above) = tighter {
+            let key = rule.cpu.ceiling.map_or("cpu.request", |ceiling| ceiling.key());
+            warn(
+                key,
+                format!("{above} has a lower CPU limit, which binds first"),
+                "raise that limit, or lower this one",
+            );
+        }
+    }
+    found
+}
+
+fn past_capacity(
+    config: &Config,
+    last: &Rule,
+    resource: &str,
+    asked: u64,
+    capacity: u64,
+    show: impl Fn(u64) -> String,
+) -> Option<Diagnostic> {
+    let cause = format!("{resource} requests add up to {}, more than the host's {}", show(asked), show(capacity));
+    if let Some(factor) = config.host.overcommit.filter(|factor| asked > factor.of(capacity)) {
+        let problem = Problem::new(
+            format!("{cause} x {factor}"),
+            format!("lower some {resource}.request, or raise host.overcommit"),
+        );
+        return Some(config.lines.diagnose(Severity::Error, "host.overcommit", problem));
+    }
+    let problem = Problem::new(cause, "lower some, unless they never peak together");
+    (asked > capacity).then(|| last.lines.diagnose(Severity::Warning, &format!("{resource}.request"), problem))
+}

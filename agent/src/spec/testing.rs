@@ -1,0 +1,22 @@
+//! Helpers for unit tests.
+
+use crate::{
+    model::problem::Diagnostic,
+    spec::{config::Machine, policy::Policy},
+};
+
+pub const MACHINE: Machine = Machine { cpus: 4, memory: 8 << 30, page_size: 4096 };
+
+pub fn policy(text: &str) -> Policy {
+    let (policy, diagnostics) = Policy::from_text(text, MACHINE);
+    policy.unwrap_or_else(|| panic!("refused: {diagnostics:#?}"))
+}
+
+pub fn diagnostics(text: &str) -> Vec<Diagnostic> {
+    Policy::from_text(text, MACHINE).1
+}
+
+/// A file with one group, whose own keys start on line 4.
+pub fn group(keys: &str) -> String {
+    format!("[[group]]\nname = \"g\"\ncgroup = \"g\"\n{keys}\n")
+}

@@ -1,0 +1,209 @@
+//! One elastic cgroup's account: its quota and weight, what holds them back, and its credit.
+
+use super::{
+    Id, Reason, Terms, Tuning,
+    demotion::Demotion,
+    grants::{Grant, Grants},
+    trust::Trust,
+};
+
+/// A quota this close above the request is not worth telling from it.
+const NEAR_REQUEST: f64 = 1.1;
+
+pub struct Loan {
+    pub terms: Terms,
+    /// In force now.
+    pub quota: u64,
+    pub changed_at: f64,
+    /// When there was last cause to hold it back. Nothing returns until `return_after` later.
+    pub harmed_at: f64,
+    pub demotion: Demotion,
+    pub trust: Trust,
+    /// A cgroup that waits behind it and wants all of a request that the weights do not give. That waiting
+    /// is no harm while the cgroup has its request, but it would be short again once the loan reopened.
+    pub hungry_neighbour: Option<Id>,
+    /// Whether a cgroup that waits behind it is short of its request now.
+    pub is_urgent: bool,
+    /// The most that harm or a busy host allows, and why.
+    hold: Option<(u64, Reason)>,
+    /// What to say when the quota next rises.
+    release: Reason,
+    /// CPU seconds drawn from the credit. A limit lowered by a reload leaves the debt standing.
+    drawn: f64,
+    /// Why the credit closes the loan, if it does.
+    spent: Option<Reason>,
+}
+
+impl Loan {
+    /// With no `quota` to start from, it starts as open as its credit allows.
+    pub fn new(terms: Terms, quota: Option<u64>) -> Self {
+        let mut loan = Self {
+            terms,
+            quota: 0,
+            changed_at: f64::NEG_INFINITY,
+            harmed_at: f64::NEG_INFINITY,
+            demotion: Demotion::default(),
+            trust: Trust::default(),
+            hungry_neighbour: None,
+            is_urgent: false,
+            hold: None,
+            release: Reason::Room,
+            drawn: 0.0,
+            spent: None,
+        };
+        loan.spend(0.0, 0.0);
+        loan.quota = quota.unwrap_or_else(|| loan.wanted());
+        loan
+    }
+
+    /// `usable` is the quota in force, if it lies within the new terms.
+    pub fn set_terms(&mut self, terms: Terms, usable: Option<u64>) {
+        if terms == self.terms {
+            return;
+        }
+        let carry = |quota: u64| (self.terms.cores(quota) * terms.period as f64) as u64;
+        self.hold = self.hold.map(|(quota, reason)| (carry(quota).clamp(terms.request, terms.limit), reason));
+        self.demotion.carry(&self.terms, &terms);
+        self.terms = terms;
+        self.spend(0.0, 0.0);
+        self.quota = usable.unwrap_or_else(|| self.wanted());
+    }
+
+    pub fn request_cores(&self) -> f64 {
+        self.terms.cores(self.terms.request)
+    }
+
+    pub fn limit_cores(&self) -> f64 {
+        self.terms.cores(self.terms.limit)
+    }
+
+    pub fn quota_cores(&self) -> f64 {
+        self.terms.cores(self.quota)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.quota > self.terms.request
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.hold.is_some()
+    }
+
+    pub fn held_for(&self) -> Option<Reason> {
+        self.hold.map(|(_, reason)| reason)
+    }
+
+    /// Whether a recall could still take anything.
+    pub fn has_room(&self) -> bool {
+        self.hold.map_or(self.terms.limit, |(quota, _)| quota) > self.terms.request
+    }
+
+    pub fn can_be_demoted(&self) -> bool {
+        self.demotion.can_begin(&self.terms)
+    }
+
+    pub fn may_return(&self, now: f64, tuning: &Tuning) -> bool {
+        now - self.harmed_at >= tuning.return_after.as_secs_f64()
+    }
+
+    /// The most that it may use for now, in cores, credit aside.
+    pub fn allowed_cores(&self) -> f64 {
+        self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
+    }
+
+    /// The quota that it can count on for the next seconds. Where a recall has begun, more may follow.
+    pub fn dependable_cores(&self) -> f64 {
+        if self.is_held() || self.hungry_neighbour.is_some() { self.request_cores() } else { self.quota_cores() }
+    }
+
+    pub fn hold_at(&mut self, cores: f64, reason: Reason) {
+        let Terms { request, limit, period, .. } = self.terms;
+        // Whole hundredths of a period keep `cpu.max` readable.
+        let step = (period / 100).max(1);
+        let quota = (cores * period as f64) as u64 / step * step;
+        // From any higher, a return to the limit would use up the grants that the next recall needs.
+        let held = quota.min(limit - request);
+        let near_request = (held as f64) < request as f64 * NEAR_REQUEST;
+        self.hold = (quota < limit).then_some((if near_request { request } else { held }, reason));
+    }
+
+    /// Raises the hold to `cores`, or lifts it if that reaches the limit.
+    pub fn ease_to(&mut self, cores: f64, reason: Reason) {
+        if let Some((_, held_for)) = self.hold {
+            self.hold_at(cores.min(2.0 * self.limit_cores()), held_for);
+            self.release = reason;
+        }
+    }
+
+    pub fn spend(&mut self, used: f64, elapsed: f64) {
+        let Some(credit) = self.terms.credit.map(|credit| credit.as_secs_f64()) else {
+            (self.drawn, self.spent) = (0.0, None);
+            return;
+        };
+        self.drawn = (self.drawn + used - self.request_cores() * elapsed).max(0.0);
+        let left = credit - self.drawn;
+        let reserve = self.reserve();
+        // Reopening for less than a second at full speed would only flap.
+        let worth_reopening = (self.limit_cores() - self.request_cores()).min(credit / 2.0) + reserve;
+        let enough = worth_reopening.min(credit);
+        if left <= reserve {
+            self.spent = Some(Reason::CreditSpent { left: left.max(0.0), reserve });
+        } else if self.spent.take_if(|_| left >= enough).is_some() {
+            self.release = Reason::CreditRefilled { left, enough };
+        }
+    }
+
+    /// What can still be used once the credit is seen to be low: a period's loan, and the request
+    /// that the closing write grants.
+    fn reserve(&self) -> f64 {
+        self.terms.limit as f64 / 1e6
+    }
+
+    pub fn credit(&self) -> Option<f64> {
+        self.terms.credit.map(|credit| (credit.as_secs_f64() - self.drawn).max(0.0))
+    }
+
+    pub fn restraint(&self) -> Option<Reason> {
+        self.spent.or(self.held_for())
+    }
+
+    fn wanted(&self) -> u64 {
+        if self.spent.is_some() { self.terms.request } else { self.hold.map_or(self.terms.limit, |(quota, _)| quota) }
+    }
+
+    pub fn propose(&mut self, now: f64, grants: &Grants) -> Option<(u64, Reason)> {
+        let wanted = self.wanted();
+        if wanted == self.quota {
+            return None;
+        }
+        let Terms { request, limit, period, .. } = self.terms;
+        let grant = |quota| Grant { before: Some(self.quota), quota, limit, period };
+        let cannot_wait = || self.is_urgent && wanted < self.quota && grants.permit_urgently(now, &grant(request));
+        let quota = grants.afford(now, &grant(wanted), request).or_else(|| cannot_wait().then_some(request))?;
+        if wanted > self.quota {
+            return Some((quota, self.release));
+        }
+        if let Some((held, _)) = self.hold.as_mut().filter(|_| self.spent.is_none()) {
+            *held = quota;
+        }
+        self.restraint().map(|reason| (quota, reason))
+    }
+
+    pub fn wrote(&mut self, now: f64, quota: u64) {
+        self.quota = quota;
+        self.changed_at = now;
+        if quota == self.wanted() {
+            self.release = Reason::Room;
+        }
+    }
+
+    /// Seconds until a postponed write should be tried again, or the credit could run out.
+    pub fn attention_within(&self) -> Option<f64> {
+        if self.wanted() != self.quota {
+            return Some(self.terms.period_seconds());
+        }
+        self.credit()
+            .filter(|_| self.is_open())
+            .map(|left| (left - self.reserve()) / (self.quota_cores() - self.request_cores()))
+    }
+}

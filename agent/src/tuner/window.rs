@@ -1,0 +1,85 @@
+//! How near a demoted cgroup is to getting too little of its request over some 2 s.
+//!
+//! The promise is about spans of 2 s, and most bursts of a neighbour are shorter. So a cgroup that has
+//! had more than its request may fall behind for a while, for as long as its full weight could still
+//! make that up before any span ends. Amounts here are in seconds of the cgroup's request.
+
+use std::collections::VecDeque;
+
+const SPAN: f64 = 2.0;
+const SHARP_FALL: f64 = 2.0;
+
+#[derive(Default)]
+pub struct Window {
+    /// At each sample: the time, and how much it had got by then.
+    marks: VecDeque<(f64, f64)>,
+}
+
+impl Window {
+    /// Before the first sample it is taken to have had just its request.
+    pub fn observe(&mut self, now: f64, elapsed: f64, got: f64) {
+        if self.marks.is_empty() {
+            self.marks.extend([(now - elapsed - SPAN, -SPAN), (now - elapsed, 0.0)]);
+        }
+        // If its pace fell sharply, the sample may hide a good start and then a stretch with nothing.
+        let (earlier_pace, total) = (self.pace(0.0), self.got() + got);
+        if got > 0.0 && earlier_pace > SHARP_FALL * (got / elapsed).max(1.0) {
+            self.marks.push_back((now - elapsed + got / earlier_pace, total));
+        }
+        self.marks.push_back((now, total));
+        while self.marks[1].0 <= now - SPAN {
+            self.marks.pop_front();
+        }
+        let ((first, got_first), (second, got_second)) = (self.marks[0], self.marks[1]);
+        let cut = (now - SPAN - first).max(0.0);
+        self.marks[0] = (first + cut, got_first + (got_second - got_first) * cut / (second - first));
+    }
+
+    pub fn clear(&mut self) {
+        self.marks.clear();
+    }
+
+    fn got(&self) -> f64 {
+        self.marks.back().map_or(0.0, |(_, got)| *got)
+    }
+
+    /// For each span that is under way: its age, and how far behind it is.
+    fn spans(&self) -> impl Iterator<Item = (f64, f64)> {
+        let now = self.marks.back().map_or(0.0, |(at, _)| *at);
+        self.marks.iter().map(move |(at, got)| (now - at, now - at - (self.got() - got)))
+    }
+
+    /// How far behind the worst span will end if the cgroup gets `pace` times its request from now on.
+    pub fn shortfall_at(&self, pace: f64) -> f64 {
+        self.spans().map(|(age, behind)| behind - (pace - 1.0) * (SPAN - age)).fold(f64::MIN, f64::max)
+    }
+
+    /// The multiple of its request that it got in about the last `seconds`.
+    pub fn pace(&self, seconds: f64) -> f64 {
+        let span = self
+            .spans()
+            .filter(|(age, _)| *age > 0.0)
+            .min_by(|a, b| (a.0 - seconds).abs().total_cmp(&(b.0 - seconds).abs()));
+        span.map_or(1.0, |(age, behind)| 1.0 - behind / age)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// After 3 s at `before` times its request, and then half a second with nothing.
+    fn starved_after(before: f64) -> Window {
+        let mut window = Window::default();
+        (1..=35)
+            .for_each(|step| window.observe(f64::from(step) / 10.0, 0.1, if step <= 30 { before / 10.0 } else { 0.0 }));
+        window
+    }
+
+    #[test]
+    fn a_lapse_can_be_made_up_only_by_a_group_that_was_ahead_before_it() {
+        let shortfall = |before, pace| (starved_after(before).shortfall_at(pace) * 100.0).round();
+        assert_eq!([shortfall(4.0, 1.0), shortfall(4.0, 1.3), shortfall(1.0, 1.3)], [50.0, 5.0, 50.0]);
+        assert_eq!(starved_after(4.0).pace(0.3).abs().round(), 0.0);
+    }
+}
