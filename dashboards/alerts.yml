@@ -45,10 +45,10 @@ groups:
           summary: "{{ $labels.cgroup }} stalls at memory.high for over a tenth of the time."
           runbook_url: docs/runbook.md#memory-high-stall
       - alert: CgflexOomKill
-        expr: increase(cgflex_memory_events_total{event="oom_kill"}[10m]) > 0
+        expr: increase(cgflex_group_oom_kills_total[10m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "A process in {{ $labels.cgroup }} was killed for lack of memory."
+          summary: "A process under the rule {{ $labels.group }} was killed for lack of memory."
           runbook_url: docs/runbook.md#oom-kill
       - alert: CgflexUnenforced
         expr: cgflex_enforced == 0 unless cgflex_contested == 1

@@ -15,7 +15,7 @@ tests:
       - {series: 'cgflex_cpu_credit_seconds{cgroup="/a"}', values: 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30 10 0.5 30}
       - {series: 'cgflex_memory_stall_seconds_total{cgroup="/a"}', values: 0+1x30}
       - {series: 'cgflex_memory_events_total{cgroup="/a", event="high"}', values: 0+50x30}
-      - {series: 'cgflex_memory_events_total{cgroup="/a", event="oom_kill"}', values: 3x30}
+      - {series: 'cgflex_group_oom_kills_total{group="a"}', values: 3x30}
       - {series: 'cgflex_enforced{cgroup="/a"}', values: 1x30}
       - {series: 'cgflex_contested{cgroup="/a"}', values: 0x30}
       - {series: 'cgflex_probe_up', values: 1x30}
@@ -109,7 +109,7 @@ tests:
   - name: an OOM kill
     interval: 1m
     input_series:
-      - {series: 'cgflex_memory_events_total{cgroup="/a", event="oom_kill"}', values: 0x20 1x10}
+      - {series: 'cgflex_group_oom_kills_total{group="a"}', values: 0x20 1x10}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 25m

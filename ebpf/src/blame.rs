@@ -1,44 +1,58 @@
 //! Shares a wait out among those who had the CPU, and wakes the agent when a loan does harm.
 
-use cgflex_ebpf::{Control, Cpu, DELAY_CELLS, DelayCell, IDLE, ON_LOAN, PROTECTED, Slot, TURNS};
+use cgflex_ebpf::{Control, Cpu, DelayCell, IDLE, ON_LOAN, PROTECTED, Slot, TURNS, Tally};
 
-use crate::maps::{ALARM, CPUS, DELAYS, STATS, add, cell, spread};
+use crate::{
+    kernel::Task,
+    maps::{ALARM, CPUS, DELAYS, ROLES, STATS, add, cell, spread},
+};
 
 /// Waiting beyond the tolerable that is worth waking the agent for. The agent judges it.
 const ALARM_NS: u64 = 5_000_000;
 /// Held this long without a break, a CPU is not being shared.
 const OCCUPIED_NS: u64 = 20_000_000;
+/// A CPU tells a slot's alarm of its waiting in pieces of this size.
+const WAIT_PIECE_NS: u64 = 500_000;
 const PLACES_TRIED: u32 = 4;
 
 /// Time spent behind other tasks.
 pub struct Wait {
     pub slot: u64,
     /// Where the wait began. A task that moved was most likely pulled by an idle CPU at its end.
-    pub cpu: u32,
+    pub began_on: u32,
+    pub ended_on: u32,
     pub end: u64,
     pub length: u64,
-    pub is_pinned: bool,
+    pub waived: bool,
 }
 
 #[inline(always)]
-pub fn assign(wait: &Wait, waived: bool, victim: &mut Slot, control: &mut Control) -> Option<()> {
-    let cpu = cell(&CPUS, wait.cpu)?;
+pub fn role_of(slot: u64) -> u64 {
+    cell(&ROLES, slot as u32).map_or(0, |role| *role)
+}
+
+#[inline(always)]
+pub fn assign(wait: &Wait, task: Task, tally: &mut Tally, control: &mut Control) -> Option<()> {
+    let cpu = cell(&CPUS, wait.began_on)?;
     let is_behind_itself = cpu.running == wait.slot && wait.end.saturating_sub(cpu.since) >= wait.length / 2;
-    let occupier = if is_behind_itself && !wait.is_pinned { occupier_elsewhere(wait, control) } else { None };
+    let occupier = if is_behind_itself { occupier_elsewhere(wait, task, control) } else { None };
     // A wait is charged in one way only, because the verifier would explore the product of the two.
     let behind_loans = match occupier {
-        Some(culprit) => charge(wait, culprit, wait.length, waived, control),
-        None => charge_turns(wait, cpu, waived, control)?,
+        Some(culprit) => charge(wait, culprit, wait.length, control),
+        None => charge_turns(wait, cpu, control)?,
     };
-    if behind_loans != 0 && !waived && victim.role & PROTECTED != 0 {
-        weigh(behind_loans, wait.end, victim, control);
+    if behind_loans != 0 && !wait.waived && role_of(wait.slot) & PROTECTED != 0 {
+        tally.unweighed_wait_ns = tally.unweighed_wait_ns.wrapping_add(behind_loans);
+        if tally.unweighed_wait_ns >= WAIT_PIECE_NS {
+            weigh(core::mem::take(&mut tally.unweighed_wait_ns), wait.end, cell(&STATS, wait.slot as u32)?, control);
+        }
     }
     Some(())
 }
 
 /// Charges those who had `cpu` during the wait, and gives the part that was behind loans.
 #[inline(always)]
-fn charge_turns(wait: &Wait, cpu: &Cpu, waived: bool, control: &mut Control) -> Option<u64> {
+fn charge_turns(wait: &Wait, cpu: &Cpu, control: &mut Control) -> Option<u64> {
     let newest = cpu.newest_turn as usize;
     let oldest_start = cpu.turns[newest.wrapping_add(1) % TURNS].start;
     let start = wait.end.wrapping_sub(wait.length).max(oldest_start);
@@ -52,7 +66,7 @@ fn charge_turns(wait: &Wait, cpu: &Cpu, waived: bool, control: &mut Control) -> 
         let turn_start = turn.start.max(start);
         let ns = end.saturating_sub(turn_start).wrapping_mul(scale) >> 10;
         if turn.slot != wait.slot {
-            behind_loans = behind_loans.wrapping_add(charge(wait, turn.slot, ns, waived, control));
+            behind_loans = behind_loans.wrapping_add(charge(wait, turn.slot, ns, control));
         }
         if turn_start == start {
             break;
@@ -64,34 +78,34 @@ fn charge_turns(wait: &Wait, cpu: &Cpu, waived: bool, control: &mut Control) -> 
 
 /// Gives `ns` if the culprit runs on a loan, and otherwise zero.
 #[inline(always)]
-fn charge(wait: &Wait, culprit: u64, ns: u64, waived: bool, control: &mut Control) -> u64 {
+fn charge(wait: &Wait, culprit: u64, ns: u64, control: &mut Control) -> u64 {
     if culprit == IDLE {
         return 0;
     }
-    let Some(stats) = cell(&STATS, culprit as u32) else { return 0 };
-    record(DelayCell::pair(wait.slot, culprit, waived), ns / 1000, control);
-    if stats.role & ON_LOAN != 0 { ns } else { 0 }
+    record(wait.ended_on, DelayCell::pair(wait.slot, culprit, wait.waived), ns / 1000, control);
+    if role_of(culprit) & ON_LOAN != 0 { ns } else { 0 }
 }
 
-/// The load balancer can crowd a group's threads onto one CPU and leave another CPU to other groups.
+/// The load balancer can crowd a cgroup's threads onto one CPU and leave another CPU to other cgroups.
 /// They then wait behind each other, but because of whoever has the other CPU. It counts as theirs if one
 /// has held it throughout, or if in all the turns that it remembers it was never idle and never the victim's.
 /// One CPU is looked at for each wait, so over many waits each has its share.
 #[inline(always)]
-fn occupier_elsewhere(wait: &Wait, control: &Control) -> Option<u64> {
-    let step = 1 + u64::from(spread(wait.end, 1 << 16)).checked_rem(control.online_cpus.saturating_sub(1))?;
-    let other = cell(&CPUS, (u64::from(wait.cpu) + step).checked_rem(control.online_cpus)? as u32)?;
+fn occupier_elsewhere(wait: &Wait, task: Task, control: &Control) -> Option<u64> {
+    let step = 1 + u64::from(spread(wait.end, 1 << 16)).checked_rem(control.cpu_span.saturating_sub(1))?;
+    let number = (u64::from(wait.began_on) + step).checked_rem(control.cpu_span)?;
+    let other = cell(&CPUS, number as u32)?;
     let (slot, held) = (other.running, wait.end.saturating_sub(other.since));
     let is_occupied = held > wait.length.max(OCCUPIED_NS)
         || other.turns.iter().all(|turn| turn.slot != wait.slot && turn.slot != IDLE);
-    (other.synced_at != 0 && slot != wait.slot && is_occupied).then_some(slot)
+    (other.synced_at != 0 && slot != wait.slot && is_occupied && task.may_run_on(number)).then_some(slot)
 }
 
 #[inline(always)]
-fn record(pair: u64, micros: u64, control: &mut Control) {
-    let first = spread(pair, DELAY_CELLS);
+fn record(cpu: u32, pair: u64, micros: u64, control: &mut Control) {
+    let (own_cells, first) = (cpu.wrapping_mul(control.delay_stride as u32), spread(pair, 1 << 16));
     for step in 0..PLACES_TRIED {
-        let Some(place) = cell(&DELAYS, (first + step) & control.delay_mask as u32) else {
+        let Some(place) = cell(&DELAYS, own_cells.wrapping_add((first + step) & control.delay_mask as u32)) else {
             break;
         };
         let key = DelayCell(*place).key();
@@ -108,12 +122,11 @@ fn record(pair: u64, micros: u64, control: &mut Control) {
 
 #[inline(always)]
 fn weigh(ns: u64, now: u64, victim: &mut Slot, control: &mut Control) {
-    let run_ns = victim.run_ns;
-    let by_run = run_ns.wrapping_sub(victim.excess_run_ns) >> 10;
+    let by_run = core::mem::take(&mut victim.run_ns_since) >> 10;
     let by_wall = now.saturating_sub(victim.excess_at) >> 10;
     let tolerated =
         by_run.wrapping_mul(control.tolerated_per_run).max(by_wall.wrapping_mul(control.tolerated_per_wall));
-    victim.excess_run_ns = run_ns;
+
     victim.excess_at = now;
     victim.excess_ns = victim.excess_ns.saturating_sub(tolerated).wrapping_add(ns);
     if victim.excess_ns > ALARM_NS {

@@ -62,9 +62,10 @@ impl Task {
         read::<u32>(self.0, offset!(task_state)) == TASK_RUNNING
     }
 
+    /// Affinity, cpusets and `isolcpus` all come down to this mask.
     #[inline(always)]
-    pub fn cpus_allowed(self) -> u32 {
-        read(self.0, offset!(task_cpus_allowed))
+    pub fn may_run_on(self, cpu: u64) -> bool {
+        read_stale::<u64>(self.0, offset!(task_cpu_mask).wrapping_add(cpu / 64 * 8)) >> (cpu % 64) & 1 != 0
     }
 
     #[inline(always)]

@@ -29,11 +29,11 @@ pub const BUCKET_BOUNDS_NS: [u64; 11] = [
 ];
 pub const BUCKETS: usize = BUCKET_BOUNDS_NS.len() + 1;
 
-/// [`Slot::role`]: waiting by these tasks can be harm.
+/// A role: waiting by these tasks can be harm.
 pub const PROTECTED: u64 = 1;
-/// [`Slot::role`]: these tasks run on a loan that can be recalled.
+/// A role: these tasks run on a loan that can be recalled.
 pub const ON_LOAN: u64 = 2;
-/// [`Slot::role`]: a borrower can use up a quota above these tasks, so being throttled can be harm too.
+/// A role: a borrower can use up a quota above these tasks, so being throttled can be harm too.
 pub const SHARES_QUOTA: u64 = 4;
 
 /// The probe finds every task of a tracked cgroup that is at most this many levels below the root.
@@ -45,20 +45,38 @@ pub struct Histogram {
     pub counts: [u64; BUCKETS],
 }
 
-/// What the tasks whose nearest tracked cgroup is this one have done.
+/// What the tasks whose nearest tracked cgroup is one slot's have done.
 #[repr(C)]
-pub struct Slot {
+pub struct Counts {
     /// Grows when a CPU turns to another slot. [`Cpu`] holds the stretch that is still open.
     pub run_ns: u64,
     pub contention: Histogram,
     pub throttled: Histogram,
-    /// Set by the agent.
-    pub role: u64,
+}
+
+/// How many slots each CPU counts for by itself.
+pub const TALLIES: u32 = 256;
+
+/// One CPU's counts for one slot, which no other CPU writes. Slots that differ by a multiple of [`TALLIES`] take
+/// turns in it, and the one that leaves has its counts added to its [`Slot`].
+#[repr(C, align(64))]
+pub struct Tally {
+    pub slot: u64,
+    /// Running, and waiting behind loans, that the slot's alarm has yet to hear of.
+    pub unweighed_run_ns: u64,
+    pub unweighed_wait_ns: u64,
+    pub counts: Counts,
+}
+
+/// What all CPUs share for one slot. The usual switch does not touch it.
+#[repr(C, align(64))]
+pub struct Slot {
+    pub counts: Counts,
     /// Waiting behind loans, less what was tolerable. It raises the alarm.
     pub excess_ns: u64,
     pub excess_at: u64,
-    pub excess_run_ns: u64,
-    pub padding: u64,
+    /// Running since then, which makes more waiting tolerable.
+    pub run_ns_since: u64,
 }
 
 /// How many turns back a CPU remembers who ran.
@@ -96,22 +114,23 @@ pub struct Control {
     pub tolerated_per_run: u64,
     /// Tolerable waiting in 1024ths of wall time.
     pub tolerated_per_wall: u64,
-    pub online_cpus: u64,
-    /// One less than the number of [`DELAY_CELLS`] in use, which is a power of two. The agent reads
+    /// One more than the highest CPU that is online.
+    pub cpu_span: u64,
+    /// How many cells each CPU has in the table of who delayed whom.
+    pub delay_stride: u64,
+    /// One less than the number of them in use, which is a power of two. The agent reads
     /// them all at each sample, so few cgroups get few.
     pub delay_mask: u64,
     /// Keeps the fields below off the cache line that every switch reads.
-    pub padding: [u64; 3],
+    pub padding: [u64; 2],
     /// Cleared by the probe when it wakes the agent, and set again by the agent.
     pub armed: u64,
     pub lost_waits: u64,
     pub lost_delays: u64,
 }
 
-/// Cells in the table of who delayed whom. The agent empties it at each sample.
-pub const DELAY_CELLS: u32 = 1 << 16;
-
-/// One cell of that table: a pair in the high half, and microseconds in the low half.
+/// One cell of the table of who delayed whom, which the agent empties at each sample. It has a pair in the high
+/// half, and microseconds in the low half.
 ///
 /// It is a single word because Linux 5.10 has atomic addition but no compare-and-swap for BPF.
 #[derive(Clone, Copy)]
@@ -160,7 +179,7 @@ pub struct Offsets {
     pub task_tgid: u64,
     pub task_state: u64,
     pub task_policy: u64,
-    pub task_cpus_allowed: u64,
+    pub task_cpu_mask: u64,
     pub task_cgroups: u64,
     pub task_cfs_rq: u64,
     pub task_parent_entity: u64,

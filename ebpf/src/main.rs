@@ -5,7 +5,8 @@
 //! is contention, and is blamed on whoever had that CPU meanwhile.
 //!
 //! The usual switch calls no helper and touches no hash map: times come from the runqueue's
-//! clock, and state lives in arrays, whose lookups the verifier inlines.
+//! clock, and state lives in arrays, whose lookups the verifier inlines. Nor does it write
+//! a cache line that another CPU writes, but for the waiting task's own.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 #![cfg_attr(target_arch = "bpf", feature(core_intrinsics), allow(internal_features))]
@@ -14,13 +15,15 @@ mod blame;
 mod kernel;
 mod maps;
 mod slots;
+mod tallies;
+mod waiters;
 
 use aya_ebpf::{helpers::bpf_ktime_get_ns, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::{debug, warn};
-use cgflex_ebpf::{BUCKET_BOUNDS_NS, Control, Cpu, Histogram, IDLE, SHARES_QUOTA, TURNS};
+use cgflex_ebpf::{Control, Cpu, IDLE, SHARES_QUOTA, TURNS};
 
 use kernel::{Queue, Task};
-use maps::{CONTROL, CPUS, STATS, WAITER_CELLS, WAITERS, Waiter, add, cell};
+use maps::{CONTROL, CPUS, cell};
 
 /// Shorter waits are the cost of switching, not somebody's fault.
 const LEAST_BLAMED_NS: u64 = 50_000;
@@ -28,13 +31,13 @@ const CLOCK_SYNC_NS: u64 = 100_000_000;
 
 #[btf_tracepoint(function = "sched_wakeup")]
 pub fn sched_wakeup(context: BtfTracePointContext) -> i32 {
-    woken(Task::new(context.arg(0)));
+    waiters::begin(Task::new(context.arg(0)), true);
     0
 }
 
 #[btf_tracepoint(function = "sched_wakeup_new")]
 pub fn sched_wakeup_new(context: BtfTracePointContext) -> i32 {
-    woken(Task::new(context.arg(0)));
+    waiters::begin(Task::new(context.arg(0)), true);
     0
 }
 
@@ -42,36 +45,6 @@ pub fn sched_wakeup_new(context: BtfTracePointContext) -> i32 {
 pub fn sched_switch(context: BtfTracePointContext) -> i32 {
     switched(&context);
     0
-}
-
-#[inline(always)]
-fn waiter_of(pid: u32) -> Option<&'static mut Waiter> {
-    cell(&WAITERS, pid % WAITER_CELLS)
-}
-
-#[inline(always)]
-fn woken(task: Task) -> Option<()> {
-    let pid = task.pid();
-    let waiter = waiter_of(pid)?;
-    // A task that was preempted on its way to sleep is woken while it already waits.
-    if waiter.pid != pid {
-        begin_wait(waiter, task, pid)?;
-    }
-    Some(())
-}
-
-#[inline(always)]
-fn begin_wait(waiter: &mut Waiter, task: Task, pid: u32) -> Option<()> {
-    if waiter.pid != 0 && waiter.pid != pid {
-        add(&mut cell(&CONTROL, 0)?.lost_waits, 1);
-    }
-    let queue = task.queue();
-    waiter.pid = pid;
-    waiter.cpu = queue.cpu();
-    waiter.since = queue.clock();
-    waiter.throttled_total = queue.throttled_total();
-    waiter.queue = queue.address();
-    Some(())
 }
 
 #[inline(always)]
@@ -83,12 +56,11 @@ fn switched(context: &BtfTracePointContext) -> Option<()> {
 
     let pid = previous.pid();
     if pid != 0 {
-        let waiter = waiter_of(pid)?;
         if preempted || previous.is_runnable() {
-            begin_wait(waiter, previous, pid)?;
-        } else if waiter.pid == pid {
-            waiter.pid = 0;
-        }
+            waiters::begin(previous, false)
+        } else {
+            waiters::cancel(pid)
+        };
     }
 
     let queue = next.queue();
@@ -97,10 +69,8 @@ fn switched(context: &BtfTracePointContext) -> Option<()> {
     let mut slot = IDLE;
     if pid != 0 {
         slot = slots::of(next, control.generation);
-        let waiter = waiter_of(pid)?;
-        if waiter.pid == pid {
-            waiter.pid = 0;
-            end_wait(waiter, next, slot, control);
+        if let Some(start) = waiters::end(pid) {
+            end_wait(&start, next, queue, slot, control);
         }
     }
     let first_switch = cpu.synced_at == 0;
@@ -117,43 +87,34 @@ fn switched(context: &BtfTracePointContext) -> Option<()> {
 }
 
 #[inline(always)]
-fn end_wait(waiter: &Waiter, task: Task, slot: u64, control: &mut Control) -> Option<()> {
-    let queue = task.queue();
+fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control: &mut Control) -> Option<()> {
     let now = queue.clock();
     // Clocks of different CPUs can disagree by a little.
-    let wait = now.saturating_sub(waiter.since);
-    let throttled_total = if queue.address() == waiter.queue {
+    let wait = now.saturating_sub(start.since);
+    let throttled_total = if queue.address() == start.queue {
         queue.throttled_total()
     } else {
         // Tasks are not moved to or from a throttled queue, so it was throttled where it began.
-        kernel::throttled_total_at(waiter.queue)
+        kernel::throttled_total_at(start.queue)
     };
-    let throttled = throttled_total.saturating_sub(waiter.throttled_total).min(wait);
+    let throttled = throttled_total.saturating_sub(start.throttled_total).min(wait);
     let contention = wait - throttled;
 
-    let stats = cell(&STATS, slot as u32)?;
+    let tally = tallies::of(queue.cpu(), slot)?;
     if throttled != 0 {
-        observe(&mut stats.throttled, throttled);
-        if stats.role & SHARES_QUOTA != 0 {
+        tallies::observe(&mut tally.counts.throttled, throttled);
+        if blame::role_of(slot) & SHARES_QUOTA != 0 {
             blame::wake_agent(now, control);
         }
     }
-    observe(&mut stats.contention, contention);
+    tallies::observe(&mut tally.counts.contention, contention);
     if contention >= LEAST_BLAMED_NS {
-        let is_pinned = u64::from(task.cpus_allowed()) < control.online_cpus;
-        let wait = blame::Wait { slot, cpu: waiter.cpu, end: now, length: contention, is_pinned };
-        blame::assign(&wait, task.waives_protection(), stats, control);
+        let waived = task.waives_protection();
+        let wait =
+            blame::Wait { slot, began_on: start.cpu, ended_on: queue.cpu(), end: now, length: contention, waived };
+        blame::assign(&wait, task, tally, control);
     }
     Some(())
-}
-
-#[inline(always)]
-fn observe(histogram: &mut Histogram, ns: u64) {
-    let bucket = BUCKET_BOUNDS_NS.iter().take_while(|bound| ns > **bound).count();
-    if let Some(count) = histogram.counts.get_mut(bucket) {
-        add(count, 1);
-    }
-    add(&mut histogram.sum_ns, ns);
 }
 
 #[inline(always)]
@@ -161,9 +122,9 @@ fn begin_turn(cpu: &mut Cpu, queue: Queue, slot: u64, first_switch: bool) {
     let task_clock = queue.task_clock();
     if !first_switch
         && cpu.running != IDLE
-        && let Some(stats) = cell(&STATS, cpu.running as u32)
+        && let Some(tally) = tallies::of(queue.cpu(), cpu.running)
     {
-        add(&mut stats.run_ns, task_clock.saturating_sub(cpu.since_task));
+        tallies::add_run(tally, task_clock.saturating_sub(cpu.since_task));
     }
     cpu.since = queue.clock();
     cpu.since_task = task_clock;

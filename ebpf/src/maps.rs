@@ -5,25 +5,30 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, RingBuf},
 };
-use cgflex_ebpf::{Control, Cpu, DELAY_CELLS, SLOTS, Slot};
+use cgflex_ebpf::{Control, Cpu, SLOTS, Slot, Tally};
 
-/// A task that is waiting for a CPU. A `pid` of zero marks a free cell.
-#[repr(C)]
+/// A task that is waiting for a CPU. A `pid` of zero marks a free cell. Each has a cache line to itself.
+#[repr(C, align(64))]
 pub struct Waiter {
     pub pid: u32,
     pub cpu: u32,
     pub since: u64,
     pub throttled_total: u64,
     pub queue: u64,
+    /// It fails if two tasks took the cell at once.
+    pub checksum: u64,
+    /// Whether a task has ever found this cell taken, and gone to a spare one.
+    pub has_overflowed: u64,
 }
 
-/// Tasks share a cell when their ids differ by a multiple of this. A sample is lost only if both
-/// wait at the same moment.
+/// Tasks have the same cell when their ids differ by a multiple of this. The spare cells follow.
 pub const WAITER_CELLS: u32 = 1 << 16;
+pub const SPARE_CELLS: u32 = 1 << 12;
 pub const CACHE_CELLS: u32 = 1 << 16;
 
+/// Only an array that can be mapped starts on a cache line.
 #[map]
-pub static WAITERS: Array<Waiter> = Array::with_max_entries(WAITER_CELLS, 0);
+pub static WAITERS: Array<Waiter> = Array::with_max_entries(WAITER_CELLS + SPARE_CELLS, BPF_F_MMAPABLE);
 
 /// Cgroup id to slot, filled by the agent.
 #[map]
@@ -35,12 +40,19 @@ pub static SLOT_CACHE: Array<u64> = Array::with_max_entries(CACHE_CELLS, 0);
 #[map]
 pub static STATS: Array<Slot> = Array::with_max_entries(SLOTS, BPF_F_MMAPABLE);
 
-/// The agent sizes this to the host.
+/// Set by the agent, for each slot.
+#[map]
+pub static ROLES: Array<u64> = Array::with_max_entries(SLOTS, BPF_F_MMAPABLE);
+
+/// The agent sizes this and the next two to the host's CPUs.
 #[map]
 pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static DELAYS: Array<u64> = Array::with_max_entries(DELAY_CELLS, BPF_F_MMAPABLE);
+pub static DELAYS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static TALLIES: Array<Tally> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);

@@ -70,3 +70,54 @@ fn what_is_no_config_is_refused() {
     }
     assert_eq!(check("#".repeat(4 << 20), &[]).code, 0);
 }
+
+/// Fails if the agent needs more memory than that.
+fn check_within_400_mib(config: &str) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config).unwrap();
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", r#"ulimit -d 409600 && exec "$0" check --config "$1""#, env!("CARGO_BIN_EXE_cgflex")]);
+    let output = limited.arg(file.path()).output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.code() == Some(2) && said.len() < 100_000, "{}: {said:.500}", output.status);
+    said
+}
+
+#[test]
+fn input_past_a_limit_is_refused_in_little_memory_and_few_words() {
+    let numbered = |count, line: fn(usize) -> String| (0..count).map(line).collect::<String>();
+    let rule = |path: &str| format!("[[group]]\nname = 'a'\ncgroup = '{path}'\n");
+    let cases = [
+        ("x\n".repeat(2 << 20), ":1: error: not valid TOML"),
+        ("x\n".repeat(30_000), "only the first 50 errors are shown"),
+        ("= ".repeat(30_000), ":1: error"),
+        (numbered(300_000, |n| format!("k{n} = 1\n")), "only the first 50 errors are shown"),
+        (format!("[{}]\n{}", "t".repeat(1 << 20), numbered(50_000, |n| format!("k{n} = 1\n"))), "error"),
+        (rule(&"a/".repeat(32_000)), "more than 64 names deep"),
+        (rule(&"a".repeat(3 << 20)), "error: cgroup"),
+        (numbered(10_001, |n| format!("[[group]]\nname = '{n}'\ncgroup = '{n}/*'\n")), "more than 10000 rules"),
+    ];
+    for (config, cause) in cases {
+        let said = check_within_400_mib(&config);
+        assert!(said.contains(cause), "{cause}: {said:.500}");
+    }
+    assert_eq!(check(rule(&"a/".repeat(64)), &[]).code, 0);
+    assert_eq!(check(numbered(10_000, |n| format!("[[group]]\nname = '{n}'\ncgroup = '**/{n}-*'\n")), &[]).code, 0);
+}
+
+#[test]
+fn systemds_spellings_mean_what_ours_do() {
+    let settings = |keys: &str| {
+        let outcome = check(format!("[[group]]\nname = 'a'\ncgroup = 'a'\n{}", keys.replace("; ", "\n")), &["--json"]);
+        let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+        assert_eq!(outcome.code, 0, "{report:#}");
+        let settings = report["groups"][0]["settings"].as_object().unwrap().clone();
+        Vec::from_iter(settings.into_iter().map(|(knob, setting)| (knob, setting["value"].clone())))
+    };
+    assert_eq!(
+        settings("cpu.request = '2 cores'; cpu.quota = 'infinity'; cpu.credit = '1h 30min'; memory.limit = 'infinity'"),
+        settings("cpu.request = 2; cpu.limit = 'max'; cpu.credit = '90m'; memory.limit = 'max'")
+    );
+    let said = check("[[group]]\nname = 'a'\ncgroup = 'a'\nmemory.limit = 1,024M", &[]).stderr;
+    assert!(said.contains("no mark for thousands") && !said.contains("1.024"), "{said}");
+}

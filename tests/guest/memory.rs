@@ -32,3 +32,26 @@ fn every_memory_key_reaches_its_knob() {
     }
     group.wait_for("memory.oom.group", "1");
 }
+
+#[test]
+fn a_kill_is_counted_for_its_rule_although_the_cgroup_dies_with_it() {
+    let [_anchor, calm] = ["jobs/anchor", "jobs/calm"].map(Cgroup::create);
+    let limited = "memory.limit = '16MiB'; memory.swap = 0";
+    let agent = Agent::start(&(rule("jobs/calm", "") + &rule("jobs/*", limited) + &rule("top-*", limited)));
+    let counts = || {
+        let metrics = agent.metrics();
+        let of_rule = |name| metrics.value("group_oom_kills_total", &[("group", name)]);
+        [of_rule("jobs/calm"), of_rule("jobs/*"), of_rule("top-*"), metrics.value("host_oom_kills_total", &[])]
+    };
+    assert_eq!(counts(), [0.0; 4]);
+    let mut calm = Some(calm);
+    for (path, outlives_it) in [("jobs/a", false), ("jobs/a", false), ("top-b", false), ("jobs/c", true)] {
+        let group = Cgroup::create(path);
+        group.wait_for("memory.max", "16777216");
+        let (before, _) = (counts()[3], group.spawn(Load::Hold { bytes: 64 * MIB }).wait());
+        // A sibling that ends well at the same moment is no suspect.
+        let _kept = (drop(calm.take()), Some(group).filter(|_| outlives_it));
+        eventually(PATIENCE, "the kill is counted", || counts()[3] == before + 1.0);
+    }
+    holds_for(millis(2500), "each is counted once", || counts() == [0.0, 3.0, 1.0, 4.0]);
+}

@@ -21,11 +21,17 @@ fn assert_accurate(waits: &Waits, cause: Cause) {
     assert!(waits.share_of(cause) >= 0.9, "under 90% has the right cause: {waits:?}");
 }
 
+fn last_words_of_the_verifier() -> String {
+    let script = "RUST_LOG=debug cgflex doctor 2>&1 >/dev/null | tail -c 4000";
+    let output = std::process::Command::new("sh").args(["-c", script]).output().unwrap();
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
 #[test]
 fn it_loads() {
     require_guest();
     let agent = Agent::start(&rule("/", ""));
-    assert_eq!(agent.metrics().value("probe_up", &[]), 1.0);
+    assert_eq!(agent.metrics().value("probe_up", &[]), 1.0, "{}", last_words_of_the_verifier());
     // The verifier gives up at a million, and the next kernel may count differently.
     let steps = agent.most_verified_instructions();
     println!("verified in {steps:?} steps");
@@ -96,4 +102,42 @@ fn tasks_far_below_a_group_spend_its_credit() {
     agent.wait_for_metric("cpu_quota_changes_total", &[("reason", "credit_spent")], |count| count > 0.0);
     assert!(runaway.cpu_seconds() < 3.0, "the loan closed only after {} s of CPU", runaway.cpu_seconds());
     agent.wait_for_metric("runqueue_wait_seconds_sum", &[("cause", "throttled")], |waited| waited > 1.0);
+}
+
+#[test]
+fn tasks_whose_ids_collide_in_the_probes_table_are_kept_apart() {
+    let groups = ["first", "second", "third"].map(Cgroup::create);
+    let agent = Agent::start(&groups.each_ref().map(|group| rule(group.path(), "")).concat());
+    std::fs::write("/proc/sys/kernel/pid_max", "4194304").unwrap();
+    let mut pids = [100_000, 100_000 + (1 << 16), 200_000].into_iter();
+    // The third keeps both of the others waiting at once.
+    let loads = groups.each_ref().map(|group| {
+        let pid = pids.next().unwrap();
+        std::fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string()).unwrap();
+        let load = group.prepare(Load::Spin { threads: 1 });
+        assert_eq!(load.pid(), pid);
+        load.pin(0b10);
+        (load, group.path())
+    });
+    Waits::of_each(&agent, loads, seconds(3)).iter().for_each(|waits| assert_accurate(waits, Cause::Contention));
+    assert_eq!(agent.metrics().value("probe_lost_samples_total", &[("kind", "wait")]), 0.0);
+}
+
+#[test]
+fn cgroups_that_take_turns_in_one_tally_are_kept_apart() {
+    let parent = Cgroup::create("many");
+    parent.write("cgroup.subtree_control", "+cpu");
+    let first = Cgroup::create("many/first");
+    let agent = Agent::start(&rule("many/*", ""));
+    // Slots are given out in order, and a CPU has 256 tallies.
+    parent.create_children(255);
+    agent.wait_for_metric("probe_tracked_cgroups", &[], |count| count == 256.0);
+    let last = Cgroup::create("many/last");
+    agent.wait_for_metric("probe_tracked_cgroups", &[], |count| count == 257.0);
+    let loads = [(&first, 1), (&last, 3)].map(|(group, threads)| {
+        let load = group.prepare(Load::Spin { threads });
+        load.pin(0b10);
+        (load, group.path())
+    });
+    Waits::of_each(&agent, loads, seconds(3)).iter().for_each(|waits| assert_accurate(waits, Cause::Contention));
 }

@@ -23,6 +23,7 @@ fn assert_gets_its_request(group: &Cgroup, request: f64) {
 
 #[test]
 fn a_burst_beside_a_hog_keeps_its_loan_and_takes_more_than_its_weight_gives() {
+    run_first();
     let [hog, api] = ["hog", "api"].map(Cgroup::create);
     let agent = Agent::start(&(rule("hog", ELASTIC) + &rule("api", ELASTIC)));
     let (mut burst, _spinners) = (api.prepare(HOG), hog.spawn(HOG));
@@ -56,10 +57,13 @@ fn priority_ranks_before_debt_and_takes_no_request() {
     wait_for_debt(&agent, "high");
     let (watch, _newcomer) = (high.watch(), low.spawn(HOG));
     // Until the newcomer runs, the old debtor has the host anyway.
-    eventually(PATIENCE, "the newcomer runs", || low.cpu_seconds() > 0.3);
+    eventually(PATIENCE, "the newcomer borrows", || low.cpu_seconds() > 1.0);
+    // For the moment in which it is within its request, any borrower may be demoted for it.
+    high.wait_for("cpu.weight", "30");
+    let from_then_on = high.watch();
     assert_steady("the higher priority gets most of the host", 1.4..=f64::INFINITY, || high.cores_over(seconds(1)));
     assert_gets_its_request(&low, 0.3);
-    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
+    assert!(watch.writes_to("cpu.max").is_empty() && from_then_on.writes().is_empty(), "{:?}", watch.writes());
 }
 
 #[test]

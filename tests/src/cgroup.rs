@@ -169,6 +169,14 @@ impl Cgroup {
         command
     }
 
+    /// Makes so many children, named by number, with the cpu and memory controllers. Gives their directories.
+    pub fn create_children(&self, count: usize) -> Vec<PathBuf> {
+        self.write("cgroup.subtree_control", "+cpu +memory");
+        let directories: Vec<_> = (0..count).map(|index| self.directory.join(index.to_string())).collect();
+        directories.iter().for_each(|directory| fs::create_dir(directory).expect("room for a cgroup"));
+        directories
+    }
+
     /// Records every write to its knobs from now on, even one that changes nothing.
     pub fn watch(&self) -> Watch {
         Watch::start(&self.directory)

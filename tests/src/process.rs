@@ -95,6 +95,14 @@ impl Process {
         eventually(PATIENCE, &format!("{} logs {text:?}", self.name), || self.log().contains(text));
     }
 
+    /// Stops it for as long as `work` takes.
+    pub fn while_stopped<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.signal(Signal::SIGSTOP);
+        let result = work();
+        self.signal(Signal::SIGCONT);
+        result
+    }
+
     /// Keeps its threads, and those that they start, to the CPUs in `mask`.
     #[track_caller]
     pub fn pin(&self, mask: u32) {

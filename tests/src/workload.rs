@@ -46,9 +46,21 @@ pub enum Load {
     Hold {
         bytes: u64,
     },
-    /// Two threads on one CPU pass a byte through pipes. See [`Workload::nanos_per_switch`].
+    /// Two processes on one CPU pass a byte through pipes. See [`Workload::nanos_per_switch`].
     PingPong {
         rounds: u32,
+        /// The directory of another cgroup, for the second of them.
+        partner: Option<PathBuf>,
+    },
+    /// Puts a process into each of these cgroups, which wakes at this interval and does nothing.
+    Doze {
+        directories: Vec<PathBuf>,
+        interval: Duration,
+    },
+    /// Touches this much memory at once, and then a MiB more at each interval.
+    Leak {
+        bytes: u64,
+        interval: Duration,
     },
 }
 

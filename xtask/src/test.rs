@@ -20,11 +20,24 @@ use crate::{
 const MATRIX: [(&str, Option<&str>); 4] =
     [("5.10", Some("probe")), ("6.1", None), ("6.12", Some("probe")), ("7", None)];
 /// Tests that are slow or do not depend on the kernel's version, and the series that is spared them.
-const TESTED_ONCE: [&str; 7] =
-    ["churn::five", "crashes::a_hundred", "dashboards::each", "harness::", "refusals::", "serving::", "top::"];
+const TESTED_ONCE: [&str; 11] = [
+    "churn::five",
+    "compatibility::",
+    "cost::",
+    "hosts::under_sched_ext",
+    "replay::",
+    "crashes::a_hundred",
+    "dashboards::each",
+    "harness::",
+    "refusals::",
+    "serving::",
+    "top::",
+];
 const SPARED_SERIES: &str = "6.1";
 /// These tests need systemd and Docker, and get a guest of their own.
 const DEBIAN_MODULE: &str = "systemd";
+/// It has systemd 247, which one test switches to.
+const OLD_SYSTEMD_RELEASE: &str = "bullseye";
 const DEBIAN_KERNEL: &str = "6.1";
 /// Programs that guest tests use besides ours and busybox, with their Debian packages.
 const GUEST_PROGRAMS: [(&str, &str); 2] = [("prometheus", "prometheus"), ("promtool", "prometheus")];
@@ -35,7 +48,7 @@ type Programs = BTreeMap<String, PathBuf>;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only the tests whose names contain this; lints are left out
+    /// Run only the tests whose names contain this, or one of several parted by commas; lints are left out
     filter: Option<String>,
     /// Run the guest tests on this kernel: 5.10, 6.1, 6.12, 7 or an image; may be repeated
     /// [default: all tests on 7, most on 6.1, and those of the probe on 5.10 and 6.12 too]
@@ -119,7 +132,9 @@ fn lint(workspace: &Workspace, tally: &mut Tally) {
 
 fn unit_tests(workspace: &Workspace, options: &Options, tally: &mut Tally) -> Result<()> {
     let mut cargo = workspace.cargo();
-    cargo.args(["test", "--locked", "--workspace", "--no-fail-fast", "--"]).args(&options.filter);
+    cargo
+        .args(["test", "--locked", "--workspace", "--no-fail-fast", "--"])
+        .args(options.filter.iter().flat_map(|it| it.split(',')));
     let status = cargo.follow(|line| {
         println!("{line}");
         tally.count(line);
@@ -160,6 +175,9 @@ fn plain_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
 fn debian_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
     let tree = Tree::debian(workspace)?;
     tree.add_program("guest", &programs["guest"])?;
+    let old = host::package_tree(workspace, OLD_SYSTEMD_RELEASE, "systemd")?.join("lib/systemd");
+    tree.copy("/lib/systemd/systemd-247", &old.join("systemd"))?;
+    tree.copy("/lib/systemd/libsystemd-shared-247.so", &old.join("libsystemd-shared-247.so"))?;
     tree.copy("/cgflex.deb", &package::build(workspace, &programs["cgflex"])?)?;
     Ok(tree)
 }
@@ -174,7 +192,7 @@ fn guest_tests(
     let filter = options.filter.clone().or(module.map(|module| format!("{module}::")));
     let mut command = vec!["guest", "--test-threads=1", "--color=never"];
     command.extend(options.no_capture.then_some("--nocapture"));
-    command.extend(filter.as_deref());
+    command.extend(filter.iter().flat_map(|filter| filter.split(',')));
     if module != Some(DEBIAN_MODULE) {
         command.extend(["--skip", DEBIAN_MODULE]);
     }

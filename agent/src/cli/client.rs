@@ -1,7 +1,7 @@
 //! Asks the running agent for its status.
 
 use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 
 use crate::{model::problem::Problem, report::status::Status};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy)]
@@ -25,7 +25,8 @@ pub struct Client {
 impl Client {
     pub fn new(mut address: SocketAddr) -> Self {
         if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            // An agent that listens on every address always has this one.
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
         Self { address }
     }

@@ -12,6 +12,7 @@ use procfs::{CpuPressure, Current, Meminfo};
 use crate::{
     host::{
         cgroupfs::Tree,
+        machine,
         probe::{self, Probe},
     },
     model::{
@@ -144,10 +145,22 @@ fn probing() -> [Finding; 3] {
     ]
 }
 
-fn extras() -> [Finding; 2] {
+fn extras() -> [Finding; 4] {
+    let scheduler = machine::other_scheduler();
+    let replaced = format!("replaced by {:?} through sched_ext", scheduler.as_deref().unwrap_or_default());
     let has_psi = CpuPressure::current().is_ok();
     let has_swap = Meminfo::current().is_ok_and(|memory| memory.swap_total > 0);
     [
+        optional(
+            "scheduler",
+            "CPU quotas and weights may do nothing",
+            require(scheduler.is_none(), "the kernel's own", &replaced, "stop that scheduler"),
+        ),
+        optional(
+            "throttle clock",
+            probe::SCALED_THROTTLE_CLOCK,
+            require(!probe::has_scaled_throttle_clock(), "exact", "scaled by CPU frequency", "use Linux 6.6 or later"),
+        ),
         optional(
             "PSI",
             "no memory stall metric, and cruder tuning if the probe is down",

@@ -1,4 +1,4 @@
-//! `cgflex exec`: becomes a command, inside a group whose limits are in force.
+//! `cgflex exec`: becomes a command, inside a cgroup whose limits are in force.
 
 use std::{
     ffi::OsString,
@@ -26,6 +26,7 @@ use crate::{
     model::{
         path::CgroupPath,
         problem::{Problem, Severity, printable},
+        unit::Unit,
     },
     spec::{config::Lines, policy::Policy},
 };
@@ -33,8 +34,7 @@ use crate::{
 /// A running agent gets this long to set the limits itself, so that the journal has one author.
 const AGENTS_TURN: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(20);
-/// Holds the command where the group's own cgroup may not hold processes.
-const LEAF: &str = "exec";
+
 /// As in shells.
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -48,18 +48,26 @@ pub fn run(loaded: &Loaded, group: &str, program: &OsString, arguments: &[OsStri
         tree.check_writable()?;
         put_in_force(&loaded.policy, &tree, path, create)?;
     }
-    let mut cgroup = tree.open(path).map_err(|error| in_cgroup(path, error.into()))?;
-    if !path.is_root() && cgroup.hands_controllers_down()? {
-        let leaf = path.child(LEAF.as_ref());
-        tree.create(&leaf)?;
-        cgroup = tree.open(&leaf)?;
-    }
+    let cgroup = tree.place_in(tree.open(path).map_err(|error| in_cgroup(path, error.into()))?)?;
+    tree.own_path().into_iter().for_each(|own| warn_of_leaving_a_service(&own, path));
     cgroup.join()?;
 
     // With no parent in between, signals and the exit status need no passing on.
     let error = Command::new(program).args(arguments).exec();
     eprintln!("cgflex: cannot run {}: {error}; check its path and mode", printable(&program.to_string_lossy()));
     Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }.into())
+}
+
+fn warn_of_leaving_a_service(own: &CgroupPath, target: &CgroupPath) {
+    let service =
+        Unit::of(own).filter(|unit| unit.name().ends_with(".service") && target != own && !target.is_below(own));
+    if let Some(service) = service {
+        log::warn!(
+            "the command leaves {}, so systemd will lose track of its children and its use; for a service, remove \
+             `cgflex exec` and write a rule with cgroup = \"{own}\"",
+            service.name()
+        );
+    }
 }
 
 fn in_cgroup(path: &CgroupPath, problem: Problem) -> Problem {

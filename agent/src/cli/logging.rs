@@ -1,11 +1,36 @@
 //! Log lines for a terminal or for journald, whichever is listening.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
 
+use env_logger::{Target, WriteStyle};
 use log::Level;
 use nix::sys::stat::fstat;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 
 use crate::model::problem::printable;
+
+/// Enough for the first writes to several thousand cgroups.
+const MOST_LINES_WAITING: usize = 16_384;
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
+
+/// Lines wait here for a thread that writes them, so that a reader which stalls cannot stall the agent.
+pub struct Queue {
+    pub dropped_lines: ErrorCounter,
+    guard: Option<WorkerGuard>,
+}
+
+impl Drop for Queue {
+    /// The guard writes what is left. If the queue is full it prints that, perhaps into the same stalled pipe.
+    fn drop(&mut self) {
+        let (guard, (done, waiting)) = (self.guard.take(), mpsc::channel::<()>());
+        let _ = thread::Builder::new().spawn(move || drop((guard, done))).map(|_| waiting.recv_timeout(LONGEST_FLUSH));
+    }
+}
 
 /// The variable is inherited by children, so it counts only if it names our own stderr.
 fn journald_listens() -> bool {
@@ -23,6 +48,19 @@ fn syslog_priority(level: Level) -> u8 {
 }
 
 pub fn start() {
+    logger().init();
+}
+
+pub fn start_with_queue() -> Queue {
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(MOST_LINES_WAITING).finish(io::stderr());
+    let queue = Queue { dropped_lines: writer.error_counter(), guard: Some(guard) };
+    let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let style = if has_colour { WriteStyle::Always } else { WriteStyle::Never };
+    logger().target(Target::Pipe(Box::new(writer))).write_style(style).init();
+    queue
+}
+
+fn logger() -> env_logger::Builder {
     let journald = journald_listens();
     let filter = env_logger::Env::default().default_filter_or("error,cgflex=info,probe=info");
     let mut logger = env_logger::Builder::from_env(filter);
@@ -34,5 +72,5 @@ pub fn start() {
         let style = out.default_level_style(level);
         writeln!(out, "{} {style}{level:<5}{style:#} {message}", out.timestamp_millis())
     });
-    logger.init();
+    logger
 }

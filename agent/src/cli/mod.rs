@@ -156,7 +156,13 @@ impl AgentAddress {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run { config, dry_run, record } => {
-            let options = daemon::Options { config_file: config.file.as_deref(), dry_run, record: record.as_deref() };
+            let log = logging::start_with_queue();
+            let options = daemon::Options {
+                config_file: config.file.as_deref(),
+                dry_run,
+                record: record.as_deref(),
+                dropped_log_lines: log.dropped_lines.clone(),
+            };
             daemon::run(config.load()?, options)?;
         }
         Command::Check { config, json } => return check::run(config.load(), json),
@@ -179,7 +185,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    logging::start();
+    if !matches!(command, Command::Run { .. }) {
+        logging::start();
+    }
     dispatch(command).unwrap_or_else(|error| {
         if let Some(refused) = error.downcast_ref::<Refused>() {
             eprintln!("{refused}");

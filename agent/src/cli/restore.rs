@@ -16,8 +16,8 @@ use crate::{
     host::{
         self, Host,
         cgroupfs::Tree,
-        config_file,
         journal::{Journal, Lock},
+        machine,
     },
     model::problem::printable,
     spec::{config, policy::Policy},
@@ -31,7 +31,7 @@ pub fn run(settings: &config::Agent, loans_only: bool) -> Result<()> {
         let mut host = Host::new(Arc::new(Tree::find()?), Journal::open(&settings.state_dir)?)?;
         let mission = if loans_only { Mission::CloseLoans } else { Mission::Enforce };
         let setup = Setup { mission, ..host.setup(host::make_room_for_cgroups()) };
-        let mut engine = Engine::new(setup, Arc::new(Policy::empty(config_file::machine())));
+        let mut engine = Engine::new(setup, Arc::new(Policy::empty(machine::read(Some(&host.tree)))));
         decisions = host.run_once(&mut engine);
         engine.problems().for_each(|(path, problem)| eprintln!("cgflex: {path}: {}", printable(&problem.to_string())));
         is_complete = engine.problems().next().is_none() && host.journal.damaged == 0;

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -18,11 +18,17 @@ pub struct Bulletin {
     status: Mutex<Option<Arc<Status>>>,
     last_beat: Mutex<Instant>,
     ready: AtomicBool,
+    pub slowed_scrapes: AtomicU64,
 }
 
 impl Default for Bulletin {
     fn default() -> Self {
-        Self { status: Mutex::default(), last_beat: Mutex::new(Instant::now()), ready: AtomicBool::default() }
+        Self {
+            status: Mutex::default(),
+            last_beat: Mutex::new(Instant::now()),
+            ready: AtomicBool::default(),
+            slowed_scrapes: AtomicU64::default(),
+        }
     }
 }
 

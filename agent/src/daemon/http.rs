@@ -1,10 +1,10 @@
-//! The HTTP server: read-only, and bounded in connections, header size and time.
+//! The HTTP server: read-only, and bounded in connections, header size, time and CPU.
 
 use std::{
     collections::VecDeque,
     convert::Infallible,
-    io::ErrorKind,
-    net::{SocketAddr, TcpListener},
+    io::{self, ErrorKind},
+    net::{Ipv4Addr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -21,11 +21,16 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{net::TcpStream, task::JoinHandle};
+use nix::sys::socket::{setsockopt, sockopt::Ipv6V6Only};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    task::JoinHandle,
+};
 
 use super::{
     body::{self, Pieces, Streamed},
     bulletin::Bulletin,
+    pacing::Pacer,
 };
 use crate::model::problem::Problem;
 
@@ -36,25 +41,26 @@ const HEADER_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(60);
 /// Lets the control loop win a busy CPU.
 const NICENESS: i32 = 5;
+const METRICS: &str = "/metrics";
+const STATUS: &str = "/api/v1/status";
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Gives the address that was bound.
 pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr> {
-    let listener = TcpListener::bind(address).map_err(|error| {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let bound = {
+        let _context = runtime.enter();
+        listen(address)
+    };
+    let listener = bound.map_err(|error| {
         let remedy = match error.kind() {
             ErrorKind::AddrInUse => "stop what listens there, which may be another cgflex, or change agent.listen",
             _ => "set agent.listen to an address of this host and a port above 1023",
         };
         Problem::new(format!("cannot listen on {address}: {error}"), remedy)
     })?;
-    listener.set_nonblocking(true)?;
     let bound = listener.local_addr()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let listener = {
-        let _context = runtime.enter();
-        tokio::net::TcpListener::from_std(listener)?
-    };
     thread::Builder::new().name("http".to_owned()).spawn(move || {
         // SAFETY: the call takes only a number. On Linux it affects this thread alone.
         unsafe { nix::libc::nice(NICENESS) };
@@ -63,13 +69,29 @@ pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr>
     Ok(bound)
 }
 
+/// `[::]` stands for every address, whatever the host's defaults, and on a host with no IPv6 too.
+fn listen(mut address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = match address.is_ipv6().then(TcpSocket::new_v6) {
+        Some(Ok(socket)) => setsockopt(&socket, Ipv6V6Only, &false).map(|()| socket)?,
+        Some(Err(error)) if !address.ip().is_unspecified() => return Err(error),
+        Some(Err(_)) => {
+            address.set_ip(Ipv4Addr::UNSPECIFIED.into());
+            TcpSocket::new_v4()?
+        }
+        None => TcpSocket::new_v4()?,
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(128)
+}
+
 struct Connection {
     task: JoinHandle<()>,
     has_asked: Arc<AtomicBool>,
 }
 
-async fn accept(listener: tokio::net::TcpListener, bulletin: Arc<Bulletin>) {
-    let mut open = VecDeque::<Connection>::new();
+async fn accept(listener: TcpListener, bulletin: Arc<Bulletin>) {
+    let (mut open, pacer) = (VecDeque::<Connection>::new(), Arc::<Pacer>::default());
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Most likely out of descriptors, which trying again at once would not mend.
@@ -84,18 +106,24 @@ async fn accept(listener: tokio::net::TcpListener, bulletin: Arc<Bulletin>) {
         }
         let has_asked = Arc::<AtomicBool>::default();
         open.push_back(Connection {
-            task: tokio::spawn(converse(stream, bulletin.clone(), has_asked.clone())),
+            task: tokio::spawn(converse(stream, bulletin.clone(), pacer.clone(), has_asked.clone())),
             has_asked,
         });
-        // Lets a request that has arrived already be read before its connection can pass for idle.
-        tokio::task::yield_now().await;
+        // This also lets a request that has arrived already be read before its connection can pass for idle.
+        pacer.breathe().await;
     }
 }
 
-async fn converse(stream: TcpStream, bulletin: Arc<Bulletin>, has_asked: Arc<AtomicBool>) {
-    let service = service_fn(|request| {
+async fn converse(stream: TcpStream, bulletin: Arc<Bulletin>, pacer: Arc<Pacer>, has_asked: Arc<AtomicBool>) {
+    let service = service_fn(|request: Request<_>| {
         has_asked.store(true, Relaxed);
-        std::future::ready(Ok::<_, Infallible>(respond(&request, &bulletin)))
+        let (bulletin, pacer) = (bulletin.clone(), pacer.clone());
+        async move {
+            if [METRICS, STATUS].contains(&request.uri().path()) && pacer.admit().await {
+                bulletin.slowed_scrapes.fetch_add(1, Relaxed);
+            }
+            Ok::<_, Infallible>(respond(&request, &bulletin))
+        }
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -118,14 +146,12 @@ fn respond<B>(request: &Request<B>, bulletin: &Bulletin) -> Response<Streamed> {
     let gzip =
         request.headers().get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok()).any(accepts_gzip);
     match (request.uri().path(), bulletin.status()) {
-        ("/metrics", Some(status)) => streamed(METRICS_TEXT, body::metrics(status), gzip),
-        ("/api/v1/status", Some(status)) => streamed("application/json", body::json(status), gzip),
+        (METRICS, Some(status)) => streamed(METRICS_TEXT, body::metrics(status), gzip),
+        (STATUS, Some(status)) => streamed("application/json", body::json(status), gzip),
         ("/healthz", _) if bulletin.is_alive() => text(StatusCode::OK, "ok\n"),
         ("/healthz", _) => text(StatusCode::SERVICE_UNAVAILABLE, "the control loop is stuck\n"),
         ("/readyz", _) if bulletin.is_ready() => text(StatusCode::OK, "ok\n"),
-        ("/readyz" | "/metrics" | "/api/v1/status", _) => {
-            text(StatusCode::SERVICE_UNAVAILABLE, "the agent is still starting\n")
-        }
+        ("/readyz" | METRICS | STATUS, _) => text(StatusCode::SERVICE_UNAVAILABLE, "the agent is still starting\n"),
         ("/", _) => text(StatusCode::OK, "cgflex serves /metrics, /healthz, /readyz and /api/v1/status\n"),
         _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /api/v1/status\n"),
     }

@@ -4,6 +4,7 @@
 mod body;
 mod bulletin;
 mod http;
+mod pacing;
 mod publisher;
 mod settings;
 mod wiring;
@@ -13,6 +14,7 @@ use std::{
     os::fd::RawFd,
     path::Path,
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -25,7 +27,9 @@ use settings::Settings;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     signal::unix::{SignalKind, signal},
+    sync::mpsc,
 };
+use tracing_appender::non_blocking::ErrorCounter;
 use wiring::Wiring;
 
 use crate::{
@@ -35,12 +39,17 @@ use crate::{
     },
     host::{
         self, Host,
-        cgroupfs::{self, Tree, Watch},
-        config_file::Loaded,
-        probe::Probe,
+        cgroupfs::{Tree, Watch},
+        config_file::{self, Loaded, Refused},
+        machine,
+        probe::{self, Probe},
         recording::Recorder,
     },
-    report::{snapshot::Surroundings, status::ProbeStatus},
+    report::{
+        snapshot::Surroundings,
+        status::{AgentStatus, ProbeStatus},
+    },
+    spec::config::Machine,
 };
 
 pub struct Options<'a> {
@@ -48,6 +57,7 @@ pub struct Options<'a> {
     pub config_file: Option<&'a Path>,
     pub dry_run: bool,
     pub record: Option<&'a Path>,
+    pub dropped_log_lines: ErrorCounter,
 }
 
 struct Daemon {
@@ -56,6 +66,9 @@ struct Daemon {
     settings: Settings,
     publisher: Publisher,
     probe_error: Option<String>,
+    dropped_log_lines: ErrorCounter,
+    /// The tick at which the host was last checked.
+    checked_at: u64,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -72,6 +85,8 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
 
     let watchdog = sd_notify::watchdog_enabled().map(|timeout| timeout / 4);
     let mut fed = Instant::now();
+    let (read, mut configs) = mpsc::unbounded_channel();
+    let mut is_reading = false;
     loop {
         let wake = daemon.work();
         if watchdog.is_some_and(|interval: Duration| fed.elapsed() >= interval) {
@@ -84,7 +99,11 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
             () = readable(&alarm) => daemon.send(Event::Alarm),
             () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
             Some(finished) = daemon.wiring.host.finished.recv() => daemon.send(finished),
-            _ = hangup.recv() => daemon.reload(options.config_file),
+            _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
+            Some(config) = configs.recv() => {
+                is_reading = false;
+                daemon.reload(config);
+            }
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
@@ -130,12 +149,24 @@ impl Daemon {
             );
         }
         (host.probe, host.watch) = (probe.ok(), Some(Watch::new()));
-        let setup = Setup { dry_run, own_cgroup: cgroupfs::own_path(), ..host.setup(most_cgroups) };
+        let setup = Setup { dry_run, own_cgroup: host.tree.own_path(), ..host.setup(most_cgroups) };
         let start = (setup, loaded.policy.clone());
         let recorder = options.record.map(|path| Recorder::create(path, &start)).transpose()?;
-        loaded.log_warnings(&host.tree);
+        loaded.check_matches(&host.tree);
+        loaded.log_warnings();
+        if host.probe.is_some() && probe::has_scaled_throttle_clock() {
+            warn!("{}; use Linux 6.6 or later", probe::SCALED_THROTTLE_CLOCK);
+        }
         let (engine, wiring) = (Engine::new(start.0, start.1), Wiring::new(host, recorder));
-        Ok(Self { engine, wiring, settings, publisher: Publisher::new(bulletin), probe_error })
+        Ok(Self {
+            engine,
+            wiring,
+            settings,
+            publisher: Publisher::new(bulletin),
+            probe_error,
+            dropped_log_lines: options.dropped_log_lines.clone(),
+            checked_at: 0,
+        })
     }
 
     fn send(&mut self, event: Event) {
@@ -145,6 +176,9 @@ impl Daemon {
     /// Does what is due, and tells when more will be.
     fn work(&mut self) -> Instant {
         self.send(Event::Timer);
+        if std::mem::replace(&mut self.checked_at, self.engine.host().ticks) != self.checked_at {
+            self.check_host();
+        }
         let ready = self.wiring.ready.take();
         if ready.is_some() || self.publisher.due(&self.engine).is_some_and(|due| due <= Instant::now()) {
             self.publish();
@@ -161,6 +195,22 @@ impl Daemon {
         self.publisher.due(&self.engine).map_or(timer, |due| due.min(timer))
     }
 
+    /// Looks for changes that nothing gives notice of.
+    fn check_host(&mut self) {
+        if self.settings.mend_state_dir(&mut self.wiring.host.journal) {
+            warn!("the journal was deleted, and has been written anew; leave agent.state_dir alone while cgflex runs");
+            self.send(Event::JournalLost);
+        }
+        // A balloon driver changes the memory all the time, and limits that are a share of it must not follow.
+        let known = self.engine.policy().config.machine;
+        let machine = Machine { memory: known.memory, ..machine::read(Some(&self.wiring.host.tree)) };
+        // Files that cannot be opened, as for lack of descriptors, must not pass for a change.
+        if machine != known && Tree::find().is_ok() {
+            info!("the host now has {} cores, and had {}", machine.cores(), known.cores());
+            self.send(Event::Reload(Arc::new(self.engine.policy().on(machine))));
+        }
+    }
+
     fn publish(&mut self) {
         let host = &self.wiring.host;
         let probe = match &host.probe {
@@ -171,17 +221,35 @@ impl Daemon {
             None => ProbeStatus { error: self.probe_error.clone(), ..ProbeStatus::default() },
         };
         let (config, journal_damaged_files) = (self.settings.status(), host.journal.damaged);
-        self.publisher.publish(&self.engine, Surroundings { config, probe, journal_damaged_files });
+        let shed = [("log_lines".into(), self.dropped_log_lines.dropped_lines() as u64)].into();
+        let agent = AgentStatus { cpu_seconds: machine::agents_cpu_time().as_secs_f64(), shed };
+        self.publisher.publish(&self.engine, Surroundings { config, probe, journal_damaged_files, agent });
     }
 
-    fn reload(&mut self, file: Option<&Path>) {
-        notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
-        match self.settings.reload(file, &mut self.wiring.host) {
-            Ok(mut loaded) => {
+    /// Reads the config on another thread, since a large file or a slow disk must not hold up recalls.
+    fn start_reading(&self, file: Option<&Path>, read: mpsc::UnboundedSender<Result<Loaded, Refused>>) -> bool {
+        let (file, tree) = (file.or(self.settings.file()).map(Path::to_owned), self.wiring.host.tree.clone());
+        let started = thread::Builder::new().name("reload".to_owned()).spawn(move || {
+            let mut config = config_file::load(file.as_deref());
+            config.iter_mut().for_each(|loaded| loaded.check_matches(&tree));
+            read.send(config).is_ok()
+        });
+        match &started {
+            Ok(_) => {
+                notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())))
+            }
+            Err(error) => error!("cannot start a thread to read the config ({error}); try the reload again"),
+        }
+        started.is_ok()
+    }
+
+    fn reload(&mut self, read: Result<Loaded, Refused>) {
+        let has_rules = !self.engine.policy().config.rules.is_empty();
+        match self.settings.reload(read, has_rules, &mut self.wiring.host) {
+            Ok(loaded) => {
                 info!("reloading {}", loaded.name());
-                // Jobs of the old config are stopped first, since looking for what matches can take a while.
-                self.send(Event::Reload(loaded.policy.clone()));
-                loaded.log_warnings(&self.wiring.host.tree);
+                loaded.log_warnings();
+                self.send(Event::Reload(loaded.policy));
             }
             Err(refusal) => {
                 error!("the reload is refused, and the old config stays in force");

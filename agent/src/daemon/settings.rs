@@ -8,7 +8,7 @@ use crate::{
     host::{
         Host,
         cgroupfs::Tree,
-        config_file::{self, Loaded},
+        config_file::{Loaded, Refused},
         journal::{Journal, Lock},
     },
     model::problem::{Problem, Severity},
@@ -29,7 +29,10 @@ pub struct Settings {
 impl Settings {
     pub fn accept(loaded: &Loaded, tree: &Tree, dry_run: bool) -> Result<(Self, Journal)> {
         loaded.check_controllers(tree)?;
-        let (journal, lock) = open_journal(loaded, tree, dry_run)?;
+        let (mut journal, lock) = open_journal(loaded, tree, dry_run)?;
+        if loaded.policy.config.is_blank && journal.load_all().iter().any(|entry| !entry.knobs.is_empty()) {
+            loaded.check_not_blank()?;
+        }
         let (file, agent) = (loaded.file.clone(), loaded.policy.config.agent.clone());
         Ok((Self { file, agent, dry_run, lock, reload_error: None }, journal))
     }
@@ -39,15 +42,31 @@ impl Settings {
         ConfigStatus { file, reload_error: self.reload_error.clone() }
     }
 
-    pub fn reload(&mut self, file: Option<&Path>, host: &mut Host) -> Result<Loaded> {
-        let result = self.try_reload(file, host);
+    /// A file that has vanished must not pass for a wish to lift every limit, so the default is not tried.
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// Makes a deleted `state_dir` again. Tells whether the journal must be filled anew.
+    pub fn mend_state_dir(&mut self, journal: &mut Journal) -> bool {
+        if self.lock.as_ref().is_some_and(Lock::is_void) {
+            self.lock = Lock::retake(&self.agent.state_dir).or(self.lock.take());
+        }
+        let is_ours = self.lock.as_ref().is_some_and(|lock| !lock.is_void());
+        let new = (is_ours && journal.is_deleted()).then(|| Journal::open(&self.agent.state_dir).ok()).flatten();
+        new.map(|new| journal.replace_with(new)).is_some()
+    }
+
+    pub fn reload(&mut self, read: Result<Loaded, Refused>, has_rules: bool, host: &mut Host) -> Result<Loaded> {
+        let result = read.map_err(Into::into).and_then(|loaded| self.try_reload(loaded, has_rules, host));
         self.reload_error = result.as_ref().err().map(ToString::to_string);
         result
     }
 
-    fn try_reload(&mut self, file: Option<&Path>, host: &mut Host) -> Result<Loaded> {
-        // A file that has vanished must not pass for a wish to lift every limit.
-        let loaded = config_file::load(file.or(self.file.as_deref()))?;
+    fn try_reload(&mut self, loaded: Loaded, has_rules: bool, host: &mut Host) -> Result<Loaded> {
+        if has_rules {
+            loaded.check_not_blank()?;
+        }
         loaded.check_controllers(&host.tree)?;
         let (old, new) = (&self.agent, &loaded.policy.config.agent);
         let fixed = [

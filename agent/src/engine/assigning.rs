@@ -19,7 +19,7 @@ impl Engine {
         let with_rule = |above| self.cgroups.at(&above).filter(|above| above.rule.is_some()).map(|above| above.id);
         let parent = cgroup.path.ancestors().find_map(with_rule);
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
-        (cgroup.rule, cgroup.parent) = (rule, parent);
+        (cgroup.rule, cgroup.parent, cgroup.unit.is_read) = (rule, parent, false);
         let tracking = if rule.is_some() && self.setup.has_probe { Tracking::Yes } else { Tracking::No };
         match (std::mem::replace(&mut cgroup.tracking, tracking), tracking) {
             (Tracking::No | Tracking::Refused, Tracking::Yes) => self.out.push(Effect::Track(id)),
@@ -33,7 +33,7 @@ impl Engine {
     /// To be called when a cgroup's rule, or a fact that its spec depends on, may have changed.
     pub(super) fn assign_spec(&mut self, id: Id) {
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
-        let holds_the_agent = self.setup.own_cgroup.as_ref() == Some(&cgroup.path);
+        let holds_the_agent = self.setup.has_agent_in(&cgroup.path);
         let facts = Facts { owners_quota: cgroup.owners_quota, holds_the_agent };
         cgroup.set_spec(cgroup.rule.map_or_else(Arc::default, |rule| self.policy.spec(rule, facts)), &mut self.out);
         match cgroup.rule {

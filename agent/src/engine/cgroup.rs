@@ -54,6 +54,9 @@ pub struct Cgroup {
     /// The nearest cgroup above that has a rule.
     pub(super) parent: Option<Id>,
     pub tracking: Tracking,
+    pub(super) is_watched: bool,
+    /// How many CPUs its cpuset leaves it. It is known only where the request is above one.
+    pub(super) cpus: Option<u64>,
 
     /// `None` for a parent that cgflex made, and for a cgroup whose values are being given back.
     pub rule: Option<usize>,
@@ -72,6 +75,10 @@ pub struct Cgroup {
     pub in_force: Found,
     /// The weight and quota that someone else gave it, where no rule sets them.
     pub(super) unruled: Found,
+    /// The lower limits of someone else that it is left with.
+    pub yielded: Values,
+    /// One that takes it past its hard limit.
+    pub(super) realtime_task: Option<String>,
     pub(super) unit: UnitState,
     pub(super) holdups: Holdups,
     /// Empty if the last pass put everything in force, and `None` if there was nothing to put.
@@ -93,6 +100,11 @@ pub struct Holdups {
     /// The knobs that a job is lowering, and why the last such job failed.
     pub shrinking: Vec<Knob>,
     pub deferral: Option<Problem>,
+    /// What the next pass is to write in place of a deferred limit.
+    pub stopgaps: Values,
+    /// Reclaiming in vain costs the workload its cache, so each try waits twice as long as the last.
+    pub vain_reclaims: u32,
+    pub reclaim_after: Time,
 }
 
 impl Cgroup {
@@ -105,6 +117,10 @@ impl Cgroup {
             born: None,
             parent: None,
             tracking: Tracking::No,
+            is_watched: false,
+            cpus: None,
+            yielded: Values::new(),
+            realtime_task: None,
             rule: None,
             spec: Arc::default(),
             has_new_spec: false,
@@ -158,14 +174,16 @@ impl Cgroup {
         if !self.holdups.shrinking.is_empty() || self.unit.is_busy {
             out.push(Effect::EndGeneration(ended));
         }
-        self.holdups.deferral = None;
+        let holdups = &mut self.holdups;
+        (holdups.deferral, holdups.stopgaps, holdups.vain_reclaims, holdups.reclaim_after) = Default::default();
     }
 
     pub(super) fn entitlement(&self) -> Entitlement {
         Entitlement {
             path: self.path.clone(),
             parent: self.parent,
-            request: self.spec.request,
+            // No recall could deliver more than its CPUs.
+            request: self.spec.request.map(|request| request.min(self.cpus.map_or(request, |cpus| cpus as f64))),
             priority: self.spec.priority,
             revocable: self.spec.claim.revocable,
             assured: self.outlook.assured,
@@ -206,17 +224,21 @@ impl Cgroup {
         })
     }
 
+    pub(super) fn is_being_set_up(&self, now: Time) -> bool {
+        self.born.is_some_and(|born| now < born + SETUP_TIME)
+    }
+
     /// Gives the wanted knobs that someone else has changed since the last pass.
     pub(super) fn note_drift(&mut self, found: &Values, owner_changed: bool, now: Time, out: &mut Outbox) -> Vec<Knob> {
         let mut drifted = self.ledger.take_drift(found);
         let wanted = self.fixed_values();
         drifted.retain(|knob| wanted.contains_key(knob) && !(owner_changed && *knob == Knob::CpuMax));
         // What systemd writes from our own properties is expected.
-        let told = |knob: &Knob| self.ledger.entry.unit_values.get(knob);
-        drifted.retain(|knob| told(knob).is_none() || told(knob) != found.get(knob));
-        self.unit.is_in_step &= drifted.iter().all(|knob| told(knob).is_none());
+        let entry = &self.ledger.entry;
+        drifted.retain(|knob| !found.get(knob).is_some_and(|value| entry.was_told(*knob, *value)));
+        self.unit.is_in_step &= !drifted.iter().any(|knob| entry.unit_values.contains_key(knob));
         for knob in &drifted {
-            if self.born.is_some_and(|born| now < born + SETUP_TIME) && found.contains_key(knob) {
+            if self.is_being_set_up(now) && found.contains_key(knob) {
                 self.ledger.entry.knobs.remove(knob);
             }
             *self.history.drift.entry(*knob).or_default() += 1;

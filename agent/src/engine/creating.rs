@@ -1,8 +1,7 @@
 //! Makes the cgroups whose rules ask for it.
 
 use super::{
-    Engine, Task,
-    discovery::Arrival,
+    Arrival, Engine, Task,
     protocol::{Created, Effect, Question},
 };
 use crate::model::{

@@ -18,7 +18,7 @@ use crate::{
 impl Engine {
     pub(super) fn decide(&mut self, id: Id, change: Change, purpose: Purpose, drifted: bool) {
         let Some(cgroup) = self.cgroups.get(id) else { return };
-        let (reason, evidence) = self.reason_for(cgroup, change.knob, purpose, drifted);
+        let (reason, evidence) = self.reason_for(cgroup, change, purpose, drifted);
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
         let at = self.now;
         match change.knob {
@@ -37,7 +37,13 @@ impl Engine {
         self.out.push(Effect::Decided(Decision { cgroup, change, is_pretended, reason, evidence }));
     }
 
-    fn reason_for(&self, cgroup: &Cgroup, knob: Knob, purpose: Purpose, drifted: bool) -> (&'static str, String) {
+    fn reason_for(
+        &self,
+        cgroup: &Cgroup,
+        Change { knob, to, .. }: Change,
+        purpose: Purpose,
+        drifted: bool,
+    ) -> (&'static str, String) {
         let by_tuner = |reason: Reason| (reason.label(), reason.evidence(|id| self.name_of(id)));
         let demotion = self.tuner.demotion(cgroup.id).filter(|_| knob == Knob::CpuWeight);
         match (purpose, knob, cgroup.spec.settings.get(&knob)) {
@@ -49,6 +55,9 @@ impl Engine {
             (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
             _ if let Some((_, cause)) = demotion => {
                 (cause.label(), "it was set anew, and its recall still stands".to_owned())
+            }
+            (.., Some(setting)) if cgroup.spec.is_stopgap(knob, to) => {
+                ("config", format!("a quarter above its use, while {} is deferred", setting.reason))
             }
             (.., Some(setting)) => ("config", setting.reason.clone()),
             (_, Knob::CpuWeight, _) if cgroup.derived.contains_key(&knob) => {

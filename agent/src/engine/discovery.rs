@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Engine, Task, Time,
+    Arrival, Engine, Task, Time,
     cgroup::{Cgroup, Tracking},
     ledger::Ledger,
     protocol::{Effect, Listing, Mission, Notice, Notices, Opened, Question},
@@ -19,16 +19,6 @@ use crate::model::{
 const RESCAN: Duration = Duration::from_secs(600);
 /// Notices are taken in batches, so that a storm of them costs a bounded share of a CPU.
 const NOTICE_GAP: Duration = Duration::from_millis(20);
-
-/// How the engine came to know of a cgroup.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arrival {
-    Found,
-    /// Someone else has just made it.
-    Born,
-    /// cgflex has just made it.
-    Made,
-}
 
 #[derive(Default)]
 pub struct Discovery {
@@ -49,6 +39,10 @@ pub struct Discovery {
 }
 
 impl Discovery {
+    pub(super) fn searched(&self) -> impl Iterator<Item = &CgroupPath> {
+        self.searched.keys()
+    }
+
     pub(super) fn notices_due(&self) -> Option<Time> {
         self.are_notices_waiting.then(|| self.last_notices + NOTICE_GAP)
     }
@@ -81,8 +75,15 @@ impl Engine {
             for notice in taken {
                 match notice {
                     Notice::Overflow => return engine.do_next([Task::Rescan]),
-                    Notice::Removed(path) => tasks.push(Task::CheckRemoval(path)),
-                    Notice::Created(path) => tasks.push(Task::Scan(path, Arrival::Born)),
+                    Notice::Removed(path) => {
+                        engine.newcomers.remove(&path);
+                        if engine.cgroups.at(&path).is_none() && engine.policy.rule_for(&path).is_some() {
+                            engine.oom.note_departure(path.clone(), false);
+                        }
+                        tasks.push(Task::CheckRemoval(path));
+                    }
+                    Notice::Created(path) => engine.add_newcomer(path),
+                    Notice::MemoryEvent(path) => engine.oom.note_memory_event(path),
                     Notice::ControllersChanged(path) => touched.extend(engine.cgroups.children_of(&path)),
                     Notice::KnobWritten(path) => match engine.cgroups.at(&path) {
                         Some(cgroup) => touched.push(cgroup.id),
@@ -92,7 +93,8 @@ impl Engine {
                 }
             }
             for id in touched {
-                engine.schedule.add(id, engine.now);
+                // A repair goes ahead of a reload's backlog.
+                engine.schedule.add(id, Time::ZERO);
                 engine.cgroups.meter(id).into_iter().for_each(|meter| meter.wake());
             }
             engine.do_next(tasks);
@@ -194,9 +196,16 @@ impl Engine {
                 .unless_missed(&path, listing.children)
                 .unwrap_or_default()
                 .into_iter()
-                .map(|child| Task::Scan(child, arrival));
+                .filter(|(child, id)| !engine.is_known_leaf(child, *id))
+                .map(|(child, _)| Task::Scan(child, arrival))
+                .collect::<Vec<_>>();
             engine.do_next(itself.into_iter().chain(children));
         });
+    }
+
+    /// Whether a scan would learn nothing there.
+    fn is_known_leaf(&self, path: &CgroupPath, id: Id) -> bool {
+        self.cgroups.get(id).is_some_and(|cgroup| cgroup.is_watched) && !self.policy.may_match_below(path)
     }
 
     fn stop_searching(&mut self, path: &CgroupPath) {
@@ -250,6 +259,7 @@ impl Engine {
             return self.do_next([Task::Retire(Box::new(entry)), Task::Admit(path, arrival, Box::new(opened))]);
         }
         let Opened { id, entry, title, unwatched } = opened;
+        let is_watched = unwatched.is_none();
         self.note_watch(unwatched);
         let is_new = self.cgroups.get(id).is_none();
         if is_new {
@@ -259,6 +269,7 @@ impl Engine {
             self.assign(id);
         }
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
+        cgroup.is_watched = is_watched;
         cgroup.ledger.entry.created |= arrival == Arrival::Made;
         if arrival == Arrival::Born && cgroup.meter.counters.is_none() {
             cgroup.born = Some(self.now);
@@ -289,6 +300,9 @@ impl Engine {
     pub(super) fn bury(&mut self, id: Id) {
         let Some(cgroup) = self.release(id) else { return };
         self.out.debug(format!("{}: gone", cgroup.path));
+        if cgroup.rule.is_some() {
+            self.oom.note_departure(cgroup.path.clone(), cgroup.is_watched);
+        }
         self.discovery.is_creation_due |= cgroup.rule.is_some_and(|rule| self.policy.config.rules[rule].create);
         self.do_next([Task::Retire(Box::new(cgroup.ledger.entry))]);
     }

@@ -1,19 +1,19 @@
-//! Reads the kernel's counters once a second, but only for the cgroups that ran.
+//! Reads the kernel's counters once a second, but only for the cgroups that ran, and only within the budget.
 
-use std::time::Duration;
+use std::{collections::BinaryHeap, time::Duration};
 
 use super::{
-    Engine, Task, Time,
+    Engine, SLICE, TICK, Task, Time,
+    budget::Chore,
     cgroup::{Cgroup, Tracking},
     meter::Tick,
-    protocol::{Counters, Question},
+    protocol::{Counters, Question, Vitals},
     throttlers::Throttlers,
 };
 use crate::{
     model::{
         Id,
         counters::{CpuStat, growth},
-        path::CgroupPath,
         problem::{CgroupError, CgroupResult},
         waits::Waits,
     },
@@ -35,54 +35,92 @@ pub struct HostFigures {
     pub allocation: Allocation,
     /// Whether the allocation, and all else that is added up over the cgroups, must be worked out again.
     pub(super) are_totals_stale: bool,
+    pub other_scheduler: Option<String>,
     throttlers: Throttlers,
+    /// The cgroups whose counters are due, by urgency.
+    unread: BinaryHeap<(Duration, Id)>,
 }
 
 impl Engine {
-    /// With the time since the last tick, it goes on to the cgroups.
+    /// With the time since the last tick, it goes on to line up the cgroups.
     pub(super) fn measure_host(&mut self, elapsed: Option<Duration>) {
-        self.ask(Question::ReadCpuStats(vec![CgroupPath::root()]), move |engine, stats: Vec<CpuStat>| {
-            let host = &mut engine.host;
-            let before = std::mem::replace(&mut host.cpu_seconds, stats.first().and_then(|stat| stat.usage_seconds));
-            let Some(elapsed) = elapsed else { return };
-            host.recent_cores = growth(host.cpu_seconds, before) / elapsed.as_secs_f64();
-            host.throttlers.next_tick();
-            let is_due = |cgroup: &&Cgroup| {
-                let has_turn = (cgroup.id + host.ticks).is_multiple_of(IDLE_TICKS);
-                cgroup.rule.is_some() && (cgroup.meter.is_awake() || cgroup.tracking == Tracking::Refused || has_turn)
-            };
-            let due: Vec<_> = engine.cgroups.iter().filter(is_due).map(|it| Task::Measure(it.id, elapsed)).collect();
-            engine.do_next(due);
+        self.ask(Question::ReadVitals, move |engine, vitals: Vitals| {
+            let before = std::mem::replace(&mut engine.host.cpu_seconds, vitals.cpu_seconds);
+            if let Some(elapsed) = elapsed {
+                engine.host.recent_cores = growth(vitals.cpu_seconds, before) / elapsed.as_secs_f64();
+                engine.host.throttlers.next_tick();
+                engine.line_up_readings(elapsed);
+            }
+            engine.note_scheduler(vitals.other_scheduler);
+            engine.count_oom_kills(vitals.oom_kills);
         });
     }
 
-    /// Gives a new cgroup its first figures, without waiting for a tick.
-    pub(super) fn measure_newcomer(&mut self, id: Id) {
-        if self.cgroups.get(id).is_some_and(|cgroup| cgroup.rule.is_some() && cgroup.meter.counters.is_none()) {
-            self.read_counters(id, |_, _| {});
+    /// If not all can be read within the budget, those go first that have run and waited most since they were.
+    fn line_up_readings(&mut self, elapsed: Duration) {
+        self.budget.note_shed(Chore::Readings, self.host.unread.len());
+        let (now, ticks) = (self.now, self.host.ticks);
+        let is_due = |cgroup: &&Cgroup| {
+            let has_turn = (cgroup.id + ticks).is_multiple_of(IDLE_TICKS) || cgroup.tracking == Tracking::Refused;
+            cgroup.rule.is_some() && (cgroup.meter.is_awake() || has_turn) && cgroup.meter.read_at + TICK / 2 <= now
+        };
+        let due: Vec<_> = self.cgroups.unordered().filter(is_due).map(|cgroup| cgroup.id).collect();
+        let urgency = |id| Some((self.cgroups.meter(id)?.await_reading(now.saturating_sub(elapsed), now), id));
+        self.host.unread = due.into_iter().filter_map(urgency).collect();
+    }
+
+    pub(super) fn readings_due(&self) -> Option<Time> {
+        self.host.unread.peek().map(|_| self.budget.free_at(Chore::Readings))
+    }
+
+    pub(super) fn measure_some(&mut self) {
+        if self.readings_due().is_some_and(|due| due <= self.now) {
+            self.do_as(Chore::Readings, Task::Measure(self.now + SLICE));
         }
     }
 
-    /// `then` gets the counters that were there before.
-    fn read_counters(&mut self, id: Id, then: impl FnOnce(&mut Self, Counters) + 'static) {
+    pub(super) fn measure_until(&mut self, until: Time) {
+        let Some((_, id)) = (self.now <= until).then(|| self.host.unread.pop()).flatten() else { return };
+        self.do_next([Task::Measure(until)]);
+        if self.cgroups.get(id).is_some() {
+            self.measure(id);
+        }
+    }
+
+    /// Gives a new cgroup its first figures without waiting for a tick, unless others wait for their limits.
+    pub(super) fn measure_newcomer(&mut self, id: Id) {
+        if self.cgroups.get(id).is_none_or(|cgroup| cgroup.rule.is_none() || cgroup.meter.counters.is_some()) {
+            return;
+        }
+        match self.newcomers.is_empty() {
+            true => self.read_counters(id, |_, _, _| {}),
+            false => self.cgroups.meter(id).into_iter().for_each(|meter| meter.wake()),
+        }
+    }
+
+    /// `then` gets the counters that were there before, and the seconds in which they have grown.
+    fn read_counters(&mut self, id: Id, then: impl FnOnce(&mut Self, Counters, f64) + 'static) {
         self.ask(Question::ReadCounters(id), move |engine, counters: CgroupResult<Counters>| match counters {
             Ok(counters) => {
-                let before = engine.cgroups.get_mut(id).and_then(|cgroup| cgroup.meter.counters.replace(counters));
-                then(engine, before.unwrap_or_default());
+                let Some(cgroup) = engine.cgroups.get_mut(id) else { return };
+                let (before, elapsed) = cgroup.meter.note_reading(counters, engine.now);
+                then(engine, before, elapsed.as_secs_f64());
             }
             Err(CgroupError::Gone) => engine.bury(id),
             Err(error) => engine.out.warn_once(error.to_string()),
         });
     }
 
-    pub(super) fn measure(&mut self, id: Id, elapsed: Duration) {
-        self.read_counters(id, move |engine, before| {
+    fn measure(&mut self, id: Id) {
+        self.read_counters(id, move |engine, before, elapsed| {
             let restraint = engine.tuner.restraint(id).map(Reason::label);
             let Some(cgroup) = engine.cgroups.get_mut(id) else { return };
-            let (tick, own_throttling) = cgroup.take_tick(&before, restraint, elapsed.as_secs_f64(), engine.now);
+            let (tick, own_throttling) = cgroup.take_tick(&before, restraint, elapsed.max(f64::EPSILON), engine.now);
             let may_be_throttled = tick.throttled_wait > 0.0 || (cgroup.tracking != Tracking::Yes && tick.used > 0.0);
+            let used = tick.used;
             if !may_be_throttled {
-                return cgroup.meter.close_tick(tick);
+                cgroup.meter.close_tick(tick);
+                return engine.check_overrun(id, used, elapsed);
             }
             let path = cgroup.path.clone();
             let unread = engine.host.throttlers.unread(path.ancestors().filter(|above| !above.is_root()));
@@ -92,6 +130,7 @@ impl Engine {
                 if let Some(cgroup) = engine.cgroups.get_mut(id) {
                     cgroup.meter.close_tick(Tick { throttler, ..tick });
                 }
+                engine.check_overrun(id, used, elapsed);
             });
         });
     }

@@ -1,6 +1,6 @@
 //! One cgroup's figures between ticks, and the last few ticks.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use rustc_hash::FxHashMap;
 
@@ -36,6 +36,9 @@ pub enum Throttler {
 pub struct Meter {
     /// As last read. `None` until then.
     pub counters: Option<Counters>,
+    pub read_at: Time,
+    /// Since when they may have grown.
+    unread_since: Option<Time>,
     pub profile: Profile,
     /// CPU seconds used past its request.
     pub borrowed: f64,
@@ -69,7 +72,21 @@ impl Meter {
         self.awake_for > 0
     }
 
-    pub fn add_waits(&mut self, waits: &Waits) {
+    /// `began` is the start of the tick that has just ended. Gives how urgent the reading is.
+    pub fn await_reading(&mut self, began: Time, now: Time) -> Duration {
+        let since = *self.unread_since.get_or_insert(began.max(self.read_at));
+        self.wake();
+        Duration::from_secs_f64(self.open.used + self.open.throttled_wait) + (now - since) / 1000
+    }
+
+    /// Gives the counters before, and the time in which they have grown.
+    pub fn note_reading(&mut self, counters: Counters, now: Time) -> (Counters, Duration) {
+        self.read_at = now;
+        (self.counters.replace(counters).unwrap_or_default(), now - self.unread_since.take().unwrap_or(now))
+    }
+
+    pub fn add_activity(&mut self, run_seconds: f64, waits: &Waits) {
+        self.open.used += run_seconds;
         self.waits.add(waits);
         self.open.throttled_wait += waits.throttled.seconds();
         self.open.contention_wait += waits.contention.seconds();

@@ -18,16 +18,21 @@
 //! | written | `Decided`, and for a unit a job that tells systemd | [`systemd`] |
 
 mod assigning;
+mod budget;
 pub mod cgroup;
+mod conflict;
 mod creating;
 mod decisions;
 mod discovery;
+mod escapes;
 mod fight;
 pub mod history;
 mod inherit;
 mod ledger;
 mod measuring;
 pub mod meter;
+mod newcomers;
+mod oom;
 mod order;
 mod outbox;
 mod pass;
@@ -48,11 +53,15 @@ mod unit_plan;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use discovery::{Arrival, Discovery};
+use budget::{Budget, Chore};
+use discovery::Discovery;
 use measuring::HostFigures;
+use newcomers::Newcomers;
+use oom::OomKills;
 use order::Purpose;
 use outbox::Outbox;
 use protocol::{Answer, Effect, Event, Job, Mission, Opened, Outcome, Question, Setup, Work};
+use rustc_hash::FxHashSet;
 use sampling::Sampling;
 use schedule::Schedule;
 use stopped_units::StoppedUnits;
@@ -70,7 +79,17 @@ pub type Time = Duration;
 pub const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a backlog of cgroups may keep the tuner waiting.
-const SLICE: Duration = Duration::from_millis(20);
+const SLICE: Duration = Duration::from_millis(10);
+
+/// How the engine came to know of a cgroup.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arrival {
+    Found,
+    /// Someone else has just made it.
+    Born,
+    /// cgflex has just made it.
+    Made,
+}
 
 enum Task {
     /// Events from outside wait their turn like any task.
@@ -91,9 +110,17 @@ enum Task {
     Retire(Box<Entry>),
     ReviewStoppedUnits,
     ReviewStoppedUnit(CgroupPath),
+    AddUpIfAffordable,
     AddUp,
     MeasureHost(Option<Duration>),
-    Measure(Id, Duration),
+    MeasureSome,
+    /// Reads counters until this time.
+    Measure(Time),
+    WelcomeSome,
+    /// Takes up new cgroups until this time.
+    Welcome(Time),
+    /// Charges a chore with the CPU time since the last such task.
+    Charge(Option<Chore>),
     BeginFirstPass,
     Pass(Id, Purpose),
     /// Passes over the cgroups that are due, until this time. `None` once it is up.
@@ -122,6 +149,9 @@ pub struct Engine {
     tuner: Tuner,
     schedule: Schedule,
     discovery: Discovery,
+    newcomers: Newcomers,
+    budget: Budget,
+    oom: OomKills,
     stopped_units: StoppedUnits,
     sampling: Sampling,
     host: HostFigures,
@@ -143,6 +173,9 @@ impl Engine {
             tuner: Tuner::default(),
             schedule: Schedule::default(),
             discovery: Discovery::default(),
+            newcomers: Newcomers::default(),
+            budget: Budget::default(),
+            oom: OomKills::default(),
             stopped_units: StoppedUnits::default(),
             sampling: Sampling::default(),
             host: HostFigures::default(),
@@ -177,7 +210,13 @@ impl Engine {
 
     /// When [`Event::Timer`] is next needed, if no other event comes first.
     pub fn next_timer(&self) -> Time {
-        let others = [self.sampling.due, self.schedule.next(), self.discovery.notices_due()];
+        let others = [
+            self.sampling.due,
+            self.schedule.next(),
+            self.discovery.notices_due(),
+            self.newcomers_due(),
+            self.readings_due(),
+        ];
         others.into_iter().flatten().fold(self.host.last_tick + TICK, Time::min)
     }
 
@@ -192,6 +231,12 @@ impl Engine {
             Event::Timer => self.do_what_is_due(),
             Event::Alarm => self.sampling.sample_within(self.tuner.alarm_gap()),
             Event::NoticesWaiting => self.discovery.are_notices_waiting = true,
+            Event::JournalLost => self
+                .cgroups
+                .iter()
+                .map(|it| &it.ledger.entry)
+                .chain(self.stopped_units.entries())
+                .for_each(|entry| self.out.push(Effect::Save(entry.clone()))),
             Event::Untracked(id) => self.note_untracked(id),
             Event::Finished(job, outcome) => self.finish_job(job, outcome),
             Event::Stop => self.close_loans(),
@@ -216,9 +261,14 @@ impl Engine {
             Task::Retire(entry) => self.retire(*entry),
             Task::ReviewStoppedUnits => self.review_stopped_units(),
             Task::ReviewStoppedUnit(path) => self.review_stopped_unit(path),
+            Task::AddUpIfAffordable => self.add_up_if_affordable(),
             Task::AddUp => self.add_up(),
             Task::MeasureHost(elapsed) => self.measure_host(elapsed),
-            Task::Measure(id, elapsed) => self.measure(id, elapsed),
+            Task::MeasureSome => self.measure_some(),
+            Task::Measure(until) => self.measure_until(until),
+            Task::WelcomeSome => self.welcome_some(),
+            Task::Welcome(until) => self.welcome(until),
+            Task::Charge(chore) => self.charge(chore),
             Task::BeginFirstPass => self.first_pass = Some(self.now),
             Task::Pass(id, purpose) => self.pass(id, purpose),
             Task::PassDue(until) => self.pass_due(until),
@@ -243,8 +293,11 @@ impl Engine {
 
     fn put_in_force(&mut self, policy: Arc<Policy>) {
         self.tuner.set_tuning(policy.config.tuning);
-        self.out.push(Effect::ConfigureProbe(policy.config.tuning, policy.config.machine.cpus));
+        self.out.push(Effect::ConfigureProbe(policy.config.tuning));
         self.out.forget_warnings();
+        let names: FxHashSet<_> = policy.config.rules.iter().map(|rule| &rule.name).collect();
+        self.oom.by_rule.retain(|name, _| names.contains(name));
+        self.oom.needs_baseline = true;
         self.policy = policy;
         // This comes before any question, so that a job of the old config is stopped at once.
         self.assign_all();
@@ -266,9 +319,12 @@ impl Engine {
         let ticks = self.now >= self.host.last_tick + TICK;
         let tasks = [
             (ticks || is_due(self.sampling.due)).then_some(Task::Sample),
-            is_due(self.discovery.notices_due()).then_some(Task::TakeNotices),
+            // A tick must know which cgroups have gone, to count their OOM kills.
+            (ticks || is_due(self.discovery.notices_due())).then_some(Task::TakeNotices),
             ticks.then_some(Task::Tick),
             Some(Task::PassDue(Some(self.now + SLICE))),
+            Some(Task::WelcomeSome),
+            Some(Task::MeasureSome),
         ];
         self.do_next(tasks.into_iter().flatten());
     }
@@ -276,8 +332,9 @@ impl Engine {
     fn tick(&mut self) {
         let elapsed = self.now - std::mem::replace(&mut self.host.last_tick, self.now);
         self.host.ticks += 1;
+        self.out.tick(self.now);
         let mut tasks = self.discovery_chores();
-        tasks.extend([Task::AddUp, Task::MeasureHost(Some(elapsed))]);
+        tasks.extend([Task::MeasureHost(Some(elapsed)), Task::AddUpIfAffordable]);
         self.do_next(tasks);
     }
 
@@ -293,6 +350,11 @@ impl Engine {
             self.send_roles();
             self.out.push(Effect::Ready(self.cgroups.iter().filter(|cgroup| cgroup.rule.is_some()).count()));
         }
+    }
+
+    /// The more cgroups wait, the longer, so that a fault which they all share does not take a CPU.
+    fn retry_later(&mut self, id: Id) {
+        self.schedule.add(id, self.now + RETRY.max(SLICE * self.schedule.len() as u32));
     }
 
     fn finish_job(&mut self, job: Job, outcome: Outcome) {
@@ -339,6 +401,14 @@ impl Engine {
 
     pub fn discovery(&self) -> &Discovery {
         &self.discovery
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn oom_kills(&self) -> &OomKills {
+        &self.oom
     }
 
     pub fn is_ready(&self) -> bool {

@@ -53,10 +53,18 @@ impl Engine {
     pub(super) fn order(&mut self, id: Id, found: &Values, purpose: Purpose) -> Option<(Order, Option<u64>)> {
         let lends = self.setup.mission == Mission::Enforce && !purpose.is_stopping();
         let terms = if lends { self.terms(id, found) } else { None };
+        let stopgaps = std::mem::take(&mut self.cgroups.get_mut(id)?.holdups.stopgaps);
         let cgroup = self.cgroups.get(id)?;
         let mut order = Order { wanted: cgroup.fixed_values(), ..Order::default() };
         order.spared.extend(cgroup.truces(self.now).filter(|_| !purpose.is_stopping()));
         order.spared.extend(&cgroup.holdups.shrinking);
+        order
+            .wanted
+            .extend(stopgaps.into_iter().filter(|(knob, step)| found.get(knob).is_some_and(|it| step.is_below(*it))));
+        for knob in cgroup.yielded.keys().flat_map(|knob| knob.with_partner()) {
+            order.wanted.remove(&knob);
+            order.spared.push(knob);
+        }
         let mut quota = None;
         match terms {
             Some(terms) => {
@@ -96,7 +104,7 @@ impl Engine {
         let cgroup = self.cgroups.get_mut(id)?;
         // A cgroup that a working probe cannot follow could do harm unseen.
         let may_borrow = !self.setup.has_probe || !(cgroup.tracking == Tracking::Refused || cgroup.is_too_deep());
-        let mut terms = cgroup.spec.terms.filter(|_| may_borrow)?;
+        let mut terms = cgroup.spec.terms.filter(|_| may_borrow && !cgroup.yielded.contains_key(&Knob::CpuMax))?;
         // The kernel refuses a weight while `cpu.idle` is set.
         if found.get(&Knob::CpuIdle) == Some(&Value::number(1)) || !found.contains_key(&Knob::CpuWeight) {
             terms.least_weight = None;

@@ -1,14 +1,27 @@
 //! The effects that the engine has yet to hand over. A dry run is kept from changing the host here.
 
-use rustc_hash::FxHashSet;
+use std::time::Duration;
 
-use super::protocol::{Effect, Generation, Level};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Time,
+    protocol::{Effect, Generation, Level},
+};
+
+const MOST_WARNINGS_A_MINUTE: usize = 100;
+const MINUTE: Duration = Duration::from_secs(60);
+/// A warning is not repeated for this long.
+const MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Outbox {
     effects: Vec<Effect>,
     dry_run: bool,
-    warned: FxHashSet<String>,
+    /// With the minute in which each was given.
+    warned: FxHashMap<String, Time>,
+    minute: Time,
+    warnings_in_minute: usize,
     last_generation: Generation,
 }
 
@@ -47,13 +60,46 @@ impl Outbox {
 
     /// For what would otherwise be said at every scan.
     pub fn warn_once(&mut self, message: String) {
-        const MOST_KEPT: usize = 100;
-        if self.warned.len() < MOST_KEPT && self.warned.insert(message.clone()) {
+        if self.warned.contains_key(&message) {
+            return;
+        }
+        self.warnings_in_minute += 1;
+        if self.warnings_in_minute <= MOST_WARNINGS_A_MINUTE {
+            self.warned.insert(message.clone(), self.minute);
             self.warn(message);
+        }
+    }
+
+    pub fn tick(&mut self, now: Time) {
+        if now < self.minute + MINUTE {
+            return;
+        }
+        self.minute = now;
+        self.warned.retain(|_, given| now < *given + MEMORY);
+        if let left_out @ 1.. = std::mem::take(&mut self.warnings_in_minute).saturating_sub(MOST_WARNINGS_A_MINUTE) {
+            self.warn(format!("{left_out} more warnings were left out in the last minute; see `cgflex status`"));
         }
     }
 
     pub fn forget_warnings(&mut self) {
         self.warned.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_go_on_after_a_flood_and_repeat_only_after_an_hour() {
+        let mut out = Outbox::default();
+        let mut given_at = |seconds, warnings: std::ops::Range<u32>| {
+            out.tick(Duration::from_secs(seconds));
+            warnings.for_each(|number| out.warn_once(number.to_string()));
+            out.take().len()
+        };
+        assert_eq!([given_at(1, 0..150), given_at(59, 150..151)], [100, 0]);
+        assert_eq!(given_at(60, 90..120), 1 + 20, "one says how many were left out");
+        assert_eq!([given_at(3000, 0..1), given_at(3600, 0..1)], [0, 1]);
     }
 }

@@ -1,11 +1,11 @@
 //! One pass over one cgroup. It is the only way in which knobs are written: for enforcing, tuning, repairing and
 //! giving back alike.
 //!
-//! The steps are the functions below, in order: inspect the knobs, enable any controller that is off, plan,
+//! The steps are the functions below, in order: inspect the knobs, enable any controller that is off, read the unit's files, plan,
 //! announce the writes in the journal, write, take stock, tell systemd, and conclude.
 
 use super::{
-    Engine, RETRY, Task, inherit,
+    Engine, Task, inherit,
     ledger::{Announcement, Order},
     order::{GRANTING, Purpose},
     plan,
@@ -33,6 +33,8 @@ struct Pass {
     purpose: Purpose,
     has_tried_enabling: bool,
     drifted: Vec<Knob>,
+    /// Limits that someone else has set below the rule's.
+    lowered: Vec<Knob>,
     /// Before the writes, and after those made so far.
     found: Values,
     now: Values,
@@ -57,6 +59,7 @@ impl Engine {
             purpose,
             has_tried_enabling: false,
             drifted: Vec::new(),
+            lowered: Vec::new(),
             found: Values::new(),
             now: Values::new(),
             order: Order::default(),
@@ -72,7 +75,8 @@ impl Engine {
     fn inspect(&mut self, pass: Box<Pass>) {
         let Some(cgroup) = self.cgroups.get(pass.id) else { return };
         let with_note = cgroup.spec.inherits && !cgroup.ledger.entry.knobs.contains_key(&Knob::CpuMax);
-        let question = Question::Inspect { id: pass.id, knobs: cgroup.knobs_to_read(), with_note };
+        let with_cpus = cgroup.spec.request > Some(1.0);
+        let question = Question::Inspect { id: pass.id, knobs: cgroup.knobs_to_read(), with_note, with_cpus };
         self.ask(question, |engine, inspection: CgroupResult<Inspection>| match inspection {
             Ok(inspection) => engine.review(pass, inspection),
             Err(CgroupError::Gone) => engine.bury(pass.id),
@@ -80,8 +84,12 @@ impl Engine {
         });
     }
 
-    fn review(&mut self, mut pass: Box<Pass>, Inspection { values, controllers_off, note }: Inspection) {
+    fn review(&mut self, mut pass: Box<Pass>, Inspection { values, controllers_off, note, cpus }: Inspection) {
         let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
+        if std::mem::replace(&mut cgroup.cpus, cpus) != cpus && cgroup.rule.is_some() {
+            self.tuner.set_entitlement(pass.id, cgroup.entitlement());
+            self.host.are_totals_stale = true;
+        }
         pass.found = cgroup.ledger.as_pretended(values);
         let owner_changed = self.follow_owner(pass.id, &pass.found, note.as_deref());
         let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
@@ -96,7 +104,8 @@ impl Engine {
         let needed: Vec<_> = controllers_off.iter().copied().filter(is_needed).collect();
         let may_enable = !self.setup.dry_run && cgroup.holdups.enable_after.is_none_or(|after| self.now >= after);
         if needed.is_empty() || !may_enable || std::mem::replace(&mut pass.has_tried_enabling, true) {
-            return self.plan(pass, &controllers_off);
+            let (id, has_drifted) = (pass.id, !pass.drifted.is_empty());
+            return self.read_unit_files(id, has_drifted, move |engine| engine.plan(pass, &controllers_off));
         }
         self.ask(Question::Enable(pass.id, needed), |engine, enabled: CgroupResult<()>| {
             pass.obstacle = enabled.err().map(Problem::from);
@@ -132,6 +141,11 @@ impl Engine {
     }
 
     fn plan(&mut self, mut pass: Box<Pass>, controllers_off: &[Controller]) {
+        let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
+        if self.setup.mission != Mission::CloseLoans {
+            let changed = if cgroup.is_being_set_up(self.now) { &[][..] } else { &pass.drifted };
+            pass.lowered = cgroup.review_conflicts(&pass.found, changed, &mut self.out);
+        }
         let Some((order, lent)) = self.order(pass.id, &pass.found, pass.purpose) else { return };
         (pass.order, pass.lent, pass.now) = (order, lent, pass.found.clone());
         pass.postponement = self.ration(pass.id, &mut pass.order, &pass.found, pass.purpose);
@@ -152,7 +166,7 @@ impl Engine {
                 engine.take_stock(*pass);
             }
             Err(_) => {
-                engine.schedule.add(pass.id, engine.now + RETRY);
+                engine.retry_later(pass.id);
                 engine.write(pass, changes);
             }
             Ok(()) => engine.write(pass, changes),
@@ -218,9 +232,15 @@ impl Engine {
         if purpose.is_stopping() && cgroup.spec.inherits && problems.is_empty() {
             self.out.push(Effect::Note(id, None));
         }
-        cgroup.holdups.deferral.take_if(|_| cgroup.holdups.shrinking.is_empty());
+        let is_stopgap = |(knob, value): (&Knob, &Value)| cgroup.spec.is_stopgap(*knob, *value);
+        let is_deferred = !cgroup.holdups.shrinking.is_empty() || order.wanted.iter().any(is_stopgap);
+        cgroup.holdups.deferral.take_if(|_| !is_deferred);
+        changes
+            .iter()
+            .filter(|it| pass.lowered.contains(&it.knob))
+            .for_each(|it| cgroup.warn_of_raise(*it, &mut self.out));
         problems.extend(cgroup.holdups.deferral.clone());
-        problems.extend(cgroup.truces(self.now).map(explain_truce));
+        problems.extend(cgroup.truces(self.now).filter(|knob| !cgroup.yielded.contains_key(knob)).map(explain_truce));
         problems.extend(pass.postponement);
         cgroup.contested_until(self.now).into_iter().for_each(|end| self.schedule.add(id, end));
 
@@ -243,7 +263,7 @@ impl Engine {
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
         cgroup.set_problems(problems, &mut self.out);
         if !cgroup.problems().is_empty() {
-            self.schedule.add(id, self.now + RETRY);
+            self.retry_later(id);
             self.fall_back(id, purpose);
         } else if cgroup.rule.is_none() && cgroup.ledger.entry.is_empty() {
             self.release(id);

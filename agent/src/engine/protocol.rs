@@ -1,6 +1,6 @@
 //! All that passes between the engine and the host. Events can be serialized, which is what a recording is.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use derive_more::TryInto;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,8 @@ use crate::{
         path::CgroupPath,
         problem::{CgroupResult, Problem},
         terms::Tuning,
-        unit::{RuntimeSettings, Unit},
+        unit::Unit,
+        unit_files::UnitFiles,
         waits::Waits,
     },
     spec::policy::Policy,
@@ -34,6 +35,12 @@ pub struct Setup {
     pub own_cgroup: Option<CgroupPath>,
     /// As many as there are file descriptors for.
     pub most_cgroups: usize,
+}
+
+impl Setup {
+    pub fn has_agent_in(&self, path: &CgroupPath) -> bool {
+        self.own_cgroup.as_ref().is_some_and(|own| own == path || own.is_below(path))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +64,8 @@ pub enum Event {
     Alarm,
     /// The kernel has notices about the tree.
     NoticesWaiting,
+    /// Someone deleted the journal, and an empty one has taken its place.
+    JournalLost,
     Stop,
     /// The probe had no room for a cgroup.
     Untracked(Id),
@@ -83,7 +92,7 @@ pub enum Effect {
     Unwatch(Id),
     Track(Id),
     Untrack(Id),
-    ConfigureProbe(Tuning, u64),
+    ConfigureProbe(Tuning),
     SetRoles(Vec<(Id, Role)>),
     /// A knob was written, or in a dry run would have been.
     Decided(Decision),
@@ -117,13 +126,13 @@ pub enum Question {
     /// `Saved`: journals what is about to be written.
     Announce(Entry),
     /// `Inspection`.
-    Inspect { id: Id, knobs: Vec<Knob>, with_note: bool },
+    Inspect { id: Id, knobs: Vec<Knob>, with_note: bool, with_cpus: bool },
     /// `Enabled`: hands controllers down to a cgroup.
     Enable(Id, Vec<Controller>),
     /// `Written`: makes the writes in order, and then reads some knobs again.
     Write { id: Id, writes: Vec<Write>, reread: Vec<Knob> },
-    /// `RuntimeSettings`.
-    FindRuntimeSettings(Unit),
+    /// `UnitFiles`.
+    ReadUnitFiles(Unit),
     /// `Values`: the knobs of cgroups that need not be held.
     ReadKnobs(Vec<(CgroupPath, Vec<Knob>)>),
     /// `Reading`.
@@ -134,6 +143,14 @@ pub enum Question {
     ReadCpuStats(Vec<CgroupPath>),
     /// `Counters`.
     ReadCounters(Id),
+    /// `Vitals`.
+    ReadVitals,
+    /// `OomKills`: for each cgroup that is there, its inode and the kills in and below it.
+    ReadOomKills(Vec<CgroupPath>),
+    /// `RealtimeTask`: the name of one in or below a cgroup.
+    FindRealtimeTask(CgroupPath),
+    /// `CpuTime`: what the thread that drives the engine has used.
+    ReadCpuTime,
 }
 
 #[derive(Debug, Serialize, Deserialize, TryInto)]
@@ -148,18 +165,22 @@ pub enum Answer {
     Inspection(CgroupResult<Inspection>),
     Enabled(CgroupResult<()>),
     Written(Written),
-    RuntimeSettings(RuntimeSettings),
+    UnitFiles(UnitFiles),
     Values(Vec<Values>),
     Reading(Reading),
     Totals(Totals),
     CpuStats(Vec<CpuStat>),
     Counters(CgroupResult<Counters>),
+    Vitals(Vitals),
+    OomKills(Vec<Option<(Id, u64)>>),
+    RealtimeTask(Option<String>),
+    CpuTime(Duration),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
     pub id: Id,
-    pub children: CgroupResult<Vec<CgroupPath>>,
+    pub children: CgroupResult<Vec<(CgroupPath, Id)>>,
     pub is_journalled: bool,
     /// Why it is not watched.
     pub unwatched: Option<String>,
@@ -190,6 +211,8 @@ pub enum Notice {
     /// This cgroup's children may have gained or lost a controller.
     ControllersChanged(CgroupPath),
     KnobWritten(CgroupPath),
+    /// It met a memory limit, or lost a process to the OOM killer.
+    MemoryEvent(CgroupPath),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -206,6 +229,8 @@ pub struct Inspection {
     /// Among those of the missing knobs.
     pub controllers_off: Vec<Controller>,
     pub note: Option<String>,
+    /// How many CPUs its cpuset leaves it.
+    pub cpus: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -261,6 +286,16 @@ pub struct Counters {
     pub memory: Option<Arc<MemoryStat>>,
 }
 
+/// Of the host as a whole.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Vitals {
+    pub cpu_seconds: Option<f64>,
+    /// Since boot.
+    pub oom_kills: u64,
+    /// The name of the `sched_ext` scheduler that has taken the kernel's place, if one has.
+    pub other_scheduler: Option<String>,
+}
+
 /// Names one state of what is wanted for one cgroup. No two are alike in an engine's life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Generation(u64);
@@ -285,6 +320,7 @@ pub enum Work {
     Shrink {
         change: Change,
         may_kill: bool,
+        may_reclaim: bool,
     },
     TellUnit(UnitChange),
     /// The same for a stopped unit. systemd may have unloaded it, so settings are erased even if it does not answer.
@@ -307,7 +343,10 @@ pub enum Outcome {
     /// It was out of date by the time that its turn came, and wrote nothing.
     Dropped,
     /// More memory is in use than the limit, and it cannot be reclaimed.
-    WouldKill,
+    WouldKill {
+        bytes_in_use: u64,
+        has_reclaimed: bool,
+    },
     Failed(Problem),
 }
 

@@ -42,7 +42,7 @@ impl Engine {
 
     pub(super) fn sample(&mut self) {
         let elapsed = self.now - std::mem::replace(&mut self.sampling.last, self.now);
-        let sample = Sample { elapsed, cpus: self.policy.config.machine.cpus as f64, ..Sample::default() };
+        let sample = Sample { elapsed, cpus: self.policy.config.machine.cores(), ..Sample::default() };
         if self.setup.has_probe {
             return self.ask(Question::ReadProbe, |engine, reading| engine.digest(reading, sample));
         }
@@ -61,7 +61,10 @@ impl Engine {
             own.throttled = activity.waits.throttled.seconds();
             for id in self.cgroups.lineage(activity.id) {
                 sample.usage.entry(id).or_default().total += activity.run_seconds;
-                self.cgroups.meter(id).into_iter().for_each(|meter| meter.add_waits(&activity.waits));
+                self.cgroups
+                    .meter(id)
+                    .into_iter()
+                    .for_each(|meter| meter.add_activity(activity.run_seconds, &activity.waits));
             }
         }
         reading.delays.iter().for_each(|delay| self.blame(delay, false));

@@ -4,8 +4,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Engine, Task, Time,
-    discovery::Arrival,
+    Arrival, Engine, Task, Time,
     protocol::{Effect, Generation, Job, Outcome, Question, Work},
     unit_plan,
 };
@@ -15,7 +14,7 @@ use crate::{
         entry::Entry,
         path::CgroupPath,
         problem::{CgroupError, CgroupResult},
-        unit::RuntimeSettings,
+        unit_files::UnitFiles,
     },
     spec::policy::Facts,
 };
@@ -33,15 +32,21 @@ struct StoppedUnit {
 #[derive(Default)]
 pub struct StoppedUnits(BTreeMap<CgroupPath, StoppedUnit>);
 
+impl StoppedUnits {
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.0.values().map(|stopped| &stopped.entry)
+    }
+}
+
 impl Engine {
-    /// Tells `then` whether systemd still holds limits of ours for the entry's unit.
-    fn ask_if_outlived(&mut self, entry: Entry, then: impl FnOnce(&mut Self, Entry, bool) + 'static) {
+    /// Gives `then` the files of the entry's unit, if systemd still holds limits of ours for it.
+    fn ask_if_outlived(&mut self, entry: Entry, then: impl FnOnce(&mut Self, Entry, Option<UnitFiles>) + 'static) {
         let Some(unit) = self.unit_of(&entry.cgroup).filter(|_| !entry.unit_values.is_empty()) else {
-            return then(self, entry, false);
+            return then(self, entry, None);
         };
-        self.ask(Question::FindRuntimeSettings(unit), |engine, settings: RuntimeSettings| {
-            let is_outlived = entry.unit_values.keys().any(|knob| settings.contains(knob));
-            then(engine, entry, is_outlived);
+        self.ask(Question::ReadUnitFiles(unit), |engine, files: UnitFiles| {
+            let is_outlived = entry.unit_values.keys().any(|knob| files.runtime.contains_key(knob));
+            then(engine, entry, is_outlived.then_some(files));
         });
     }
 
@@ -50,10 +55,10 @@ impl Engine {
         if self.stopped_units.0.get(&entry.cgroup).is_some_and(|known| known.entry.inode == entry.inode) {
             return;
         }
-        self.ask_if_outlived(entry, |engine, entry, is_outlived| {
+        self.ask_if_outlived(entry, |engine, entry, files| {
             // Of two entries for one unit, the later cgroup's has all that the earlier one's had.
             let known = engine.stopped_units.0.get(&entry.cgroup).map(|known| known.entry.inode);
-            if !is_outlived || known > Some(entry.inode) {
+            if files.is_none() || known > Some(entry.inode) {
                 return engine.out.push(Effect::Forget(entry.inode));
             }
             if let Some(successor) = engine.cgroups.at(&entry.cgroup).map(|it| it.id).filter(|id| *id > entry.inode) {
@@ -110,23 +115,23 @@ impl Engine {
             (is_named || self.now < stopped.since + INSTANCE_LIFETIME)
                 && unit_plan::still_holds(&stopped.entry.unit_values, &self.policy.spec(rule, Facts::default()))
         });
-        self.ask_if_outlived(stopped.entry.clone(), move |engine, entry, is_outlived| {
-            if is_current && is_outlived {
+        self.ask_if_outlived(stopped.entry.clone(), move |engine, entry, files| {
+            if is_current && files.is_some() {
                 return;
             }
             engine.ask(Question::Identify(path), move |engine, identity: CgroupResult<Id>| match identity {
-                Err(CgroupError::Gone) => engine.start_release(&entry),
+                Err(CgroupError::Gone) => engine.start_release(&entry, &files.unwrap_or_default()),
                 Ok(_) => engine.adopt(entry.cgroup, Arrival::Found),
                 Err(CgroupError::Failed(_)) => {}
             });
         });
     }
 
-    fn start_release(&mut self, entry: &Entry) {
+    fn start_release(&mut self, entry: &Entry, files: &UnitFiles) {
         let Some(unit) = self.unit_of(&entry.cgroup) else { return };
         let generation = self.out.new_generation();
         self.stopped_units.0.entry(entry.cgroup.clone()).and_modify(|stopped| stopped.release = Some(generation));
-        let work = Work::ReleaseUnit(unit_plan::release(unit, entry));
+        let work = Work::ReleaseUnit(unit_plan::release(unit, entry.clone(), files));
         self.out.push(Effect::Start(Job { id: entry.inode, generation, work }));
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     Engine, Time,
+    cgroup::Cgroup,
     order::POSTPONEMENT,
     plan,
     protocol::{Effect, Job, Mission, Outcome, Question, UnitChange, Work},
@@ -14,8 +15,10 @@ use crate::model::{
     knob::{Knob, Values},
     path::CgroupPath,
     problem::Problem,
-    unit::{RuntimeSettings, Unit},
+    unit::Unit,
+    unit_files::UnitFiles,
 };
+use crate::spec::config::OnConflict;
 
 const RETRY: Duration = Duration::from_secs(15);
 /// How long systemd takes to set up a cgroup that it has made.
@@ -33,25 +36,41 @@ impl Engine {
         (self.now < until && self.unit_of(&cgroup.path).is_some()).then_some(until)
     }
 
+    /// Reads the files of a cgroup's unit, if they matter and may have changed.
+    pub(super) fn read_unit_files(&mut self, id: Id, has_drifted: bool, then: impl FnOnce(&mut Self) + 'static) {
+        let is_due = |cgroup: &&Cgroup| {
+            // An operator may set just the quota that a recall has left, which only the files show.
+            let may_have_changed = has_drifted || !cgroup.unit.is_read || cgroup.spec.on_conflict == OnConflict::Lower;
+            may_have_changed && !(cgroup.fixed_values().is_empty() && cgroup.ledger.entry.unit_values.is_empty())
+        };
+        let Some(unit) = self.cgroups.get(id).filter(is_due).and_then(|cgroup| self.unit_of(&cgroup.path)) else {
+            return then(self);
+        };
+        self.ask(Question::ReadUnitFiles(unit), move |engine, files: UnitFiles| {
+            let Some(cgroup) = engine.cgroups.get_mut(id) else { return };
+            unit_plan::follow_files(&mut cgroup.ledger.entry, &files);
+            let warnings: Vec<_> = cgroup.conflict_warnings().collect();
+            (cgroup.unit.files, cgroup.unit.is_read) = (Some(files), true);
+            engine.host.are_totals_stale |= !cgroup.conflict_warnings().eq(warnings);
+            then(engine);
+        });
+    }
+
     /// `now` is what is in force. `then` hears of a failure to journal the change.
     pub(super) fn tell_unit(&mut self, id: Id, now: Values, then: impl FnOnce(&mut Self, Option<Problem>) + 'static) {
         let Some((unit, fixed)) = self.limits_for_unit(id, &now) else { return then(self, None) };
-        let needs_settings = self.cgroups.get(id).is_some_and(|it| unit_plan::tells_a_new_knob(&it.ledger, &fixed));
-        let question = Question::FindRuntimeSettings(unit.clone());
-        let plan = move |engine: &mut Self, settings: RuntimeSettings| {
-            let Some(cgroup) = engine.cgroups.get(id) else { return };
-            let (entry, change) =
-                unit_plan::change(&cgroup.ledger, (unit, &settings), &fixed, &now, !cgroup.unit.is_in_step);
-            let is_news = entry != cgroup.ledger.entry;
-            let start = move |engine: &mut Self, saved: Result<(), Problem>| {
-                if let (Ok(()), Some(change)) = (&saved, change) {
-                    engine.start_telling(id, change, &fixed, &now);
-                }
-                then(engine, saved.err());
-            };
-            if is_news { engine.announce(entry, start) } else { start(engine, Ok(())) }
+        let Some((cgroup, files)) = self.cgroups.get(id).and_then(|it| Some((it, it.unit.files.as_ref()?))) else {
+            return then(self, None);
         };
-        if needs_settings { self.ask(question, plan) } else { plan(self, RuntimeSettings::new()) }
+        let (entry, change) = unit_plan::change(&cgroup.ledger, (unit, files), &fixed, &now, !cgroup.unit.is_in_step);
+        let is_news = entry != cgroup.ledger.entry;
+        let start = move |engine: &mut Self, saved: Result<(), Problem>| {
+            if let (Ok(()), Some(change)) = (&saved, change) {
+                engine.start_telling(id, change, &fixed, &now);
+            }
+            then(engine, saved.err());
+        };
+        if is_news { self.announce(entry, start) } else { start(self, Ok(())) }
     }
 
     /// `None` if systemd is not to be told anything now.
@@ -70,6 +89,7 @@ impl Engine {
         } else {
             fixed.extend(unit_plan::hard_limit(&cgroup.spec));
         }
+        fixed.retain(|knob, _| !cgroup.yielded.contains_key(knob));
         (!fixed.is_empty() || !cgroup.ledger.entry.unit_values.is_empty()).then_some((unit, fixed))
     }
 
@@ -91,7 +111,7 @@ impl Engine {
 
     pub(super) fn finish_telling_unit(&mut self, id: Id, change: &UnitChange, outcome: Outcome) {
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
-        cgroup.unit.is_busy = false;
+        (cgroup.unit.is_busy, cgroup.unit.is_read) = (false, false);
         cgroup.unit.is_in_step &= outcome == Outcome::Done;
         if outcome == Outcome::Done {
             cgroup.ledger.amend(&mut self.out, |ledger| {

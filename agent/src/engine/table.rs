@@ -62,6 +62,10 @@ impl Cgroups {
         self.by_path.values().filter_map(|id| self.get(*id))
     }
 
+    pub(super) fn unordered(&self) -> impl Iterator<Item = &Cgroup> {
+        self.by_id.values().map(Box::as_ref)
+    }
+
     pub(super) fn ids(&self) -> Vec<Id> {
         self.by_path.values().copied().collect()
     }

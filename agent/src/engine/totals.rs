@@ -7,7 +7,8 @@ use cgflex_ebpf::DEEPEST_LEVEL;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Engine,
+    Engine, Task,
+    budget::Chore,
     cgroup::Cgroup,
     protocol::{Mission, Question},
     throttlers::Throttlers,
@@ -31,6 +32,13 @@ type ValuesByPath = BTreeMap<CgroupPath, Values>;
 type Shortfall = (CgroupPath, Knob, String);
 
 impl Engine {
+    pub(super) fn add_up_if_affordable(&mut self) {
+        match (self.host.are_totals_stale, self.budget.free_at(Chore::Totals) <= self.now) {
+            (true, true) => self.do_as(Chore::Totals, Task::AddUp),
+            (is_stale, _) => self.budget.note_shed(Chore::Totals, is_stale.into()),
+        }
+    }
+
     pub(super) fn add_up(&mut self) {
         if !std::mem::take(&mut self.host.are_totals_stale) {
             return;
@@ -42,7 +50,7 @@ impl Engine {
             let specs = engine.specs();
             let allocation = allocation::of_host(&engine.policy.config.host, &specs);
             let (derived, shortfalls) = engine.needs_of_parents(&specs, &ancestors);
-            let outlooks = shares::outlooks(engine.policy.config.machine.cpus as f64, &specs, |path| {
+            let outlooks = shares::outlooks(engine.policy.config.machine.cores(), &specs, |path| {
                 let among = |values: &ValuesByPath| values.get(path).map(Found::among).unwrap_or_default();
                 let found = engine.cgroups.at(path).map_or_else(|| among(&ancestors), |cgroup| cgroup.unruled);
                 Found { weight: among(&derived).weight.or(found.weight), ..found }
@@ -137,7 +145,8 @@ impl Engine {
             let mut outlook = outlooks.remove(&cgroup.path).unwrap_or_default();
             // No weights could deliver more than the host has, and that has a warning of its own.
             outlook.cap.take_if(|_| self.host.allocation.cpu_free_cores < 0.0);
-            let warnings = warnings(cgroup, &outlook, shortfalls, self.setup.has_probe);
+            let mut warnings = warnings(cgroup, &outlook, shortfalls, self.setup.has_probe);
+            warnings.extend(self.warning_of_own_place(cgroup));
             if (&values, &outlook, &warnings) == (&cgroup.derived, &cgroup.outlook, &cgroup.warnings) {
                 continue;
             }
@@ -155,6 +164,19 @@ impl Engine {
             }
         }
     }
+
+    fn warning_of_own_place(&self, cgroup: &Cgroup) -> Option<String> {
+        let rule =
+            cgroup.rule.filter(|rule| self.policy.sets_anything(*rule) && self.setup.has_agent_in(&cgroup.path))?;
+        let effect = match self.policy.config.rules[rule].cgroup.exact() {
+            Some(_) => "its limits can delay recalls",
+            None => "no pattern limits it",
+        };
+        Some(format!(
+            "the agent runs in {} or below, so {effect}; run the agent elsewhere, as its unit does",
+            cgroup.path
+        ))
+    }
 }
 
 fn warnings(cgroup: &Cgroup, outlook: &Outlook, shortfalls: &[Shortfall], has_probe: bool) -> Vec<String> {
@@ -164,6 +186,19 @@ fn warnings(cgroup: &Cgroup, outlook: &Outlook, shortfalls: &[Shortfall], has_pr
         format!("a cgroup more than {DEEPEST_LEVEL} levels deep stays at its request; put the rule on one higher up")
     });
     let cap = outlook.cap.as_ref().map(|(_, problem)| problem.to_string());
+    let confined = cgroup.cpus.filter(|cpus| cgroup.spec.request > Some(*cpus as f64)).map(|cpus| {
+        format!(
+            "the cpuset of {} has fewer CPUs ({cpus}) than its request; widen it, or lower cpu.request",
+            cgroup.path
+        )
+    });
     let unit = cgroup.unit.failure().map(ToString::to_string);
-    defeats.map(|(.., warning)| warning.clone()).chain(cap).chain(too_deep).chain(unit).collect()
+    defeats
+        .map(|(.., warning)| warning.clone())
+        .chain(cap)
+        .chain(too_deep)
+        .chain(unit)
+        .chain(confined)
+        .chain(cgroup.conflict_warnings())
+        .collect()
 }

@@ -6,7 +6,8 @@ use crate::{
         entry::Entry,
         knob::{Controller, Knob, Values},
         problem::Problem,
-        unit::{RuntimeSettings, Unit, as_kept},
+        unit::{Unit, as_kept},
+        unit_files::UnitFiles,
         value::Value,
     },
     spec::Spec,
@@ -19,6 +20,9 @@ pub struct UnitState {
     /// Whether a job is telling it.
     pub is_busy: bool,
     pub failed: Option<(Time, Problem)>,
+    pub files: Option<UnitFiles>,
+    /// Whether `files` is thought to be up to date.
+    pub is_read: bool,
 }
 
 impl UnitState {
@@ -32,19 +36,13 @@ pub fn hard_limit(spec: &Spec) -> Option<(Knob, Value)> {
     spec.terms.map(|terms| (Knob::CpuMax, Value::quota(terms.limit, terms.period)))
 }
 
-/// Whether [`change`] needs to know the unit's runtime settings.
-pub fn tells_a_new_knob(ledger: &Ledger, fixed: &Values) -> bool {
-    let is_told = |knob: Knob, value: Value| ledger.held(knob).is_some() && as_kept(knob, value).is_some();
-    fixed.iter().any(|(knob, value)| is_told(*knob, *value) && !ledger.entry.unit_values.contains_key(knob))
-}
-
 /// What to tell systemd, and the entry that must be journalled first. `fixed` are the limits that it should keep,
 /// and `now` the values in force. With `afresh`, it is told even what it has heard before.
 ///
 /// systemd writes a value at once, so it hears only of those that were safely put in force.
 pub fn change(
     ledger: &Ledger,
-    (unit, settings): (Unit, &RuntimeSettings),
+    (unit, files): (Unit, &UnitFiles),
     fixed: &Values,
     now: &Values,
     afresh: bool,
@@ -52,7 +50,9 @@ pub fn change(
     let mut change = UnitChange { unit, values: Values::new(), released: Vec::new(), erased: Vec::new() };
     let mut entry = ledger.entry.clone();
     for (knob, value) in fixed {
-        let (Some(held), Some(kept)) = (ledger.held(*knob), as_kept(*knob, *value)) else { continue };
+        // A memory limit that is deferred has a higher one in force, and systemd would kill to apply it.
+        let held = ledger.held(*knob).filter(|held| knob.controller() == Controller::Cpu || held == value);
+        let (Some(held), Some(kept)) = (held, as_kept(*knob, *value)) else { continue };
         entry.expect(*knob, held, &[held]);
         let told = entry.unit_values.insert(*knob, kept);
         let leftover = told.filter(|told| *told != kept && !entry.unit_leftovers.contains(&(*knob, *told)));
@@ -60,7 +60,7 @@ pub fn change(
         // Idle and the weight share one setting, which may be ours already.
         let is_ours =
             |tied: Knob| ledger.entry.unit_values.contains_key(&tied) && !ledger.entry.unit_presets.contains(&tied);
-        if told.is_none() && settings.contains(knob) && !knob.with_partner().any(is_ours) {
+        if told.is_none() && files.runtime.contains_key(knob) && !knob.with_partner().any(is_ours) {
             entry.unit_presets.insert(*knob);
         }
         if afresh || told != Some(kept) {
@@ -76,9 +76,10 @@ pub fn change(
             continue;
         }
         change.released.push(knob);
-        // Any other value is someone else's, who may have set it through systemd.
-        if is_ours || found.is_none_or(|found| Some(found) == original) {
-            change.values.extend(original.map(|original| (knob, original)));
+        if !is_taken_over(&entry, files, knob) {
+            // systemd writes what it is told, so it must not be told to undo someone else's value.
+            let value = if is_ours { original } else { found.or(original) };
+            change.values.extend(value.map(|value| (knob, value)));
             change.erased.extend(Some(knob).filter(|knob| !entry.unit_presets.contains(knob)));
         }
     }
@@ -94,13 +95,27 @@ pub fn change(
 }
 
 /// Gives a stopped unit its own values back.
-pub fn release(unit: Unit, entry: &Entry) -> UnitChange {
-    let released: Vec<_> = entry.unit_values.keys().copied().collect();
+pub fn release(unit: Unit, mut entry: Entry, files: &UnitFiles) -> UnitChange {
+    follow_files(&mut entry, files);
+    let ours = || entry.unit_values.keys().copied().filter(|knob| !is_taken_over(&entry, files, *knob));
     UnitChange {
         unit,
-        values: released.iter().filter_map(|knob| Some((*knob, entry.knobs.get(knob)?.original))).collect(),
-        erased: released.iter().copied().filter(|knob| !entry.unit_presets.contains(knob)).collect(),
-        released,
+        values: ours().filter_map(|knob| Some((knob, entry.knobs.get(&knob)?.original))).collect(),
+        erased: ours().filter(|knob| !entry.unit_presets.contains(knob)).collect(),
+        released: entry.unit_values.keys().copied().collect(),
+    }
+}
+
+/// Whether someone else has replaced our runtime property with their own.
+fn is_taken_over(entry: &Entry, files: &UnitFiles, knob: Knob) -> bool {
+    files.runtime.get(&knob).is_some_and(|value| !entry.was_told(knob, *value))
+}
+
+/// Our properties hide any change to the unit's files from its cgroup, so the originals are taken from the files.
+pub fn follow_files(entry: &mut Entry, files: &UnitFiles) {
+    let is_hidden = |knob: &Knob| entry.unit_values.contains_key(knob) && !entry.unit_presets.contains(knob);
+    for (knob, record) in entry.knobs.iter_mut().filter(|(knob, record)| is_hidden(knob) && !record.ours.is_empty()) {
+        record.original = files.own.get(knob).copied().unwrap_or(record.original);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::hash_map, sync::Arc};
 
-use super::{Host, NOTE, cgroupfs::Cgroup, systemd, title};
+use super::{Host, NOTE, cgroupfs::Cgroup, machine, title, unit_files};
 use crate::{
     engine::protocol::{
         Answer, Condition, Counters, Created, Inspection, Listing, Notices, Opened, Question, Reading, Totals, Write,
@@ -27,8 +27,11 @@ impl Host {
             Question::TakeNotices => Answer::Notices(self.watch.as_ref().map_or_else(Notices::default, |it| it.take())),
             Question::ReadJournal => Answer::Entries(self.journal.load_all()),
             Question::Announce(entry) => Answer::Saved(self.journal.save(&entry)),
-            Question::Inspect { id, knobs, with_note } => {
-                Answer::Inspection(self.held(id).and_then(|cgroup| inspect(cgroup, &knobs, with_note)))
+            Question::Inspect { id, knobs, with_note, with_cpus } => {
+                Answer::Inspection(self.held(id).and_then(|cgroup| {
+                    let cpus = with_cpus.then(|| self.tree.count_cpus(&cgroup.path)).flatten();
+                    Ok(Inspection { cpus, ..inspect(cgroup, &knobs, with_note)? })
+                }))
             }
             Question::Enable(id, controllers) => Answer::Enabled(self.held(id).and_then(|cgroup| {
                 controllers.into_iter().try_for_each(|controller| self.tree.enable(&cgroup.path, controller))
@@ -37,7 +40,7 @@ impl Host {
                 results: writes.into_iter().map(|one| write(self.held(id)?, one)).collect(),
                 reread: self.held(id).and_then(|cgroup| cgroup.knobs(&reread)).unwrap_or_default(),
             }),
-            Question::FindRuntimeSettings(unit) => Answer::RuntimeSettings(systemd::runtime_settings(&unit)),
+            Question::ReadUnitFiles(unit) => Answer::UnitFiles(unit_files::read(&unit)),
             Question::ReadKnobs(wanted) => {
                 Answer::Values(wanted.iter().map(|(path, knobs)| self.peek(path, |it| it.knobs(knobs))).collect())
             }
@@ -53,6 +56,12 @@ impl Host {
                 Answer::CpuStats(paths.iter().map(|path| self.peek(path, Cgroup::cpu_stat)).collect())
             }
             Question::ReadCounters(id) => Answer::Counters(self.held(id).and_then(counters)),
+            Question::ReadVitals => Answer::Vitals(machine::vitals(&self.tree)),
+            Question::ReadOomKills(paths) => Answer::OomKills(
+                paths.iter().map(|path| self.peek(path, |it| Ok(Some((it.id, it.oom_kills().unwrap_or(0)))))).collect(),
+            ),
+            Question::FindRealtimeTask(path) => Answer::RealtimeTask(self.tree.find_realtime_task(&path)),
+            Question::ReadCpuTime => Answer::CpuTime(machine::threads_cpu_time()),
         }
     }
 
@@ -73,7 +82,7 @@ impl Host {
     fn search(&mut self, path: &CgroupPath) -> CgroupResult<Listing> {
         let cgroup = self.tree.open(path)?;
         let unwatched = self.watch(&cgroup);
-        let (id, children) = (cgroup.id, cgroup.children());
+        let (id, children) = (cgroup.id, cgroup.listing());
         Ok(Listing { id, children, is_journalled: self.journal.knows(id), unwatched })
     }
 
@@ -107,7 +116,7 @@ fn inspect(cgroup: &Cgroup, knobs: &[Knob], with_note: bool) -> CgroupResult<Ins
             controllers_off.push(controller);
         }
     }
-    Ok(Inspection { values, controllers_off, note: with_note.then(|| cgroup.note(NOTE)).flatten() })
+    Ok(Inspection { values, controllers_off, note: with_note.then(|| cgroup.note(NOTE)).flatten(), cpus: None })
 }
 
 fn write(cgroup: &Cgroup, Write { change, condition }: Write) -> CgroupResult<bool> {

@@ -8,10 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use nix::unistd::{SysconfVar, sysconf};
-
 use crate::{
-    host::cgroupfs::Tree,
+    host::{cgroupfs::Tree, machine},
     model::{
         knob::Controller,
         path::CgroupPath,
@@ -19,8 +17,8 @@ use crate::{
         quantity::MIB,
     },
     spec::{
-        config::{self, Machine},
-        policy::Policy,
+        config::{self, MOST_DIAGNOSTICS},
+        policy::{Policy, abridged},
     },
 };
 
@@ -53,20 +51,10 @@ impl fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
-pub fn machine() -> Machine {
-    let ask = |variable| sysconf(variable).ok().flatten().and_then(|value| u64::try_from(value).ok());
-    let page_size = ask(SysconfVar::PAGE_SIZE).unwrap_or(4096);
-    Machine {
-        cpus: ask(SysconfVar::_NPROCESSORS_ONLN).unwrap_or(1),
-        memory: ask(SysconfVar::_PHYS_PAGES).unwrap_or(0) * page_size,
-        page_size,
-    }
-}
-
 /// With no `file`, reads the one at the default path, or else the built-in default.
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
     let (file, text) = read_text(file)?;
-    match Policy::from_text(&text, machine()) {
+    match Policy::from_text(&text, machine::read(Tree::find().ok().as_ref())) {
         (Some(policy), warnings) => Ok(Loaded { policy: Arc::new(policy), file, warnings }),
         (None, diagnostics) => Err(Refused { file: file.unwrap_or_default(), diagnostics }),
     }
@@ -75,7 +63,7 @@ pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
 /// The `[agent]` table alone, for commands that must work while the rest of the file has errors.
 pub fn agent_settings(file: Option<&Path>) -> Result<config::Agent, Refused> {
     let (path, text) = read_text(file)?;
-    let (config, mut diagnostics) = config::read(&text, machine());
+    let (config, mut diagnostics) = config::read(&text, machine::read(Tree::find().ok().as_ref()));
     let is_about_agent = |key: &str| ["agent", "listen", "state_dir"].iter().any(|start| key.starts_with(start));
     diagnostics.retain(|diagnostic| diagnostic.key.as_deref().is_some_and(is_about_agent));
     if diagnostics.is_empty() { Ok(config.agent) } else { Err(Refused { file: path.unwrap_or_default(), diagnostics }) }
@@ -108,7 +96,7 @@ fn decode(read: io::Result<Vec<u8>>) -> Result<String, Diagnostic> {
         return Err(refuse(
             None,
             "is larger than 4 MiB".to_owned(),
-            "check the path, or let one pattern stand for many groups",
+            "check the path, or let one pattern stand for many rules",
         ));
     }
     String::from_utf8(bytes).map_err(|error| {
@@ -127,6 +115,14 @@ impl Loaded {
         Refused { file: self.name().into(), diagnostics }
     }
 
+    /// A file that is caught while it is being written must not pass for a wish to lift every limit.
+    pub fn check_not_blank(&self) -> Result<(), Refused> {
+        let remedy = "write the file and try again; to lift every limit on purpose, put the line `group = []` in it";
+        let problem = Problem::new("has no rules and no keys, while rules are in force", remedy);
+        let refusal = || self.refusal(vec![Diagnostic::new(Severity::Error, None, None, problem)]);
+        if self.policy.config.is_blank { Err(refusal()) } else { Ok(()) }
+    }
+
     /// Refuses a config that needs a controller which cgroup v2 lacks here.
     pub fn check_controllers(&self, tree: &Tree) -> Result<(), Refused> {
         let lacking = Controller::ALL.into_iter().filter_map(|controller| {
@@ -137,8 +133,7 @@ impl Loaded {
         if diagnostics.is_empty() { Ok(()) } else { Err(self.refusal(diagnostics)) }
     }
 
-    pub fn log_warnings(&mut self, tree: &Tree) {
-        self.check_matches(tree);
+    pub fn log_warnings(&self) {
         self.warnings.iter().for_each(|warning| log::warn!("{}", warning.located_in(&self.name())));
     }
 
@@ -148,7 +143,7 @@ impl Loaded {
         let mut matched = vec![false; policy.config.rules.len()];
         let mut mark = |path: &CgroupPath| policy.rule_for(path).into_iter().for_each(|rule| matched[rule] = true);
         policy.paths_to_create().flat_map(|path| path.ancestors().chain([path.clone()])).for_each(|path| mark(&path));
-        tree.walk(|path| {
+        tree.walk(CgroupPath::root(), |path| {
             mark(path);
             policy.may_match_below(path)
         });
@@ -156,7 +151,8 @@ impl Loaded {
             .0
             .map(|default| default.config.rules)
             .unwrap_or_default();
-        for ((rule, spec), _) in policy.rules().zip(matched).filter(|(_, matched)| !matched) {
+        for ((rule, spec), _) in policy.rules().zip(matched).filter(|(_, matched)| !matched).take(2 * MOST_DIAGNOSTICS)
+        {
             let line = rule.lines.of("cgroup");
             let is_guess = spec.settings.is_empty()
                 && spec.mode.is_none()
@@ -177,6 +173,6 @@ impl Loaded {
                 Problem::new(format!("{} matches nothing now", rule.cgroup), remedy),
             ));
         }
-        warnings.sort_by_key(|warning| warning.line);
+        *warnings = abridged(std::mem::take(warnings));
     }
 }

@@ -4,11 +4,13 @@ mod answers;
 pub mod cgroupfs;
 pub mod config_file;
 pub mod journal;
+pub mod machine;
 pub mod probe;
 pub mod recording;
 mod shrink;
 mod systemd;
 mod title;
+mod unit_files;
 mod workers;
 
 use std::{io, sync::Arc};
@@ -75,7 +77,7 @@ impl Host {
             Effect::Unwatch(id) => self.watch.as_mut()?.remove(id),
             Effect::Track(id) => return (!self.probe.as_mut()?.track(id)).then_some(Event::Untracked(id)),
             Effect::Untrack(id) => self.probe.as_mut()?.untrack(id),
-            Effect::ConfigureProbe(tuning, cpus) => self.probe.as_ref()?.configure(&tuning, cpus),
+            Effect::ConfigureProbe(tuning) => self.probe.as_ref()?.configure(&tuning),
             Effect::SetRoles(roles) => self.probe.as_ref()?.set_roles(roles),
             Effect::Decided(decision) => log::info!("{decision}"),
             Effect::Ready(_) => {}

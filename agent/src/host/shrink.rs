@@ -1,6 +1,6 @@
 //! Lowers a memory limit towards what is in use, without killing anything unless that is allowed.
 
-use super::cgroupfs::{Cgroup, Tree};
+use super::cgroupfs::{Cgroup, Reclaimable, Tree};
 use crate::{
     engine::protocol::Outcome,
     model::{
@@ -14,45 +14,68 @@ const MARGIN_DIVISOR: u64 = 50;
 /// Each round reclaims what the workload read in during the last.
 const RECLAIM_ROUNDS: usize = 3;
 
-/// Blocks for as long as the kernel reclaims.
-pub fn run(tree: &Tree, cgroup: &Cgroup, change: Change, may_kill: bool, is_wanted: impl Fn() -> bool) -> Outcome {
-    let limit = change.to.bound().amount().unwrap_or(u64::MAX);
-    let shrink = || -> CgroupResult<Outcome> {
-        if !may_kill && !make_room(tree, cgroup, limit - limit / MARGIN_DIVISOR, &is_wanted)? {
-            return Ok(Outcome::WouldKill);
-        }
-        if cgroup.knob(change.knob)? != Some(change.from) || !is_wanted() {
-            return Ok(Outcome::Dropped);
-        }
-        cgroup.write(change.knob.file(), &change.to.to_string()).map(|()| Outcome::Done)
-    };
-    shrink().unwrap_or_else(|error| Outcome::Failed(error.into()))
+pub struct Shrink<'a> {
+    pub tree: &'a Tree,
+    pub cgroup: &'a Cgroup,
+    pub may_kill: bool,
+    pub may_reclaim: bool,
 }
 
-/// Tells whether what cannot be reclaimed fits in `room`.
-fn make_room(tree: &Tree, cgroup: &Cgroup, room: u64, is_wanted: impl Fn() -> bool) -> CgroupResult<bool> {
-    let usage = || CgroupResult::Ok(cgroup.memory_usage()?.unwrap_or(0));
-    // Only clean cache counts, since pushing a service into swap is harm too.
-    let pinned =
-        || CgroupResult::Ok(usage()?.saturating_sub(cgroup.clean_cache()?) + cache_held_by_children(tree, cgroup)?);
-    for _ in 0..RECLAIM_ROUNDS {
-        let excess = usage()?.saturating_sub(room);
-        if excess == 0 || pinned()? > room || !cgroup.has("memory.reclaim") || !is_wanted() {
-            break;
-        }
-        // A failure means that some of the cache would not go, as when it is being locked.
-        if cgroup.write("memory.reclaim", &excess.to_string()).is_err() {
-            return Ok(usage()? <= room);
-        }
+impl Shrink<'_> {
+    /// Blocks for as long as the kernel reclaims.
+    pub fn run(&self, change: Change, is_wanted: impl Fn() -> bool) -> Outcome {
+        let limit = change.to.bound().amount().unwrap_or(u64::MAX);
+        let shrink = || -> CgroupResult<Outcome> {
+            if !self.may_kill
+                && let Some(refusal) = self.make_room(limit - limit / MARGIN_DIVISOR, &is_wanted)?
+            {
+                return Ok(refusal);
+            }
+            if self.cgroup.knob(change.knob)? != Some(change.from) || !is_wanted() {
+                return Ok(Outcome::Dropped);
+            }
+            self.cgroup.write(change.knob.file(), &change.to.to_string()).map(|()| Outcome::Done)
+        };
+        shrink().unwrap_or_else(|error| Outcome::Failed(error.into()))
     }
-    Ok(pinned()?.min(usage()?) <= room)
-}
 
-/// The kernel would kill before it took a child's `memory.min`.
-fn cache_held_by_children(tree: &Tree, cgroup: &Cgroup) -> CgroupResult<u64> {
-    let held = |child: Cgroup| {
-        let least = child.knob(Knob::MemoryMin).ok()??.bound().amount().unwrap_or(u64::MAX);
-        Some(least.min(child.clean_cache().ok()?))
-    };
-    Ok(cgroup.children()?.iter().filter_map(|path| held(tree.open(path).ok()?)).sum())
+    /// `None` if what cannot be reclaimed fits in `room`.
+    fn make_room(&self, room: u64, is_wanted: impl Fn() -> bool) -> CgroupResult<Option<Outcome>> {
+        let can_try = self.cgroup.has("memory.reclaim");
+        let (mut has_reclaimed, mut is_estimate_sound) = (false, self.may_reclaim);
+        for _ in 0..RECLAIM_ROUNDS {
+            let (usage, free_at_best) = (self.usage()?, self.reclaimable(Reclaimable::at_best)?);
+            if usage <= room
+                || usage.saturating_sub(free_at_best) > room
+                || !(can_try && self.may_reclaim && is_wanted())
+            {
+                break;
+            }
+            has_reclaimed = true;
+            // A failure means that some of it would not go, as when it is being locked.
+            if self.cgroup.write("memory.reclaim", &(usage - room).to_string()).is_err() {
+                is_estimate_sound = false;
+                break;
+            }
+        }
+        let (bytes_in_use, sure) = (self.usage()?, self.reclaimable(Reclaimable::surely)?);
+        let fits = bytes_in_use.saturating_sub(if is_estimate_sound { sure } else { 0 }) <= room;
+        Ok((!fits).then_some(Outcome::WouldKill { bytes_in_use, has_reclaimed }))
+    }
+
+    fn usage(&self) -> CgroupResult<u64> {
+        Ok(self.cgroup.memory_usage()?.unwrap_or(0))
+    }
+
+    /// The kernel would kill before it took a child below its `memory.min`.
+    fn reclaimable(&self, part: fn(Reclaimable) -> u64) -> CgroupResult<u64> {
+        let protected = |child: Cgroup| {
+            let least = child.knob(Knob::MemoryMin).ok()??.bound().amount().unwrap_or(u64::MAX);
+            let spare = child.memory_usage().ok()??.saturating_sub(least);
+            Some(part(child.reclaimable().ok()?).saturating_sub(spare))
+        };
+        let children = self.cgroup.children()?;
+        let protected = children.iter().filter_map(|path| protected(self.tree.open(path).ok()?)).sum();
+        Ok(part(self.cgroup.reclaimable()?).saturating_sub(protected))
+    }
 }

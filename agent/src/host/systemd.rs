@@ -1,28 +1,12 @@
-//! Sets a unit's runtime properties through D-Bus, and finds and erases the files in which systemd keeps them.
-
-use std::{fs, path::PathBuf};
+//! Sets a unit's runtime properties through D-Bus.
 
 use cgroups_rs::systemd::{Property, SystemdClient};
 
+use super::unit_files;
 use crate::{
     engine::protocol::{Outcome, UnitChange},
-    model::{
-        knob::Knob,
-        problem::Problem,
-        unit::{RuntimeSettings, Unit, properties},
-    },
+    model::{knob::Knob, problem::Problem, unit::properties, value::Value},
 };
-
-/// Where systemd keeps runtime properties, which outlast a restart of the unit.
-const DROP_INS: &str = "/run/systemd/system.control";
-
-fn drop_ins(unit: &Unit, knob: Knob) -> impl Iterator<Item = PathBuf> {
-    knob.unit_settings().iter().map(|setting| format!("{DROP_INS}/{}.d/50-{setting}.conf", unit.name()).into())
-}
-
-pub fn runtime_settings(unit: &Unit) -> RuntimeSettings {
-    Knob::all().filter(|knob| drop_ins(unit, *knob).any(|file| file.exists())).collect()
-}
 
 /// Blocks until systemd answers.
 pub fn tell(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Outcome {
@@ -33,7 +17,7 @@ pub fn tell(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Outcome {
         Outcome::Failed(Problem::new(cause, "check that D-Bus is running"))
     });
     if outcome == Outcome::Done {
-        erase(change);
+        unit_files::erase_runtime_properties(&change.unit, &change.erased);
     }
     outcome
 }
@@ -43,7 +27,7 @@ pub fn release(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Outcome {
     if set(change, is_wanted) == Ok(Outcome::Dropped) {
         return Outcome::Dropped;
     }
-    erase(change);
+    unit_files::erase_runtime_properties(&change.unit, &change.erased);
     Outcome::Done
 }
 
@@ -59,15 +43,14 @@ fn set(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Result<Outcome, Str
     if !is_wanted() {
         return Ok(Outcome::Dropped);
     }
-    let properties: Vec<Property> =
-        properties(&change.values).into_iter().map(|(name, it)| (name, it.into())).collect();
-    client.set_properties(&properties).map(|()| Outcome::Done).map_err(|error| error.to_string())
-}
-
-/// Lets the unit's own file decide again, from the next time that systemd reads it.
-fn erase(change: &UnitChange) {
-    for file in change.erased.iter().flat_map(|knob| drop_ins(&change.unit, *knob)) {
-        // What is left holds the original value, so a failure does no harm.
-        let _ = fs::remove_file(&file).and_then(|()| fs::remove_dir(file.with_file_name("")));
+    let mut send = |values| {
+        let properties: Vec<Property> = properties(values).into_iter().map(|(name, it)| (name, it.into())).collect();
+        client.set_properties(&properties).map(|()| Outcome::Done).map_err(|error| error.to_string())
+    };
+    // Before version 252 systemd refuses an idle weight. Nor does it ever write `cpu.idle`, so it need not know.
+    let mut without_idle = change.values.clone();
+    match (send(&change.values), without_idle.remove(&Knob::CpuIdle)) {
+        (Err(_), Some(idle)) if idle == Value::number(1) => send(&without_idle),
+        (outcome, _) => outcome,
     }
 }

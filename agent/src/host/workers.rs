@@ -74,8 +74,9 @@ fn spawn(
         let is_wanted = || wanted.tickets().contains(&ticket);
         let outcome = match (&job.work, cgroup) {
             _ if !is_wanted() => Outcome::Dropped,
-            (Work::Shrink { change, may_kill }, Some(cgroup)) => {
-                shrink::run(&tree, &cgroup, *change, *may_kill, is_wanted)
+            (Work::Shrink { change, may_kill, may_reclaim }, Some(cgroup)) => {
+                shrink::Shrink { tree: &tree, cgroup: &cgroup, may_kill: *may_kill, may_reclaim: *may_reclaim }
+                    .run(*change, is_wanted)
             }
             (Work::Shrink { .. }, None) => Outcome::Dropped,
             (Work::TellUnit(change), _) => systemd::tell(change, is_wanted),

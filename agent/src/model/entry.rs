@@ -15,7 +15,7 @@ use crate::model::{
 pub struct Record {
     /// What the knob held before cgflex first changed it.
     pub original: Value,
-    /// If the knob holds none of these, someone else has written it since.
+    /// If the knob holds none of these, someone else has written it since. It is empty while cgflex yields to them.
     pub ours: Vec<Value>,
 }
 
@@ -67,8 +67,12 @@ impl Entry {
     /// The value to give back, if `found` is cgflex's own doing.
     pub fn original_behind(&self, knob: Knob, found: Value) -> Option<Value> {
         let record = self.knobs.get(&knob)?;
-        let is_told = self.unit_values.get(&knob) == Some(&found) || self.unit_leftovers.contains(&(knob, found));
-        (record.ours.contains(&found) || is_told).then_some(record.original)
+        (record.ours.contains(&found) || self.was_told(knob, found)).then_some(record.original)
+    }
+
+    /// Whether systemd may have this value from cgflex.
+    pub fn was_told(&self, knob: Knob, value: Value) -> bool {
+        self.unit_values.get(&knob) == Some(&value) || self.unit_leftovers.contains(&(knob, value))
     }
 
     /// Notes that a knob, now at `found`, may hold any of `next` from here on. Tells whether

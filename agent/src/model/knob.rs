@@ -41,6 +41,8 @@ struct Row {
     format: Format,
     /// The knob whose value decides which values the kernel accepts for this one.
     partner: Option<Knob>,
+    /// Whether a lower value restrains the workload more.
+    is_limit: bool,
     /// Its names in a systemd unit file.
     unit_settings: &'static [&'static str],
     /// The remedy where the controller is on and the file is still missing.
@@ -50,7 +52,8 @@ struct Row {
 impl Row {
     const fn new(knob: Knob, file: &'static str, format: Format, unit_settings: &'static [&'static str]) -> Self {
         let if_missing = "use a kernel that has it, or remove the key";
-        Self { knob, file, format, partner: None, unit_settings, if_missing }
+        let is_limit = matches!(format, Format::Bandwidth | Format::Ceiling);
+        Self { knob, file, format, partner: None, is_limit, unit_settings, if_missing }
     }
 }
 
@@ -72,6 +75,7 @@ const TABLE: [Row; 10] = [
     Row::new(Knob::MemoryLow, "memory.low", Format::Bytes, &["MemoryLow"]),
     Row::new(Knob::MemoryHigh, "memory.high", Format::Ceiling, &["MemoryHigh"]),
     Row {
+        is_limit: true,
         if_missing: "boot with swapaccount=1, or remove memory.swap",
         ..Row::new(Knob::MemorySwapMax, "memory.swap.max", Format::Bytes, &["MemorySwapMax"])
     },
@@ -103,6 +107,10 @@ impl Knob {
     /// Itself, and the knob that the kernel ties to it. They are read and given back together.
     pub fn with_partner(self) -> impl Iterator<Item = Self> {
         std::iter::once(self).chain(self.row().partner)
+    }
+
+    pub fn is_limit(self) -> bool {
+        self.row().is_limit
     }
 
     pub fn unit_settings(self) -> &'static [&'static str] {

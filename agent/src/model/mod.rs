@@ -1,5 +1,6 @@
 //! The nouns that every other part shares: quantities, paths, knobs, counters and problems.
 
+pub mod allowance;
 pub mod counters;
 pub mod entry;
 pub mod knob;
@@ -10,6 +11,7 @@ pub mod terms;
 #[cfg(test)]
 pub mod testing;
 pub mod unit;
+pub mod unit_files;
 pub mod value;
 pub mod waits;
 

@@ -70,7 +70,9 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn new(severity: Severity, line: Option<usize>, key: Option<&str>, problem: Problem) -> Self {
-        Self { severity, line, key: key.map(str::to_owned), message: problem.cause, remedy: problem.remedy }
+        // They quote the file, in which one value can run to megabytes.
+        let short = |text: &str| if text.len() > 1000 { format!("{text:.600}...") } else { text.to_owned() };
+        Self { severity, line, key: key.map(short), message: short(&problem.cause), remedy: short(&problem.remedy) }
     }
 
     pub fn is_error(&self) -> bool {

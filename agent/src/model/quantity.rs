@@ -75,13 +75,14 @@ impl Quantity {
     fn parse(text: &str, example: &str) -> Result<Self, Problem> {
         let text = text.trim();
         let malformed = || Problem::new(format!("{text:?} is not a number"), format!("write it like {example}"));
-        if let Some(positive) = text.strip_prefix('-') {
-            let remedy = format!("write {:?}, or \"max\" where no limit is meant", positive.trim());
+        // Elsewhere -1 means no limit, so its size is no guess at what is meant.
+        if text.starts_with('-') {
+            let remedy = "write the amount that you want, or \"max\" where no limit is meant";
             return Err(Problem::new(format!("{text} is negative"), remedy));
         }
         if text.contains(',') {
-            let remedy =
-                format!("write {:?}; a point marks decimals, and thousands take no mark", text.replace(',', "."));
+            let guess = without_commas(text).map(|meant| format!("write {meant:?}; ")).unwrap_or_default();
+            let remedy = format!("{guess}a point marks decimals, and thousands take no mark");
             return Err(Problem::new(format!("{text:?} has a comma"), remedy));
         }
         let unsigned = text.strip_prefix('+').unwrap_or(text).to_lowercase();
@@ -114,6 +115,9 @@ impl Quantity {
     fn thousandths(&self, text: &str, factor: u64) -> Result<Milli, Problem> {
         match self.scaled(factor, 1, MOST_CORES * 1000) {
             Some((value, true)) => Ok(Milli(value)),
+            Some((0, false)) => {
+                Err(Problem::new(format!("{} is finer than 0.001", text.trim()), "write at least 0.001"))
+            }
             Some((value, false)) => Err(Problem::new(
                 format!("{} is finer than 0.001", text.trim()),
                 format!("write {} or {}", Milli(value), Milli(value + 1)),
@@ -139,16 +143,21 @@ fn bytes_in(unit: &str) -> Option<u64> {
     matches!(letters.as_str(), "" | "i").then(|| 1 << (10 * (step + 1)))
 }
 
+/// The kernel's word for no limit, or systemd's.
+pub fn is_unlimited(text: &str) -> bool {
+    ["max", "infinity"].iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+}
+
 pub fn parse_bound<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, Problem>) -> Result<Bound<T>, Problem> {
-    if text.trim().eq_ignore_ascii_case("max") { Ok(Bound::Max) } else { parse(text).map(Bound::At) }
+    if is_unlimited(text) { Ok(Bound::Max) } else { parse(text).map(Bound::At) }
 }
 
 pub fn parse_cores(text: &str) -> Result<Milli, Problem> {
     const FORMS: &str = "1.5, \"1500m\" or \"150%\"";
     let quantity = Quantity::parse(text, FORMS)?;
     let factor = match quantity.unit.as_str() {
-        "" => 1000,
-        "m" => 1,
+        "" | "core" | "cores" | "cpu" | "cpus" | "vcpu" | "vcpus" => 1000,
+        "m" | "millicore" | "millicores" => 1,
         "%" => 10,
         unit if bytes_in(unit).is_some() => {
             return Err(Problem::new(
@@ -195,35 +204,52 @@ pub fn parse_bytes(text: &str, host_bytes: u64) -> Result<u64, Problem> {
     if quantity.unit.is_empty() && quantity.digits != 0 && bytes < MIB {
         let number = text.trim();
         let cause = format!("{number} with no unit means bytes, which is not zero and under 1 MiB");
-        return Err(Problem::new(cause, format!("add the unit, like \"{number}MiB\"")));
+        let remedy = format!("add the unit that you mean, like \"{number}MiB\" or \"{number}GiB\"");
+        return Err(Problem::new(cause, remedy));
     }
     Ok(bytes)
 }
 
 pub fn parse_time(text: &str) -> Result<Duration, Problem> {
-    let quantity = Quantity::parse(text, "\"50ms\", \"1.5s\" or \"2m\"")?;
-    let factor = match quantity.unit.as_str() {
-        "" if quantity.digits == 0 => 1,
+    const FORMS: &str = "\"50ms\", \"1.5s\" or \"1h 30min\"";
+    let (text, first) = (text.trim(), Quantity::parse(text, FORMS)?);
+    match first.unit.as_str() {
+        "" if first.digits == 0 => return Ok(Duration::ZERO),
         "" => {
-            let number = text.trim();
-            return Err(Problem::new(
-                format!("{number} has no unit"),
-                format!("write \"{number}us\", \"{number}ms\" or \"{number}s\""),
-            ));
+            let remedy = format!("write \"{text}us\", \"{text}ms\" or \"{text}s\"");
+            return Err(Problem::new(format!("{text} has no unit"), remedy));
         }
-        "us" | "µs" | "μs" => 1,
-        "ms" => 1000,
-        "s" | "sec" => 1_000_000,
-        "m" | "min" => 60_000_000,
-        "h" => 3_600_000_000,
-        _ => return Err(quantity.unknown_unit("us, ms, s, m or h")),
-    };
-    match quantity.scaled(factor, 1, MOST_MICROS) {
-        Some((micros, true)) => Ok(Duration::from_micros(micros)),
-        Some((micros, false)) => {
-            Err(Problem::new(format!("{} is finer than a microsecond", text.trim()), format!("write \"{micros}us\"")))
+        _ => {}
+    }
+    // In lower case, "M" is a minute and not a month.
+    let spelled = text.trim_start_matches('+').to_lowercase().replace('μ', "µ");
+    let time = humantime::parse_duration(&tidy_decimals(&spelled))
+        .map_err(|error| Problem::new(format!("{text:?} is not a time ({error})"), format!("write it like {FORMS}")))?;
+    match time.as_micros() {
+        micros if micros > MOST_MICROS.into() => Err(out_of_range(text, "a year")),
+        _ if time.subsec_nanos().is_multiple_of(1000) => Ok(time),
+        micros => Err(Problem::new(format!("{text} is finer than a microsecond"), format!("write \"{micros}us\""))),
+    }
+}
+
+/// ".5s" and "5.s" lack a digit that the library needs.
+fn tidy_decimals(text: &str) -> String {
+    let Some((whole, rest)) = text.split_once('.') else { return text.to_owned() };
+    let point = if rest.starts_with(|c: char| c.is_ascii_digit()) { "." } else { "" };
+    format!("0{whole}{point}{rest}")
+}
+
+/// What a number with commas means, if that is plain. "1,024" can be a thousand times "1,024".
+pub fn without_commas(text: &str) -> Option<String> {
+    let parts: Vec<_> = text.split(',').collect();
+    let is_thousands = |part: &&str| part.bytes().take_while(u8::is_ascii_digit).count() == 3;
+    match parts[..] {
+        [_] => Some(text.to_owned()),
+        [whole, fraction] if !text.contains('.') && (whole == "0" || !is_thousands(&fraction)) => {
+            Some(format!("{whole}.{fraction}"))
         }
-        None => Err(out_of_range(text, "a year")),
+        [_, _, _, ..] if parts[1..].iter().all(is_thousands) => Some(parts.concat()),
+        _ => None,
     }
 }
 
@@ -256,11 +282,11 @@ mod tests {
 
     #[test]
     fn cores_in_every_spelling() {
-        for text in ["1.5", " 1.5 ", "1500m", "1500 M", "150%", "+1.50", "15e-1", "1.5\u{a0}"] {
+        for text in ["1.5", " 1.5 ", "1500m", "1500 M", "150%", "+1.50", "15e-1", "1.5 cores", "1.5CPUs", "1.5\u{a0}"] {
             assert_eq!(parse_cores(text), Ok(Milli(1500)), "{text}");
         }
         assert_eq!(parse_cores("0.29"), Ok(Milli(290)));
-        assert_eq!(parse_bound(" MAX", parse_cores), Ok(Bound::Max));
+        assert_eq!([" MAX", "infinity"].map(|text| parse_bound(text, parse_cores).unwrap()), [Bound::Max; 2]);
     }
 
     #[test]
@@ -279,6 +305,24 @@ mod tests {
     }
 
     #[test]
+    fn times_as_systemd_spells_them() {
+        for (text, seconds) in [("1m30s", 90), ("1h 30min", 5400), ("5 minutes", 300), ("1d", 86_400), ("2M", 120)] {
+            assert_eq!(parse_time(text), Ok(Duration::from_secs(seconds)), "{text}");
+        }
+        assert_eq!([".5s", "+0.5 sec", "500.ms"].map(|text| parse_time(text).unwrap().as_millis()), [500; 3]);
+    }
+
+    #[test]
+    fn a_remedy_proposes_a_value_only_where_one_is_plainly_meant() {
+        for text in ["1,024M", "1.024,5M", "1,024.5M", "-1", "-512M"] {
+            let remedy = parse_bytes(text, HOST).unwrap_err().remedy;
+            assert!(!remedy.contains(|c: char| c.is_ascii_digit()), "{text}: {remedy}");
+        }
+        let meant = ["1,5G", "0,250", "1,048,576"].map(|text| without_commas(text).unwrap());
+        assert_eq!(meant, ["1.5G", "0.250", "1048576"]);
+    }
+
+    #[test]
     fn mistakes_get_the_spelling_that_is_meant() {
         let cases = [
             (parse_cores("0,5").err(), "\"0.5\""),
@@ -286,7 +330,7 @@ mod tests {
             (parse_cores("nan").err(), "1.5"),
             (parse_cores("200Mi").err(), "memory size"),
             (parse_cores("2G").err(), "memory size"),
-            (parse_cores("0.0005").err(), "0 or 0.001"),
+            (parse_cores("0.0005").err(), "at least 0.001"),
             (parse_cores("1.2.3").err(), "not a number"),
             (parse_bytes("512", HOST).err(), "\"512MiB\""),
             (parse_bytes("0.5", HOST).err(), "\"0.5MiB\""),

@@ -1,7 +1,5 @@
 //! systemd's units, and how it spells the knobs. It writes its own idea of them at every `daemon-reload`.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -31,10 +29,21 @@ impl Unit {
     pub fn name(&self) -> &str {
         &self.0
     }
-}
 
-/// The knobs for which a unit has a runtime setting, such as `systemctl set-property --runtime` makes.
-pub type RuntimeSettings = BTreeSet<Knob>;
+    /// Those whose drop-ins apply to it, the closest first: its own, its template's, each prefix's and its kind's.
+    pub fn names(&self) -> Vec<String> {
+        let (stem, kind) = self.0.rsplit_once('.').unwrap_or_default();
+        let template = stem.split_once('@').map(|(template, _)| template);
+        let base = template.unwrap_or(stem);
+        let prefixes = base.rmatch_indices('-').map(|(at, _)| format!("{}.{kind}", &base[..=at]));
+        let template = template.map(|template| format!("{template}@.{kind}"));
+        [self.0.clone()].into_iter().chain(template).chain(prefixes).chain([kind.to_owned()]).collect()
+    }
+
+    pub fn may_be_defined_by(&self, name: &str) -> bool {
+        name == self.0 || name.contains("@.")
+    }
+}
 
 /// The value that systemd will write when told `value`, or `None` if it has no such property.
 pub fn as_kept(knob: Knob, value: Value) -> Option<Value> {
@@ -85,6 +94,12 @@ mod tests {
         for path in ["/", "apps/api.service", "system.slice/a.service/worker", "user.slice/user@1.service/app.slice"] {
             assert_eq!(unit(path), None, "{path}");
         }
+    }
+
+    #[test]
+    fn drop_ins_come_from_the_template_each_prefix_and_the_kind() {
+        let names = Unit("a-b-c@x-y.service".into()).names();
+        assert_eq!(names, ["a-b-c@x-y.service", "a-b-c@.service", "a-b-.service", "a-.service", "service"]);
     }
 
     #[test]

@@ -51,6 +51,13 @@ impl Value {
         }
     }
 
+    /// Quotas are compared in cores, whatever their periods.
+    pub fn is_below(self, other: Self) -> bool {
+        let period = |value: Self| value.bandwidth().map_or(1, |bandwidth| u128::from(bandwidth.period));
+        let scaled = |value: Self, by: Self| value.bound().map(|amount| u128::from(amount) * period(by));
+        scaled(self, other) < scaled(other, self)
+    }
+
     pub fn bandwidth(self) -> Option<Bandwidth> {
         match self {
             Self::Plain(_) => None,

@@ -32,6 +32,10 @@ impl Waits {
         *self = self.combine(other, u64::wrapping_add);
     }
 
+    pub fn at_least(&self, earlier: &Self) -> Self {
+        self.combine(earlier, u64::max)
+    }
+
     pub fn since(&self, earlier: &Self) -> Self {
         self.combine(earlier, u64::wrapping_sub)
     }

@@ -124,6 +124,7 @@ fn group(name: &str, cgroup: &CgroupStatus, watched: f64, capacity: f64) -> Stri
         line("# A new container gets a new path; a pattern with cpu.request = \"inherit\" covers them all.".to_owned());
     }
     line(format!("[[group]]\nname = {}\ncgroup = {}", quoted(name), quoted(cgroup.cgroup.as_str())));
+    line("on_conflict = \"lower\"".to_owned());
     line(format!("cpu.request = {}\ncpu.limit = {}\ncpu.credit = \"{credit}s\"", cores(request), cores(limit)));
     line(format!("cpu.weight = {}  # as it is now", cgroup.cpu.weight.unwrap_or(100).max(1)));
     text
@@ -151,6 +152,7 @@ mod tests {
             name: "all".into(),
             pattern: "/**".into(),
             line: None,
+            oom_kills: 0,
             matches: paths.len(),
             problem: None,
         }];

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::{
     recent::recent,
     status::{
-        CgroupStatus, ConfigStatus, CpuStatus, HostStatus, ProbeStatus, Profile, QuotaDecision, RuleStatus, Status,
-        WeightDecision,
+        AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, HostStatus, ProbeStatus, Profile, QuotaDecision,
+        RuleStatus, Status, WeightDecision,
     },
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         cgroup::{Cgroup, Tracking},
         history::Steps,
     },
-    model::{Id, UNTRACKED, path::CgroupPath},
+    model::{Id, UNTRACKED, knob::Knob, path::CgroupPath, value::Value},
     tuner::Reason,
 };
 
@@ -28,6 +28,8 @@ pub struct Surroundings {
     /// Without its counts of cgroups.
     pub probe: ProbeStatus,
     pub journal_damaged_files: u64,
+    /// Without what the engine has shed.
+    pub agent: AgentStatus,
 }
 
 /// Takes one snapshot after another. They share the status of each cgroup that has not changed.
@@ -39,7 +41,8 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    pub fn take(&mut self, engine: &Engine, surroundings: Surroundings) -> Status {
+    pub fn take(&mut self, engine: &Engine, mut surroundings: Surroundings) -> Status {
+        surroundings.agent.shed.extend(engine.budget().shed().map(|(work, count)| (work.into(), count)));
         let has_ticked = std::mem::replace(&mut self.ticks, engine.host().ticks) != self.ticks;
         let (mut rules, mut cgroups, mut tracked_cgroups) = (rules(engine), Vec::new(), 0);
         for (cgroup, rule) in engine.cgroups().iter().filter_map(|cgroup| Some((cgroup, cgroup.rule?))) {
@@ -68,11 +71,13 @@ impl Snapshots {
             uptime_seconds: engine.now().as_secs_f64(),
             dry_run: engine.setup().dry_run,
             config: surroundings.config,
+            agent: surroundings.agent,
             probe: ProbeStatus { tracked_cgroups, untracked_cgroups, ..surroundings.probe },
             host: HostStatus {
                 allocation: host.allocation,
                 cpu_usage_seconds: host.cpu_seconds,
                 recent_cpu_cores: host.recent_cores,
+                oom_kills: engine.oom_kills().on_host,
                 runqueue_wait: has_probe.then_some(host.waits),
             },
             journal_damaged_files: surroundings.journal_damaged_files,
@@ -89,6 +94,7 @@ fn rules(engine: &Engine) -> Vec<RuleStatus> {
         pattern: rule.cgroup.to_string(),
         line: rule.lines.of("name"),
         matches: 0,
+        oom_kills: engine.oom_kills().by_rule.get(&rule.name).copied().unwrap_or(0),
         problem: rule.cgroup.exact().and_then(|path| engine.discovery().uncreated.get(path)).map(ToString::to_string),
     });
     rules.collect()
@@ -122,6 +128,7 @@ impl Loan<'_> {
 
 fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatus {
     let Cgroup { spec, meter, history, .. } = cgroup;
+    let escape = cgroup.escape(engine.host().other_scheduler.as_deref());
     let path_of = |id| match id {
         UNTRACKED => Some(CgroupPath::root()),
         id => engine.cgroups().get(id).map(|culprit| culprit.path.clone()),
@@ -145,9 +152,10 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         cgroup: cgroup.path.clone(),
         title: cgroup.title.clone(),
         mode: spec.mode,
-        enforced: cgroup.is_enforced(),
-        problems: cgroup.problems().iter().map(ToString::to_string).collect(),
-        warnings: cgroup.warnings.clone(),
+        enforced: cgroup.is_enforced().map(|is_written| is_written && escape.is_none()),
+        lowered_by_others: cgroup.yielded.clone(),
+        problems: cgroup.problems().iter().chain(&escape).map(ToString::to_string).collect(),
+        warnings: cgroup.warnings.iter().cloned().chain(cgroup.yielded.iter().map(show_yielded)).collect(),
         contested: cgroup.contested_until(engine.now()).is_some(),
         settings: spec.settings.clone(),
         // A counter that starts at zero lets a query see its first step.
@@ -160,6 +168,10 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         decisions: decisions.collect(),
         weight_decisions: weight_decisions.collect(),
     }
+}
+
+fn show_yielded((knob, value): (&Knob, &Value)) -> String {
+    format!("someone else lowered {knob} to {value}, which stands in place of the rule's until they lift it")
 }
 
 fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {

@@ -10,7 +10,7 @@ use crate::{
     engine::profile,
     model::{
         counters::{CpuStat, MemoryStat},
-        knob::Knob,
+        knob::{Knob, Values},
         path::CgroupPath,
         waits::Waits,
     },
@@ -25,12 +25,22 @@ pub struct Status {
     pub config: ConfigStatus,
     pub probe: ProbeStatus,
     pub host: HostStatus,
+    #[serde(default)]
+    pub agent: AgentStatus,
     pub journal_damaged_files: u64,
     /// Those that cannot be held for now, as for lack of file descriptors.
     pub skipped_cgroups: usize,
     pub rules: Vec<RuleStatus>,
     /// In the order of their paths. It must stay last, since it is streamed after the rest.
     pub cgroups: Vec<Arc<CgroupStatus>>,
+}
+
+/// What the agent itself costs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AgentStatus {
+    pub cpu_seconds: f64,
+    /// How often each kind of work was put off or dropped.
+    pub shed: BTreeMap<Cow<'static, str>, u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,6 +69,8 @@ pub struct HostStatus {
     pub allocation: Allocation,
     pub cpu_usage_seconds: Option<f64>,
     pub recent_cpu_cores: f64,
+    #[serde(default)]
+    pub oom_kills: u64,
     pub runqueue_wait: Option<Waits>,
 }
 
@@ -68,6 +80,9 @@ pub struct RuleStatus {
     pub pattern: String,
     pub line: Option<usize>,
     pub matches: usize,
+    /// Since the agent started, in the cgroups that are gone too.
+    #[serde(default)]
+    pub oom_kills: u64,
     /// Why its cgroup could not be created.
     pub problem: Option<String>,
 }
@@ -88,6 +103,9 @@ pub struct CgroupStatus {
     /// Whether another writer keeps changing its knobs.
     pub contested: bool,
     pub settings: Arc<BTreeMap<Knob, Setting>>,
+    /// The lower limits of someone else that stand in place of the rule's.
+    #[serde(default)]
+    pub lowered_by_others: Values,
     pub drift: BTreeMap<Knob, u64>,
     pub cpu: CpuStatus,
     pub memory: Option<Arc<MemoryStat>>,

@@ -20,12 +20,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
-        knob::{Knob, Values},
+        knob::{Format, Knob, Values},
         problem::{Diagnostic, Problem, Severity},
         terms::Terms,
         value::{Bandwidth, Value},
     },
-    spec::config::{Config, Lines, Mode, Request, Rule},
+    spec::config::{Config, Lines, Mode, OnConflict, Request, Rule},
 };
 use allocation::Claim;
 
@@ -50,6 +50,7 @@ pub struct Spec {
     pub priority: i8,
     pub claim: Claim,
     pub kill_to_fit: bool,
+    pub on_conflict: OnConflict,
 }
 
 impl Spec {
@@ -60,6 +61,20 @@ impl Spec {
     /// The most that `cpu.max` may be given.
     pub fn highest_quota(&self) -> Option<u64> {
         self.terms.map(|terms| terms.limit).or_else(|| self.settings.get(&Knob::CpuMax)?.value.bound().amount())
+    }
+
+    /// The most that a limiting knob may hold, if the rule decides that.
+    pub fn ceiling(&self, knob: Knob) -> Option<Value> {
+        match (knob, self.terms) {
+            (Knob::CpuMax, _) if self.inherits => None,
+            (Knob::CpuMax, Some(terms)) => Some(Value::quota(terms.limit, terms.period)),
+            _ => self.settings.get(&knob).filter(|_| knob.is_limit()).map(|setting| setting.value),
+        }
+    }
+
+    /// Whether a memory limit is only a step on the way down to the rule's.
+    pub fn is_stopgap(&self, knob: Knob, value: Value) -> bool {
+        knob.format() == Format::Ceiling && self.ceiling(knob).is_some_and(|limit| limit.is_below(value))
     }
 
     /// The bytes in a protecting knob; zero if it is not set.
@@ -75,6 +90,7 @@ impl Spec {
 /// `owner` is the `cpu.max` that an inheriting rule starts from, once a cgroup is at hand.
 pub fn resolve(rule: &Rule, config: &Config, owner: Option<Bandwidth>) -> (Spec, Vec<Diagnostic>) {
     let mut spec = Spec { inherits: rule.cpu.request == Some(Request::Inherit), ..Spec::default() };
+    spec.on_conflict = rule.on_conflict;
     let mut findings = Findings { lines: &rule.lines, diagnostics: Vec::new() };
     cpu::resolve(&rule.cpu, config, owner, &mut spec, &mut findings);
     memory::resolve(&rule.memory, config, &mut spec, &mut findings);

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     model::{
         knob::{Controller, Knob},
         path::CgroupPath,
-        problem::Diagnostic,
+        problem::{Diagnostic, Problem, Severity},
         value::Bandwidth,
     },
     spec::{
         self, Spec,
         allocation::Specs,
-        config::{self, Config, Machine, Rule},
+        config::{self, Config, MOST_DIAGNOSTICS, Machine, Patterns, Rule},
         review,
     },
 };
@@ -25,6 +25,7 @@ use crate::{
 pub struct Facts {
     /// The cgroup's `cpu.max` as its owner set it, once that is known.
     pub owners_quota: Option<Bandwidth>,
+    /// Whether the agent runs in the cgroup, or below it.
     pub holds_the_agent: bool,
 }
 
@@ -37,12 +38,22 @@ pub struct Policy {
     specs: Vec<Arc<Spec>>,
     exact: FxHashMap<CgroupPath, usize>,
     above_exact: FxHashSet<CgroupPath>,
-    patterns: Vec<usize>,
+    patterns: Patterns,
 }
 
 impl Policy {
     /// Gives a policy unless one of the diagnostics is an error.
     pub fn from_text(text: &str, machine: Machine) -> (Option<Self>, Vec<Diagnostic>) {
+        let (policy, diagnostics) = Self::whatever_the_errors(text, machine);
+        ((!diagnostics.iter().any(Diagnostic::is_error)).then_some(policy), abridged(diagnostics))
+    }
+
+    /// The same rules on a host whose CPUs have changed. They stay in force even if they no longer fit it.
+    pub fn on(&self, machine: Machine) -> Self {
+        Self::whatever_the_errors(&self.text, machine).0
+    }
+
+    fn whatever_the_errors(text: &str, machine: Machine) -> (Self, Vec<Diagnostic>) {
         let (config, mut diagnostics) = config::read(text, machine);
         let mut policy = Self {
             text: text.to_owned(),
@@ -50,7 +61,7 @@ impl Policy {
             specs: Vec::new(),
             exact: FxHashMap::default(),
             above_exact: FxHashSet::default(),
-            patterns: Vec::new(),
+            patterns: Patterns::default(),
         };
         for (index, rule) in policy.config.rules.iter().enumerate() {
             let (spec, found) = spec::resolve(rule, &policy.config, None);
@@ -61,13 +72,12 @@ impl Policy {
                     policy.exact.entry(path.clone()).or_insert(index);
                     policy.above_exact.extend(path.ancestors());
                 }
-                None => policy.patterns.push(index),
+                None => policy.patterns.add(&rule.cgroup, index),
             }
         }
         diagnostics.extend(review::identities(&policy.config.rules));
         diagnostics.extend(review::nesting(&policy.config, &policy.exact_rules()));
-        diagnostics.sort_by_key(|diagnostic| diagnostic.line);
-        ((!diagnostics.iter().any(Diagnostic::is_error)).then_some(policy), diagnostics)
+        (policy, diagnostics)
     }
 
     /// One with no rules.
@@ -91,14 +101,11 @@ impl Policy {
 
     /// The index of the first rule that matches.
     pub fn rule_for(&self, path: &CgroupPath) -> Option<usize> {
-        let exact = self.exact.get(path).copied();
-        let earlier = self.patterns.iter().copied().take_while(|index| exact.is_none_or(|exact| *index < exact));
-        earlier.into_iter().find(|index| self.config.rules[*index].cgroup.matches(path)).or(exact)
+        self.exact.get(path).copied().into_iter().chain(self.patterns.first_to_match(path)).min()
     }
 
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
-        self.above_exact.contains(path)
-            || self.patterns.iter().any(|index| self.config.rules[*index].cgroup.may_match_below(path))
+        self.above_exact.contains(path) || self.patterns.may_match_below(path)
     }
 
     /// The one place where a cgroup gets its spec. `rule` is the one that matches it.
@@ -111,6 +118,10 @@ impl Policy {
         } else {
             self.specs[rule].clone()
         }
+    }
+
+    pub fn sets_anything(&self, rule: usize) -> bool {
+        self.specs[rule].mode.is_some() || !self.specs[rule].settings.is_empty()
     }
 
     /// Whether no rule names a cgroup, and no pattern that matches it speaks of its share.
@@ -140,6 +151,23 @@ impl Policy {
     }
 }
 
+/// The first errors and the first warnings, in the order of their lines.
+pub fn abridged(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    diagnostics.sort_by_key(|diagnostic| diagnostic.line);
+    for (severity, kind) in [(Severity::Error, "errors"), (Severity::Warning, "warnings")] {
+        let mut count = 0;
+        diagnostics.retain(|diagnostic| {
+            count += usize::from(diagnostic.severity == severity);
+            diagnostic.severity != severity || count <= MOST_DIAGNOSTICS
+        });
+        if count > MOST_DIAGNOSTICS {
+            let cause = format!("only the first {MOST_DIAGNOSTICS} {kind} are shown");
+            diagnostics.push(Diagnostic::new(severity, None, None, Problem::new(cause, "mend them to see the rest")));
+        }
+    }
+    diagnostics
+}
+
 impl Serialize for Policy {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         (&self.text, self.config.machine).serialize(serializer)
@@ -149,6 +177,6 @@ impl Serialize for Policy {
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (text, machine) = <(String, Machine)>::deserialize(deserializer)?;
-        Self::from_text(&text, machine).0.ok_or_else(|| de::Error::custom("the config has errors"))
+        Ok(Self::whatever_the_errors(&text, machine).0)
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         problem::{Diagnostic, Problem, Severity},
         quantity::{Milli, show_bytes},
     },
-    spec::config::{Config, Cpu, Memory, Rule},
+    spec::config::{Config, Cpu, Memory, Patterns, Rule},
 };
 
 fn line_of(rule: &Rule) -> usize {
@@ -21,8 +21,8 @@ fn line_of(rule: &Rule) -> usize {
 /// Names, paths, and rules that can never match.
 pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
     let mut found = Vec::new();
-    let (mut names, mut paths, mut patterns) = (FxHashMap::default(), FxHashMap::default(), Vec::<&Rule>::new());
-    for rule in rules {
+    let (mut names, mut paths, mut patterns) = (FxHashMap::default(), FxHashMap::default(), Patterns::default());
+    for (index, rule) in rules.iter().enumerate() {
         let mut report = |severity, key, cause: String, remedy: &str| {
             found.push(rule.lines.diagnose(severity, key, Problem::new(cause, remedy)))
         };
@@ -34,7 +34,7 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
                 "give each group its own name",
             );
         }
-        if let Some(hider) = patterns.iter().find(|earlier| earlier.cgroup.covers(&rule.cgroup)) {
+        if let Some(hider) = patterns.first_to_cover(&rule.cgroup).map(|earlier| &rules[earlier]) {
             let cause = format!(
                 "group {:?} is hidden by {:?} on line {}, since the first match wins",
                 rule.name,
@@ -52,7 +52,7 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
                     "give an exact path, or remove create",
                 );
             }
-            patterns.push(rule);
+            patterns.add(&rule.cgroup, index);
             continue;
         };
         if let Some(first) = paths.insert(path, rule) {

@@ -5,7 +5,7 @@ use crate::{
     spec::{config::Machine, policy::Policy},
 };
 
-pub const MACHINE: Machine = Machine { cpus: 4, memory: 8 << 30, page_size: 4096 };
+pub const MACHINE: Machine = Machine { cpus: 4, millicores: 4000, memory: 8 << 30, page_size: 4096 };
 
 pub fn policy(text: &str) -> Policy {
     let (policy, diagnostics) = Policy::from_text(text, MACHINE);

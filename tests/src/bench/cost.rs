@@ -1,10 +1,9 @@
-//! What the agent and its probe cost, and how true the probe's figures are.
+//! What the agent costs while its cgroups are idle, and how true the probe's figures are.
 
 use std::{
     fs::{self, File},
     io::Read,
-    path::{Path, PathBuf},
-    process::Command,
+    path::PathBuf,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -13,14 +12,13 @@ use nix::time::ClockId;
 
 use super::{Figure, stats::Spread};
 use crate::{
-    Cgroup, Launch, Load, MIB, PATIENCE, Process, Workload,
+    Cgroup, Launch, MIB,
     accuracy::{Cause, Waits},
-    eventually, rule, seconds,
+    rule, seconds,
 };
 
-const SCRAPES: u32 = 2;
 /// The kernel walks every cgroup at each write of `cpu.max`, so ten thousand take a while.
-const LONGEST_START: Duration = Duration::from_secs(900);
+pub const LONGEST_START: Duration = Duration::from_secs(900);
 /// Time for the agent to notice that the groups are idle.
 const SETTLE: Duration = Duration::from_secs(3);
 
@@ -43,9 +41,9 @@ pub fn scale(cgroups: usize, span: u64) -> Vec<(Figure, f64)> {
     let agent_cpu = (agent.cpu_seconds() - before) / start.elapsed().as_secs_f64();
 
     let scraping = Instant::now();
-    let pages: Vec<_> = (0..SCRAPES).map(|_| agent.get("/metrics")).collect();
-    let scrape = scraping.elapsed() / SCRAPES;
-    let quotas = pages[0].text().lines().filter(|line| line.starts_with("cgflex_cpu_quota_cores{")).count();
+    let page = agent.get("/metrics");
+    let scrape = scraping.elapsed();
+    let quotas = page.text().lines().filter(|line| line.starts_with("cgflex_cpu_quota_cores{")).count();
     assert_eq!(quotas, cgroups, "every cgroup should be in the scrape");
     let [memory, maps] = [agent.peak_memory_bytes(), agent.bpf_map_bytes()].map(|bytes| bytes as f64 / MIB as f64);
     agent.kill();
@@ -97,40 +95,4 @@ pub fn accuracy(span: u64) -> Vec<(Figure, f64)> {
         [(error, 100.0 * waits.error()), (share, 100.0 * waits.share_of(cause).max(0.0))]
     };
     causes.into_iter().flat_map(measure).collect()
-}
-
-/// The three take turns, because a shared machine changes speed from one second to the next.
-pub fn switch(agent: &Path, runqlat: &Path) -> Vec<(Figure, f64)> {
-    let rounds: Vec<_> = (0..8).map(|_| switch_round(agent, runqlat)).collect();
-    let [bare, with_probe, with_runqlat] =
-        [0, 1, 2].map(|kind| rounds.iter().map(|round| round[kind]).fold(f64::INFINITY, f64::min));
-    vec![
-        (Figure::BareSwitch, bare),
-        (Figure::AddedByProbe, with_probe - bare),
-        (Figure::AddedByRunqlat, with_runqlat - bare),
-    ]
-}
-
-fn switch_round(agent: &Path, runqlat: &Path) -> [f64; 3] {
-    let bare = nanos_per_switch();
-    let with_probe = {
-        let agent = Launch::of(agent).config(&rule("/", "")).start();
-        assert_eq!(agent.metrics().value("probe_up", &[]), 1.0, "the probe did not load");
-        nanos_per_switch()
-    };
-    let with_runqlat = {
-        let mut runqlat = Process::spawn(&mut Command::new(runqlat));
-        eventually(PATIENCE, "runqlat attaches its three programs", || {
-            assert!(runqlat.is_running(), "runqlat ended");
-            runqlat.bpf_links() >= 3
-        });
-        nanos_per_switch()
-    };
-    [bare, with_probe, with_runqlat]
-}
-
-/// The least of several, since whatever else happens on the machine can only add time.
-fn nanos_per_switch() -> f64 {
-    let once = |_| Workload::spawn(Load::PingPong { rounds: 8000 }).nanos_per_switch();
-    (0..6).map(once).fold(f64::INFINITY, f64::min)
 }

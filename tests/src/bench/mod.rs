@@ -1,6 +1,7 @@
 //! The measuring half of `cargo xtask bench` and `demo`: xtask sends a [`Job`] to the `bench`
 //! program, which answers with a [`Run`] for each policy and repeat.
 
+mod busy;
 mod ceiling;
 mod cost;
 mod figure;
@@ -11,6 +12,7 @@ mod scenarios;
 mod servers;
 mod shared;
 pub mod stats;
+mod switch;
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +20,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use busy::Disturbance;
 pub use figure::Figure;
 pub use policy::{Management, Policy, Terms};
 use serde::{Deserialize, Serialize};
@@ -50,8 +53,11 @@ pub enum Scenario {
     Scale { cgroups: usize, seconds: u64 },
     /// The probe's figures against the kernel's.
     Accuracy { seconds: u64 },
-    /// What the probe and `runqlat` add to a context switch. It only observes, so it needs no guest.
-    Switch { agent: PathBuf, runqlat: PathBuf },
+    /// What the probe and `runqlat` add to a context switch. Within one cgroup the agent only observes, so that
+    /// needs no guest.
+    Switch { agent: PathBuf, runqlat: PathBuf, between_cgroups: bool },
+    /// This many elastic cgroups each wake every two seconds.
+    Busy { cgroups: usize, disturbance: Disturbance },
 }
 
 impl Scenario {
@@ -142,7 +148,12 @@ impl Job {
             Scenario::Reloads { seconds, limits, every } => trial.reloads(*seconds, *limits, *every),
             Scenario::Scale { cgroups, seconds } => Run::new(policy, cost::scale(*cgroups, *seconds), Vec::new()),
             Scenario::Accuracy { seconds } => Run::new(policy, cost::accuracy(*seconds), Vec::new()),
-            Scenario::Switch { agent, runqlat } => Run::new(policy, cost::switch(agent, runqlat), Vec::new()),
+            Scenario::Switch { agent, runqlat, between_cgroups } => {
+                Run::new(policy, switch::measure(agent, runqlat, *between_cgroups), Vec::new())
+            }
+            Scenario::Busy { cgroups, disturbance } => {
+                Run::new(policy, busy::measure(*cgroups, *disturbance), Vec::new())
+            }
         }
     }
 }

@@ -91,7 +91,7 @@ fn every(interval: Duration, done: &AtomicBool, mut step: impl FnMut()) {
     }
 }
 
-struct SetOnDrop<'a>(&'a AtomicBool);
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {

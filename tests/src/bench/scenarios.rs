@@ -128,7 +128,7 @@ pub fn writes_per_minute(watch: &Watch, elapsed: Duration) -> (Figure, f64) {
 
 /// From the victim's start, which is the earliest that harm can begin, until the quota or the
 /// weight is lowered. It is 0 if the weight was low already.
-fn millis_to_first_cut(writes: &[Write], came: Instant, mut quota: f64, weight: u64) -> f64 {
+pub fn millis_to_first_cut(writes: &[Write], came: Instant, mut quota: f64, weight: u64) -> f64 {
     let demotes = |write: &Write| write.knob == "cpu.weight" && write.value.parse().is_ok_and(|new: u64| new < weight);
     let (before, after) = writes.split_at(writes.partition_point(|write| write.at < came));
     if before.iter().rfind(|write| write.knob == "cpu.weight").is_some_and(demotes) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use cgflex_tests::{
     bench::{
-        LIMIT, Management,
+        Disturbance, LIMIT, Management,
         Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict},
         REQUEST, Scenario, Terms,
     },
@@ -54,6 +54,7 @@ impl Load {
                 | Scenario::Scale { .. }
                 | Scenario::Accuracy { .. }
                 | Scenario::Switch { .. }
+                | Scenario::Busy { .. }
         )
     }
 }
@@ -68,6 +69,7 @@ pub fn all(traces: Option<&Path>) -> Result<Vec<Load>> {
         .chain(neighbours())
         .chain(ceilings())
         .chain(costs())
+        .chain(busy_hosts())
         .chain(recommend)
         .collect())
 }
@@ -196,12 +198,38 @@ fn costs() -> Vec<Load> {
         let load = Load::new(&format!("accuracy-{series}"), Scenario::Accuracy { seconds: 2 }, &[Elastic], description);
         Load { kernel: Some(series), once: true, ..load }
     };
-    let switch = "Two threads of one cgroup pass a byte through pipes on one CPU, with the agent only observing. \
-                  Each run takes the fastest of 48 batches.";
-    // The programs are found, or installed, only if this load is chosen.
-    let unresolved = Scenario::Switch { agent: PathBuf::new(), runqlat: PathBuf::new() };
-    let switch = Load::new("switch", unresolved, &[Elastic], switch.to_owned());
-    SERIES.map(accuracy).into_iter().chain([switch, scale(1000), scale(10_000)]).collect()
+    let switch = |name, between_cgroups| {
+        let description = "Two processes pass a byte through pipes on one CPU. In `within` they are in one cgroup, \
+                           with no guest. In `between` each has an elastic cgroup of its own, in a guest. Each run \
+                           takes the fastest of its batches.";
+        // The programs are found, or installed, only if this load is chosen.
+        let scenario = Scenario::Switch { agent: PathBuf::new(), runqlat: PathBuf::new(), between_cgroups };
+        Load::new(name, scenario, &[Elastic], description.to_owned())
+    };
+    let others = [switch("switch-within", false), switch("switch-between", true), scale(1000), scale(10_000)];
+    SERIES.map(accuracy).into_iter().chain(others).collect()
+}
+
+fn busy_hosts() -> [Load; 5] {
+    let description = "Each of 1,000 elastic cgroups, or 10,000, has a process that wakes every 2 s. The agent has \
+                       weight 1000. In `scrapers`, two clients fetch the metrics in a loop. In `storm`, 58 more \
+                       cgroups are made each second, and each lives for 5 s. The neighbour serves 140 requests of \
+                       5 ms a second, and the cut is that of a hog which it then joins. In `reload`, 2,000 pattern \
+                       rules are added, and the figure is the slowest of four repairs meanwhile.";
+    [
+        ("1000", 1000, Disturbance::None),
+        ("10000", 10_000, Disturbance::None),
+        ("scrapers", 1000, Disturbance::Scrapers),
+        ("storm", 1000, Disturbance::Storm),
+        ("reload", 1000, Disturbance::Reload),
+    ]
+    .map(|(name, cgroups, disturbance)| {
+        let scenario = Scenario::Busy { cgroups, disturbance };
+        Load {
+            once: cgroups > 1000,
+            ..Load::new(&format!("busy-{name}"), scenario, &[Elastic], description.to_owned())
+        }
+    })
 }
 
 #[cfg(test)]

@@ -107,7 +107,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 
 fn measure(rig: &Rig, mut load: Load, options: &Options) -> Result<Record> {
     say(format!("{}: {}", load.name, load.description));
-    if let Scenario::Switch { agent, runqlat } = &mut load.scenario {
+    if let Scenario::Switch { agent, runqlat, .. } = &mut load.scenario {
         (*agent, *runqlat) = (rig.agent().to_owned(), host::installed_program("runqlat", "libbpf-tools")?);
     }
     let command = command_for(&load, options);

@@ -58,6 +58,9 @@ impl<'a> Rig<'a> {
         let tree =
             if job.scenario.needs_servers() { Tree::servers(self.workspace) } else { Tree::busybox(self.workspace) }?;
         self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
+        if let Scenario::Switch { agent, runqlat, .. } = &job.scenario {
+            [agent, runqlat].into_iter().try_for_each(|file| tree.add_binary(&file.to_string_lossy(), file))?;
+        }
         tree.write("/job.json", serde_json::to_vec(job)?)?;
         tree.set_command(&["bench", "/job.json", "/dev/ttyS1"])?;
         let longest_run = LONGEST_RUN * (job.repeats * job.policies.len()) as u32;
@@ -78,5 +81,5 @@ impl<'a> Rig<'a> {
 }
 
 fn is_native(job: &Job) -> bool {
-    matches!(job.scenario, Scenario::Switch { .. })
+    matches!(job.scenario, Scenario::Switch { between_cgroups: false, .. })
 }

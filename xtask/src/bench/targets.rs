@@ -87,7 +87,7 @@ fn divide(ours: Option<f64>, theirs: Option<f64>) -> Option<f64> {
 
 fn targets(results: &Results) -> Vec<Target> {
     let measured = Measured(results);
-    [shared_hosts, neighbours, promises, others].into_iter().flat_map(|group| group(measured)).collect()
+    [shared_hosts, neighbours, promises, others, own_cost].into_iter().flat_map(|group| group(measured)).collect()
 }
 
 fn target(load: &str, measure: &str, bound: Bound, unit: &'static str, measured: Option<f64>) -> Target {
@@ -160,6 +160,27 @@ fn promises(measured: Measured) -> Vec<Target> {
     targets
 }
 
+fn own_cost(measured: Measured) -> Vec<Target> {
+    let median = |load, figure| measured.median(load, figure);
+    let cores = |load, bound| target(load, "agent's CPU", AtMost(bound), " cores", median(load, AgentCores));
+    let ratio = |load, measure, bound, ours, theirs| {
+        target(load, measure, AtMost(bound), " x", divide(median(load, ours), median(load, theirs)))
+    };
+    let mut targets = vec![cores("busy-1000", 0.15), cores("busy-10000", 1.5)];
+    for load in ["busy-scrapers", "busy-storm"] {
+        targets.extend([
+            cores(load, 0.3),
+            ratio(load, "neighbour's p50, against a stopped agent", 1.5, NeighbourMedian, NeighbourMedianAlone),
+            target(load, "from the victim's start to the recall", AtMost(200.0), " ms", median(load, RecallDelay)),
+        ]);
+    }
+    let repair = measured.most("busy-reload", RepairDelay);
+    targets.push(target("busy-reload", "time to repair drift; worst run", AtMost(2000.0), " ms", repair));
+    let added = |load| ratio(load, "time added to a switch, against `runqlat`", 0.5, AddedByProbe, AddedByRunqlat);
+    targets.extend(["switch-within", "switch-between"].map(added));
+    targets
+}
+
 /// A service alone on its host, and what the agent costs.
 fn others(measured: Measured) -> Vec<Target> {
     let median = |load: &str, figure| measured.median(load, figure);
@@ -174,7 +195,7 @@ fn others(measured: Measured) -> Vec<Target> {
     let error = on_all_kernels([ThrottlingError, ContentionError]).map(|spread| spread.most);
     let share = on_all_kernels([ThrottlingShare, ContentionShare]).map(|spread| spread.least);
     let writes = measured.of("calm", Elastic, WritesPerMinute).map(|spread| spread.mean);
-    let switch = within("switch", AddedByProbe, AddedByRunqlat);
+
     let idle = within("scale-1000", AgentCpu, PollingCpu);
 
     [
@@ -184,7 +205,6 @@ fn others(measured: Measured) -> Vec<Target> {
         ("Writes to `cpu.max` on the calm load; all runs", Under(1.0), " a minute", writes),
         ("Total wait's distance from `schedstat`; worst kernel", AtMost(10.0), "%", error),
         ("Wait given to the right cause; worst kernel", AtLeast(90.0), "%", share),
-        ("Time added to a context switch, against `runqlat`", AtMost(0.5), " x", switch),
         ("Agent's CPU at 1,000 idle cgroups, against polling", AtMost(1.0), " x", idle),
         ("Peak memory at 1,000 cgroups", AtMost(48.0), " MiB", median("scale-1000", PeakMemory)),
         (

@@ -71,7 +71,7 @@ impl Tree {
         pack.current_dir(&self.root).stdout(archive).read().map(drop)
     }
 
-    fn add_binary(&self, path: &str, file: &Path) -> Result<()> {
+    pub fn add_binary(&self, path: &str, file: &Path) -> Result<()> {
         self.copy(path, file)?;
         if self.base.is_some() {
             return Ok(());

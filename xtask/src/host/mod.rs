@@ -56,6 +56,15 @@ pub fn guest_program(workspace: &Workspace, name: &str, package: &str) -> Result
     file.with_context(|| format!("{} holds no {name}; delete it to fetch it again", tree.display()))
 }
 
+/// The files of one package of a Debian release.
+pub fn package_tree(workspace: &Workspace, release: &str, package: &str) -> Result<PathBuf> {
+    let tree = workspace.cache("packages")?.join(format!("{release}-{package}"));
+    if !tree.exists() {
+        apt::Suite::open(workspace, release)?.unpack(package, &tree)?;
+    }
+    Ok(tree)
+}
+
 pub fn require_x86_64() -> Result<()> {
     ensure!(cfg!(target_arch = "x86_64"), "guests run this machine's binaries on x86-64 kernels; use an x86-64 host");
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     kernel::Kernel,
-    rules::{Cpu, RELAX, Rules},
+    rules::{Cpu, RELAX, Rules, is_configured},
 };
 use crate::{
     engine::{Time, protocol::*},
@@ -17,6 +17,7 @@ use crate::{
         problem::{CgroupError, CgroupResult, Problem},
         quantity::Bound,
         unit::Unit,
+        unit_files::UnitFiles,
         value::Value,
         waits::Waits,
     },
@@ -106,9 +107,7 @@ impl Machine {
             Question::Identify(path) => Answer::Identity(self.kernel.id_at(&path)),
             Question::Search(path) => Answer::Listing(self.watch(&path).map(|id| Listing {
                 id,
-                children: Ok(
-                    self.kernel.nodes.keys().filter(|it| it.parent().as_ref() == Some(&path)).cloned().collect(),
-                ),
+                children: Ok(self.kernel.children(&path)),
                 is_journalled: self.journal.contains_key(&id),
                 unwatched: None,
             })),
@@ -122,25 +121,31 @@ impl Machine {
             }
             Question::ReadJournal => Answer::Entries(self.journal.values().cloned().collect()),
             Question::Announce(entry) => Answer::Saved(self.save(entry)),
-            Question::Inspect { id, knobs, with_note } => Answer::Inspection(self.kernel.path_of(id).map(|path| {
+            Question::Inspect { id, knobs, with_note, .. } => Answer::Inspection(self.kernel.path_of(id).map(|path| {
                 let note = self.kernel.nodes[&path].note.clone().filter(|_| with_note);
-                Inspection { values: self.read(&path, &knobs), controllers_off: Vec::new(), note }
+                Inspection { values: self.read(&path, &knobs), controllers_off: Vec::new(), note, cpus: None }
             })),
             Question::Write { id, writes, reread } => Answer::Written(Written {
                 results: writes.into_iter().map(|write| self.write_if(id, write)).collect(),
                 reread: self.kernel.path_of(id).map(|path| self.read(&path, &reread)).unwrap_or_default(),
             }),
-            Question::FindRuntimeSettings(unit) => Answer::RuntimeSettings(
-                self.kernel.units.get(&unit).into_iter().flat_map(Values::keys).copied().collect(),
-            ),
+            Question::ReadUnitFiles(unit) => Answer::UnitFiles(UnitFiles {
+                runtime: self.kernel.units.get(&unit).cloned().unwrap_or_default(),
+                ..UnitFiles::default()
+            }),
             Question::ReadKnobs(wanted) => {
                 Answer::Values(wanted.iter().map(|(path, knobs)| self.read(path, knobs)).collect())
             }
             Question::ReadProbe => Answer::Reading(self.read_probe(adapters)),
             Question::ReadCpuStats(paths) => Answer::CpuStats(vec![CpuStat::default(); paths.len()]),
             Question::ReadCounters(id) => Answer::Counters(self.kernel.path_of(id).map(|_| Counters::default())),
-            Question::Enable(..) | Question::ReadTotals(_) => {
-                unreachable!("this host has every controller and a probe")
+            Question::ReadVitals => Answer::Vitals(Vitals::default()),
+            Question::ReadCpuTime => Answer::CpuTime(Time::ZERO),
+            Question::Enable(..)
+            | Question::ReadTotals(_)
+            | Question::ReadOomKills(_)
+            | Question::FindRealtimeTask(_) => {
+                unreachable!("this host has every controller and a probe, and counts nothing")
             }
         }
     }
@@ -178,7 +183,7 @@ impl Machine {
     pub fn run_job(&mut self, job: Job, is_wanted: bool) -> Event {
         let outcome = match (&job.work, self.kernel.path_of(job.id)) {
             _ if !is_wanted => Outcome::Dropped,
-            (Work::Shrink { change, may_kill }, Ok(path)) => self.shrink(&path, *change, *may_kill),
+            (Work::Shrink { change, may_kill, .. }, Ok(path)) => self.shrink(&path, *change, *may_kill),
             (Work::Shrink { .. }, Err(gone)) => Outcome::Failed(gone.into()),
             (Work::TellUnit(_), _) if let Err(problem) = fails(&mut self.writes_to_fail) => Outcome::Failed(problem),
             (Work::TellUnit(change) | Work::ReleaseUnit(change), _) => {
@@ -196,7 +201,7 @@ impl Machine {
         let node = &self.kernel.nodes[path];
         if Bound::At(node.memory) > to.bound() {
             if !may_kill {
-                return Outcome::WouldKill;
+                return Outcome::WouldKill { bytes_in_use: node.memory, has_reclaimed: false };
             }
             assert!(self.rules.of(path).is_some_and(|rule| rule.kill_to_fit), "the config no longer allows a kill");
         }
@@ -217,7 +222,8 @@ impl Machine {
                 let relaxed = foreign().filter_map(|quota| quota.bound().amount()).max().unwrap_or(0) * RELAX;
                 value.bound() <= Bound::At(relaxed) || foreign().any(|original| original == value)
             }
-            (Knob::MemoryMax, Some(limit)) => value == limit,
+            // A stopgap is no round figure, unlike any limit of a config.
+            (Knob::MemoryMax, Some(limit)) => value == limit || (limit.is_below(value) && !is_configured(value)),
             // A unit's new cgroup gets the originals of its last.
             (Knob::CpuMax | Knob::MemoryMax, None) => foreign().any(|original| original == value),
             _ => true,

@@ -57,6 +57,11 @@ impl Kernel {
         self.nodes.iter().find(|(_, node)| node.id == id).map(|(path, _)| path.clone()).ok_or(CgroupError::Gone)
     }
 
+    pub fn children(&self, parent: &CgroupPath) -> Vec<(CgroupPath, Id)> {
+        let children = self.nodes.iter().filter(|(path, _)| path.parent().as_ref() == Some(parent));
+        children.map(|(path, node)| (path.clone(), node.id)).collect()
+    }
+
     fn notify(&mut self, directory: Option<CgroupPath>, notice: Notice) {
         if directory.and_then(|path| self.id_at(&path).ok()).is_some_and(|id| self.watched.contains(&id)) {
             self.notices.push(notice);

@@ -7,7 +7,7 @@ use proptest::{array::uniform4, collection::vec, option, prelude::*, sample::sel
 use super::{
     agent::{Adapters, Machine},
     kernel::default_of,
-    rules::{Cpu, PATHS, Rule, Rules},
+    rules::{Cpu, MEMORY_MIB, PATHS, Rule, Rules},
 };
 use crate::{
     engine::{
@@ -205,7 +205,13 @@ impl World {
         for (path, node) in &kernel.nodes {
             let rule = rules.of(path);
             for (knob, wanted) in Knob::all().filter_map(|knob| Some((knob, rule?.settled(knob)?))) {
-                assert_eq!(node.values[&knob], wanted, "{path}: {knob}");
+                let is_theirs = |knob: Knob| {
+                    let value = node.values[&knob];
+                    rule.is_some_and(|rule| rule.yields && rule.settled(knob).is_some_and(|ours| value.is_below(ours)))
+                        && node.foreign.contains(&(knob, value))
+                };
+                let is_yielded = knob.with_partner().any(|knob| knob.is_limit() && is_theirs(knob));
+                assert!(node.values[&knob] == wanted || is_yielded, "{path}: {knob} is {}", node.values[&knob]);
             }
             let is_made = path.as_str().starts_with("/made");
             assert_eq!(agent.adapters.tracked.contains(&node.id), rule.is_some(), "{path} is tracked");
@@ -244,8 +250,8 @@ fn rules() -> impl Strategy<Value = Rules> {
         tenths().prop_map(Cpu::Elastic),
         Just(Cpu::Inherit),
     ];
-    let rule = (cpu, option::of(select(&[64, 128, 512][..])), any::<bool>());
-    let rule = rule.prop_map(|(cpu, memory_mib, kill_to_fit)| Rule { cpu, memory_mib, kill_to_fit });
+    let rule = (cpu, option::of(select(&MEMORY_MIB[..])), any::<bool>(), prop::bool::weighted(0.3));
+    let rule = rule.prop_map(|(cpu, memory_mib, kill_to_fit, yields)| Rule { cpu, memory_mib, kill_to_fit, yields });
     uniform4(option::weighted(0.8, rule)).prop_map(Rules)
 }
 
@@ -324,7 +330,7 @@ proptest! {
 }
 
 fn only(cpu: Cpu, memory_mib: Option<u64>) -> Rules {
-    Rules([None, Some(Rule { cpu, memory_mib, kill_to_fit: true }), None, None])
+    Rules([None, Some(Rule { cpu, memory_mib, kill_to_fit: true, yields: false }), None, None])
 }
 
 #[test]
@@ -354,5 +360,30 @@ fn a_loan_is_recalled_returns_and_is_closed_however_the_agent_ends() {
         assert!(world.machine.decisions.iter().any(|decision| decision.reason == "harm"));
         world.take(ending);
         assert_eq!(quota(&world), Value::quota(20_000, 100_000));
+    }
+}
+
+#[test]
+fn a_lower_limit_stands_through_restarts_until_it_is_lifted() {
+    let rule = Some(Rule { cpu: Cpu::Elastic(15), memory_mib: Some(512), kill_to_fit: false, yields: true });
+    let knobs = [(Knob::CpuMax, Value::quota(20_000, 100_000)), (Knob::MemoryMax, Value::bytes(100 * MIB))];
+    for (path, (knob, lower)) in
+        ["apps/a", "system.slice/d.service"].into_iter().flat_map(|it| knobs.map(|knob| (it, knob)))
+    {
+        let mut world = World::new(Rules([None, rule, None, rule]));
+        let mut value_after = |step| {
+            world.take(step);
+            world.wait(Duration::from_secs(10), true);
+            world.machine.kernel.nodes[&CgroupPath::new(path)].values[&knob]
+        };
+        let ours = value_after(Step::Reply);
+        let steps = [
+            Step::Now(Mishap::Write(path, knob, lower)),
+            Step::Stop,
+            Step::CloseLoans,
+            Step::Now(Mishap::ReloadSystemd),
+        ];
+        assert_eq!(steps.map(&mut value_after), [lower; 4], "{path}");
+        assert_eq!(value_after(Step::Now(Mishap::Write(path, knob, default_of(knob)))), ours);
     }
 }

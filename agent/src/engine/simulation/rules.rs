@@ -11,6 +11,11 @@ use crate::{
 pub const PATHS: [&str; 5] = ["apps", "apps/a", "apps/b", "made/c", "system.slice/d.service"];
 const PATTERNS: [&str; 4] = ["apps/a", "apps/*", "made/c", "system.slice/d.service"];
 pub const RELAX: u64 = 3;
+pub const MEMORY_MIB: [u64; 3] = [64, 128, 512];
+
+pub fn is_configured(limit: Value) -> bool {
+    MEMORY_MIB.iter().any(|mib| limit == Value::bytes(mib * MIB))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cpu {
@@ -27,6 +32,7 @@ pub struct Rule {
     pub cpu: Cpu,
     pub memory_mib: Option<u64>,
     pub kill_to_fit: bool,
+    pub yields: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,7 +41,7 @@ pub struct Rules(pub [Option<Rule>; PATTERNS.len()]);
 impl Rules {
     pub fn policy(&self) -> Arc<Policy> {
         let table = |(rule, pattern): (&Option<Rule>, &str)| {
-            let (Rule { cpu, memory_mib, kill_to_fit }, create) = ((*rule)?, pattern == "made/c");
+            let (Rule { cpu, memory_mib, kill_to_fit, yields }, create) = ((*rule)?, pattern == "made/c");
             let cpu = match cpu {
                 Cpu::Unset => String::new(),
                 Cpu::Strict(tenths) => format!("cpu.limit = '{tenths}00m'"),
@@ -44,7 +50,7 @@ impl Rules {
                 Cpu::Inherit => format!("cpu.request = 'inherit'\ncpu.relax = {RELAX}"),
             };
             let memory = memory_mib.map(|mib| format!("memory.limit = '{mib}MiB'\nmemory.kill_to_fit = {kill_to_fit}"));
-            let memory = memory.unwrap_or_default();
+            let memory = memory.unwrap_or_default() + if yields { "\non_conflict = 'lower'" } else { "" };
             Some(format!("[[group]]\nname = '{pattern}'\ncgroup = '{pattern}'\ncreate = {create}\n{cpu}\n{memory}\n"))
         };
         Arc::new(policy(&self.0.iter().zip(PATTERNS).filter_map(table).collect::<String>()))

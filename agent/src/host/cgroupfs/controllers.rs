@@ -7,6 +7,7 @@ use crate::model::{
     problem::{CgroupError, CgroupResult, Problem},
 };
 
+const ABOVE_THREADS: &str = "set the limit at the top of the threaded subtree, or above it";
 const SUBTREE_CONTROL: &str = "cgroup.subtree_control";
 
 impl Cgroup {
@@ -22,16 +23,21 @@ impl Cgroup {
         Ok(self.read(SUBTREE_CONTROL, |text| Some(!text.is_empty()))? == Some(true))
     }
 
-    /// The kernel would let `cpu` into a cgroup that holds processes, but makes it a thread root,
-    /// whose children then refuse processes.
-    fn obstacle(&self) -> CgroupResult<Option<(String, &'static str)>> {
-        // Only the true root lacks a type, and it may hold processes.
-        Ok(match self.read("cgroup.type", |text| Some(text.to_owned()))?.as_deref() {
+    /// `None` for the true root.
+    pub(super) fn kind(&self) -> CgroupResult<Option<String>> {
+        self.read("cgroup.type", |text| Some(text.to_owned()))
+    }
+
+    /// Why it cannot hand a controller down. The kernel would let `cpu` into a cgroup that holds processes, but makes
+    /// it a thread root, whose children then refuse processes.
+    fn obstacle(&self, controller: Controller) -> CgroupResult<Option<(String, &'static str)>> {
+        Ok(match self.kind()?.as_deref() {
             None => None,
             Some("domain") => self
                 .read("cgroup.procs", |text| text.lines().next().map(str::to_owned))?
                 .map(|pid| (format!("holds processes, such as {pid}"), "move them into a child cgroup of their own")),
-            Some(kind) => Some((format!("is of type \"{kind}\""), "set the limit above the threaded subtree")),
+            Some("threaded" | "domain threaded") if controller == Controller::Cpu => None,
+            Some(kind) => Some((format!("is of type \"{kind}\""), ABOVE_THREADS)),
         })
     }
 }
@@ -65,13 +71,17 @@ impl Tree {
 
     /// Makes a controller's knobs appear in `path`. Changes nothing unless every step is safe.
     pub fn enable(&self, path: &CgroupPath, controller: Controller) -> CgroupResult<()> {
+        if controller == Controller::Memory && self.open(path)?.kind()?.as_deref() == Some("threaded") {
+            let cause = format!("{path} is threaded, and memory belongs to whole processes");
+            return Err(CgroupError::Failed(Problem::new(cause, ABOVE_THREADS)));
+        }
         let mut lacking = Vec::new();
         for above in path.ancestors() {
             let cgroup = self.open(&above)?;
             if cgroup.lists(SUBTREE_CONTROL, controller)? {
                 break;
             }
-            if let Some((obstacle, remedy)) = cgroup.obstacle()? {
+            if let Some((obstacle, remedy)) = cgroup.obstacle(controller)? {
                 let cause = format!("the {controller} controller cannot reach {path}, because {above} {obstacle}");
                 return Err(CgroupError::Failed(Problem::new(cause, remedy)));
             }

@@ -3,6 +3,7 @@
 use std::{
     ffi::OsStr,
     fs::File,
+    io,
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::ffi::OsStrExt,
@@ -125,12 +126,22 @@ impl Cgroup {
         written.map(drop).map_err(|errno| self.error(errno, &format!("write \"{text}\" to"), file))
     }
 
+    /// Its own, without those of its descendants. There can be more than `read` takes.
+    pub fn threads(&self) -> Vec<i32> {
+        let listing = self.open_file("cgroup.threads", OFlag::O_RDONLY).map(File::from).map(io::read_to_string);
+        listing.into_iter().flatten().flat_map(|text| Vec::from_iter(text.lines().flat_map(str::parse))).collect()
+    }
+
     /// Moves this process in, with all its threads.
     pub fn join(&self) -> CgroupResult<()> {
         self.write("cgroup.procs", &std::process::id().to_string())
     }
 
     pub fn children(&self) -> CgroupResult<Vec<CgroupPath>> {
+        Ok(self.listing()?.into_iter().map(|(path, _)| path).collect())
+    }
+
+    pub fn listing(&self) -> CgroupResult<Vec<(CgroupPath, Id)>> {
         let failed = |errno| self.error(errno, "list", "the children");
         let mut listing = open_directory(&self.fd, ".".as_ref()).and_then(Dir::from_fd).map_err(failed)?;
         let mut children = Vec::new();
@@ -138,7 +149,7 @@ impl Cgroup {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_bytes();
             if entry.file_type() == Some(Type::Directory) && name != b"." && name != b".." {
-                children.push(self.path.child(OsStr::from_bytes(name)));
+                children.push((self.path.child(OsStr::from_bytes(name)), entry.ino()));
             }
         }
         Ok(children)

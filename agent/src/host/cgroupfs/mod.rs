@@ -4,15 +4,17 @@ mod controllers;
 mod dir;
 mod error;
 mod stat;
+mod tasks;
 mod watch;
 
-use std::{fs, os::unix::ffi::OsStrExt, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 use cgroups_rs::fs::hierarchies::UNIFIED_MOUNTPOINT;
 pub use dir::Cgroup;
 use error::UNIFIED_BOOT_OPTION;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use procfs::process::MountInfo;
+pub use stat::{Reclaimable, parse_cpu_list};
 pub use watch::Watch;
 
 use crate::model::{
@@ -26,6 +28,8 @@ pub struct Tree {
     pub root: Cgroup,
     /// Whether a cgroup's memory protection also covers descendants that have none of their own.
     pub protects_recursively: bool,
+    /// Whether its root is that of our cgroup namespace. A container may have the host's tree mounted instead.
+    is_seen_from_its_root: bool,
 }
 
 impl Tree {
@@ -33,15 +37,21 @@ impl Tree {
         // A mount that another has covered is still listed.
         let is_visible =
             |mount: &MountInfo| statfs(&mount.mount_point).is_ok_and(|it| it.filesystem_type() == CGROUP2_SUPER_MAGIC);
-        let MountInfo { mount_point, super_options, .. } = mounts()
+        let MountInfo { mount_point, super_options, root, .. } = mounts()
             .into_iter()
+            .rev()
             .filter(|mount| mount.fs_type == "cgroup2" && is_visible(mount))
             .min_by_key(|mount| {
                 (!mount.mount_point.starts_with(UNIFIED_MOUNTPOINT), mount.mount_point.as_os_str().len())
             })
             .ok_or_else(|| Problem::new("cgroup v2 is not mounted", UNIFIED_BOOT_OPTION))?;
         let protects_recursively = super_options.contains_key("memory_recursiveprot");
-        Ok(Self { root: Cgroup::open_root(&mount_point)?, mount_point, protects_recursively })
+        Ok(Self {
+            root: Cgroup::open_root(&mount_point)?,
+            mount_point,
+            protects_recursively,
+            is_seen_from_its_root: root == "/",
+        })
     }
 
     pub fn open(&self, path: &CgroupPath) -> CgroupResult<Cgroup> {
@@ -53,10 +63,10 @@ impl Tree {
         if self.root.make_below(path)? { self.open(path).map(Some) } else { Ok(None) }
     }
 
-    /// Visits the root, and the children of every cgroup for which `visit` says so, parents first.
+    /// Visits `top`, and the children of every cgroup for which `visit` says so, parents first.
     /// Cgroups that cannot be listed are passed over.
-    pub fn walk(&self, mut visit: impl FnMut(&CgroupPath) -> bool) {
-        let mut waiting = vec![CgroupPath::root()];
+    pub fn walk(&self, top: CgroupPath, mut visit: impl FnMut(&CgroupPath) -> bool) {
+        let mut waiting = vec![top];
         while let Some(path) = waiting.pop() {
             if visit(&path) {
                 waiting.extend(self.open(&path).and_then(|cgroup| cgroup.children()).unwrap_or_default());
@@ -69,12 +79,4 @@ impl Tree {
 fn mounts() -> Vec<MountInfo> {
     let listing = fs::read("/proc/self/mountinfo").unwrap_or_default();
     String::from_utf8_lossy(&listing).lines().filter_map(|line| MountInfo::from_line(line).ok()).collect()
-}
-
-/// The cgroup that this process is in. procfs would refuse a name that is not UTF-8.
-pub fn own_path() -> Option<CgroupPath> {
-    let listing = fs::read("/proc/self/cgroup").ok()?;
-    let path = listing.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"0::/"))?;
-    let names = path.split(|byte| *byte == b'/').filter(|name| !name.is_empty());
-    Some(names.fold(CgroupPath::root(), |path, name| path.child(std::ffi::OsStr::from_bytes(name))))
 }

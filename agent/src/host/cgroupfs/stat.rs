@@ -1,5 +1,7 @@
 //! Reads the kernel's counters.
 
+use std::collections::BTreeSet;
+
 use super::Cgroup;
 use crate::model::{
     counters::{CpuStat, MemoryStat},
@@ -36,10 +38,38 @@ fn parse_stall(text: &str) -> Option<f64> {
     some.rsplit_once("total=")?.1.parse().ok().map(seconds)
 }
 
-/// Page cache that can be dropped without writing it anywhere.
-fn parse_clean_cache(text: &str) -> u64 {
-    let sum = |keys: [&str; 2]| pairs(text).filter(|(key, _)| keys.contains(key)).map(|(_, bytes)| bytes).sum::<u64>();
-    sum(["active_file", "inactive_file"]).saturating_sub(sum(["file_dirty", "file_writeback"]))
+/// Bytes that can be freed without swap, since pushing a service into swap is harm too. Shared memory and locked
+/// pages count as `file` in `memory.stat`, but are on neither of its lists of file pages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reclaimable {
+    clean_cache: u64,
+    /// Dentries and inodes. Those of open files and of tmpfs are among them and cannot go, so only a try can tell.
+    slab: u64,
+}
+
+impl Reclaimable {
+    pub fn surely(self) -> u64 {
+        self.clean_cache
+    }
+
+    pub fn at_best(self) -> u64 {
+        self.clean_cache + self.slab
+    }
+}
+
+fn parse_reclaimable(text: &str) -> Reclaimable {
+    let sum = |keys: &[&str]| pairs(text).filter(|(key, _)| keys.contains(key)).map(|(_, bytes)| bytes).sum::<u64>();
+    let clean_cache = sum(&["active_file", "inactive_file"]).saturating_sub(sum(&["file_dirty", "file_writeback"]));
+    Reclaimable { clean_cache, slab: sum(&["slab_reclaimable"]) }
+}
+
+/// Reads a list like `0-3,7`.
+pub fn parse_cpu_list(text: &str) -> Option<BTreeSet<u32>> {
+    let range = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    };
+    Some(text.trim().split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 impl Cgroup {
@@ -55,8 +85,21 @@ impl Cgroup {
         self.read("memory.current", |text| text.parse().ok())
     }
 
-    pub fn clean_cache(&self) -> CgroupResult<u64> {
-        Ok(self.read("memory.stat", |text| Some(parse_clean_cache(text)))?.unwrap_or(0))
+    pub fn reclaimable(&self) -> CgroupResult<Reclaimable> {
+        Ok(self.read("memory.stat", |text| Some(parse_reclaimable(text)))?.unwrap_or_default())
+    }
+
+    pub fn oom_kills(&self) -> Option<u64> {
+        self.count_in("memory.events", "oom_kill")
+    }
+
+    pub(super) fn count_in(&self, file: &str, wanted: &str) -> Option<u64> {
+        self.read(file, |text| pairs(text).find(|(key, _)| *key == wanted).map(|(_, count)| count)).ok()?
+    }
+
+    /// `None` without the cpuset controller.
+    pub fn cpus(&self) -> Option<BTreeSet<u32>> {
+        self.read("cpuset.cpus.effective", parse_cpu_list).ok()?
     }
 
     /// `None` without the memory controller.
@@ -94,6 +137,9 @@ mod tests {
     fn dirty_and_shared_pages_are_not_clean_cache() {
         let text =
             "anon 900\nfile 700\nshmem 200\nfile_dirty 50\nfile_writeback 10\ninactive_file 400\nactive_file 100";
-        assert_eq!(parse_clean_cache(text), 440);
+        assert_eq!(
+            parse_reclaimable(&format!("{text}\nslab_reclaimable 30\nslab 70")),
+            Reclaimable { clean_cache: 440, slab: 30 }
+        );
     }
 }

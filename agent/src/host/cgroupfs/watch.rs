@@ -78,7 +78,8 @@ impl Watch {
         }
         match name.to_str()? {
             "cgroup.subtree_control" => Some(Notice::ControllersChanged(path.clone())),
-            "cpu.weight.nice" => Some(Notice::KnobWritten(path.clone())),
+            "memory.events" => Some(Notice::MemoryEvent(path.clone())),
+            "cpu.weight.nice" | "cpuset.cpus" => Some(Notice::KnobWritten(path.clone())),
             file => Knob::from_file(file).map(|_| Notice::KnobWritten(path.clone())),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::Path,
 };
 
@@ -10,7 +10,7 @@ use super::failure;
 use crate::model::problem::Problem;
 
 pub struct Lock {
-    _file: File,
+    file: File,
 }
 
 fn open(state_dir: &Path, name: &str) -> Result<File, Problem> {
@@ -20,21 +20,32 @@ fn open(state_dir: &Path, name: &str) -> Result<File, Problem> {
 }
 
 impl Lock {
+    /// Takes the agent's lock anew. `None` if someone else has it, or has the turn.
+    pub fn retake(state_dir: &Path) -> Option<Self> {
+        let turn = Self { file: open(state_dir, "turn.lock").ok()? };
+        turn.file.try_lock().ok().and_then(|()| Self::agent(state_dir, &turn).ok()?)
+    }
+
     /// Waits for the turn to look for an agent, and to write while there is none.
     pub fn turn(state_dir: &Path) -> Result<Self, Problem> {
         let file = open(state_dir, "turn.lock")?;
         file.lock().map_err(|error| failure(&error, state_dir))?;
-        Ok(Self { _file: file })
+        Ok(Self { file })
     }
 
     /// `None` if an agent holds it. Asking needs the turn, or a mere look could pass for an agent.
     pub fn agent(state_dir: &Path, _turn: &Self) -> Result<Option<Self>, Problem> {
         let file = open(state_dir, "agent.lock")?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Self { _file: file })),
+            Ok(()) => Ok(Some(Self { file })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(failure(&error, state_dir)),
         }
+    }
+
+    /// A lock on a file that has been deleted keeps nobody out.
+    pub fn is_void(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.nlink() == 0)
     }
 
     /// For a command that must be the only writer.

@@ -10,7 +10,7 @@ mod tests;
 use std::{
     fs,
     io::{self, ErrorKind},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -33,6 +33,8 @@ struct Stored<T> {
 #[derive(Default)]
 pub struct Journal {
     directory: Option<PathBuf>,
+    /// Held so that it can be told from a new directory of the same name.
+    handle: Option<fs::File>,
     boot_id: String,
     read_only: bool,
     /// How many files were found damaged.
@@ -60,16 +62,24 @@ impl Journal {
             .and_then(|()| fs::write(&trial, "trial"));
         let _ = fs::remove_file(trial);
         usable.map_err(|error| failure(&error, state_dir))?;
-        Ok(Self { read_only: false, ..Self::read_only(state_dir) })
+        Ok(Self { read_only: false, handle: fs::File::open(directory).ok(), ..Self::read_only(state_dir) })
     }
 
     pub fn read_only(state_dir: &Path) -> Self {
         let boot_id = procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().to_owned();
-        Self { directory: Some(state_dir.join("journal")), boot_id, read_only: true, damaged: 0 }
+        Self { directory: Some(state_dir.join("journal")), handle: None, boot_id, read_only: true, damaged: 0 }
     }
 
     pub fn exists_in(state_dir: &Path) -> bool {
         state_dir.join("journal").exists()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.handle.iter().flat_map(fs::File::metadata).any(|directory| directory.nlink() == 0)
+    }
+
+    pub fn replace_with(&mut self, new: Self) {
+        *self = Self { damaged: self.damaged, ..new };
     }
 
     pub fn knows(&self, inode: Id) -> bool {

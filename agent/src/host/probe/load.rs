@@ -4,13 +4,15 @@ use std::{fs, io::ErrorKind};
 
 use anyhow::{Context, Result};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, Pod, programs::BtfTracePoint};
-use cgflex_ebpf::Offsets;
+use cgflex_ebpf::{Offsets, TALLIES};
 use procfs::process::Process;
 
 use super::offsets;
 use crate::model::problem::Problem;
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
+pub const SCALED_THROTTLE_CLOCK: &str =
+    "below its top frequency, a CPU of this kernel makes some throttling look like contention";
 /// The switch comes first, so that no wait begins whose end would be missed.
 const HOOKS: [&str; 3] = ["sched_switch", "sched_wakeup", "sched_wakeup_new"];
 
@@ -34,6 +36,8 @@ pub fn load() -> Result<Ebpf> {
         .override_global("OFFSETS", &offsets, true)
         .override_global("AGENT_PID", &pid, true)
         .map_max_entries("CPUS", possible_cpus as u32)
+        .map_max_entries("TALLIES", possible_cpus as u32 * TALLIES)
+        .map_max_entries("DELAYS", (possible_cpus * delay_cells_of_each(possible_cpus)) as u32)
         .load(aya::include_bytes_aligned!("../../../../ebpf/prebuilt/probe.o"))?;
     let btf = Btf::parse(&vmlinux, Endianness::default())?;
     drop(vmlinux);
@@ -43,6 +47,18 @@ pub fn load() -> Result<Ebpf> {
         program.attach()?;
     }
     Ok(ebpf)
+}
+
+/// With few CPUs, each sees more pairs of cgroups.
+fn delay_cells_of_each(cpus: usize) -> usize {
+    ((1 << 16) / cpus).next_power_of_two().max(1 << 12)
+}
+
+/// Before Linux 6.6 the only throttle clock slows down with the CPU, wherever its frequency is scaled.
+pub fn has_scaled_throttle_clock() -> bool {
+    fs::exists("/sys/devices/system/cpu/cpufreq/policy0").unwrap_or(false)
+        && kernel_has_field("cfs_rq.throttled_clock_self") == Some(false)
+        && kernel_has_field("cfs_rq.throttled_clock_pelt") == Some(true)
 }
 
 /// `None` without BTF.

@@ -4,6 +4,7 @@ mod btf;
 mod load;
 mod mapped;
 mod offsets;
+mod totals;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -19,19 +20,16 @@ use aya::{
     maps::{MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
-use cgflex_ebpf::{Control, Cpu, DELAY_CELLS, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS, Slot};
-pub use load::{VMLINUX, kernel_has_field, lacking_capabilities};
+use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
+pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel_has_field, lacking_capabilities};
 use mapped::Mapped;
 use nix::time::{ClockId, clock_gettime};
+use rustc_hash::FxHashMap;
+use totals::Totals;
 
 use crate::{
     engine::protocol::{Activity, Reading},
-    model::{
-        Id, UNTRACKED,
-        problem::Problem,
-        terms::Tuning,
-        waits::{Histogram, Waits},
-    },
+    model::{Id, UNTRACKED, problem::Problem, terms::Tuning, waits::Waits},
     tuner::{Delay, Role},
 };
 
@@ -50,7 +48,8 @@ pub struct Probe {
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     alarm: RingBuf<MapData>,
     tracked: aya::maps::HashMap<MapData, u64, u64>,
-    stats: Mapped<Slot>,
+    totals: Totals,
+    roles: Mapped<u64>,
     cpus: Mapped<Cpu>,
     delays: Mapped<u64>,
     control: Mapped<Control>,
@@ -74,7 +73,8 @@ impl Probe {
             logger: EbpfLogger::init(&mut ebpf).inspect_err(|error| log::warn!("the probe cannot log: {error}")).ok(),
             alarm,
             tracked,
-            stats: Mapped::new(&ebpf, "STATS")?,
+            totals: Totals::new(&ebpf)?,
+            roles: Mapped::new(&ebpf, "ROLES")?,
             cpus: Mapped::new(&ebpf, "CPUS")?,
             delays: Mapped::new(&ebpf, "DELAYS")?,
             control: Mapped::new(&ebpf, "CONTROL")?,
@@ -85,6 +85,7 @@ impl Probe {
             _programs: ebpf,
         };
         probe.void_cache();
+        probe.control(offset_of!(Control, delay_stride)).store(probe.delay_stride() as u64, Relaxed);
         probe.size_delay_table();
         probe.arm();
         Ok(probe)
@@ -98,9 +99,13 @@ impl Probe {
         self.control(offset_of!(Control, generation)).fetch_add(1, Relaxed);
     }
 
-    /// Several cells for every pair of slots that were ever in use, up to the whole table.
+    fn delay_stride(&self) -> usize {
+        self.delays.len() / self.cpus.len()
+    }
+
+    /// Several cells for every pair of slots that were ever in use, up to all that a CPU has.
     fn delay_cells(&self) -> usize {
-        (16 * self.tenants.len().pow(2)).next_power_of_two().min(DELAY_CELLS as usize)
+        (16 * self.tenants.len().pow(2)).next_power_of_two().min(self.delay_stride())
     }
 
     fn size_delay_table(&self) {
@@ -130,8 +135,8 @@ impl Probe {
             self.tenants.push(Tenant::default());
             self.size_delay_table();
         }
-        let run_ns = self.stats.word(slot, offset_of!(Slot, run_ns)).load(Relaxed).max(self.tenants[slot].run_ns);
-        self.tenants[slot] = Tenant { id: Some(id), run_ns, waits: self.waits(slot) };
+        let run_ns = self.totals.run_ns_of(slot).max(self.tenants[slot].run_ns);
+        self.tenants[slot] = Tenant { id: Some(id), run_ns, waits: self.totals.waits(slot) };
         self.slots.insert(id, slot);
         self.void_cache();
         true
@@ -156,15 +161,16 @@ impl Probe {
         let Some(slot) = self.slots.get(&id) else { return };
         let flags = [(role.protected, PROTECTED), (role.on_loan, ON_LOAN), (role.shares_quota, SHARES_QUOTA)];
         let bits = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum();
-        let word = self.stats.word(*slot, offset_of!(Slot, role));
-        // A needless store would take the cache line from the CPUs that are counting in it.
+        let word = self.roles.word(*slot, 0);
+        // A needless store would take the cache line from the CPUs that read it.
         if word.load(Relaxed) != bits {
             word.store(bits, Relaxed);
         }
     }
 
-    pub fn configure(&self, tuning: &Tuning, online_cpus: u64) {
-        self.control(offset_of!(Control, online_cpus)).store(online_cpus, Relaxed);
+    pub fn configure(&self, tuning: &Tuning) {
+        let highest = aya::util::online_cpus().ok().and_then(|cpus| cpus.into_iter().max()).unwrap_or(0);
+        self.control(offset_of!(Control, cpu_span)).store(u64::from(highest) + 1, Relaxed);
         let set = |offset, share: f64| self.control(offset).store((share * 1024.0) as u64, Relaxed);
         set(offset_of!(Control, tolerated_per_run), tuning.tolerated_slowdown);
         set(offset_of!(Control, tolerated_per_wall), tuning.tolerated_wait.as_secs_f64());
@@ -184,13 +190,18 @@ impl Probe {
         while self.alarm.next().is_some() {}
         self.arm();
         let mut reading = Reading { activity: self.read_activity(), ..Reading::default() };
-        for word in self.delays.words()[..self.delay_cells()].iter().filter(|word| word.load(Relaxed) != 0) {
+        let mut delays = FxHashMap::<_, f64>::default();
+        let in_use = self.delays.words().chunks(self.delay_stride()).flat_map(|of_cpu| &of_cpu[..self.delay_cells()]);
+        for word in in_use.filter(|word| word.load(Relaxed) != 0) {
             let cell = DelayCell(word.swap(0, Relaxed));
             let id = |slot: u32| self.tenants.get(slot as usize)?.id;
             if let (true, Some(victim), Some(culprit)) = (cell.key() != 0, id(cell.victim()), id(cell.culprit())) {
-                let list = if cell.waived() { &mut reading.waived_delays } else { &mut reading.delays };
-                list.push(Delay { victim, culprit, seconds: f64::from(cell.micros()) / 1e6 });
+                *delays.entry((victim, culprit, cell.waived())).or_default() += f64::from(cell.micros()) / 1e6;
             }
+        }
+        for ((victim, culprit, is_waived), seconds) in delays {
+            let list = if is_waived { &mut reading.waived_delays } else { &mut reading.delays };
+            list.push(Delay { victim, culprit, seconds });
         }
         reading
     }
@@ -198,8 +209,7 @@ impl Probe {
     fn read_activity(&mut self) -> Vec<Activity> {
         // Closed turns are read before open ones. A turn that ends in between is then missed
         // until the next reading, rather than counted twice.
-        let mut run_ns: Vec<_> =
-            (0..self.tenants.len()).map(|slot| self.stats.word(slot, offset_of!(Slot, run_ns)).load(Relaxed)).collect();
+        let mut run_ns = self.totals.run_ns(self.tenants.len());
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64);
         for cpu in 0..self.cpus.len() {
             let field = |offset| self.cpus.word(cpu, offset).load(Relaxed);
@@ -214,7 +224,7 @@ impl Probe {
         let mut activity = Vec::new();
         for (slot, run_ns) in run_ns.into_iter().enumerate() {
             let Some(id) = self.tenants[slot].id.filter(|_| run_ns > self.tenants[slot].run_ns) else { continue };
-            let waits = self.waits(slot);
+            let waits = self.totals.waits(slot).at_least(&self.tenants[slot].waits);
             let before = std::mem::replace(&mut self.tenants[slot], Tenant { id: Some(id), run_ns, waits });
             activity.push(Activity {
                 id,
@@ -223,19 +233,6 @@ impl Probe {
             });
         }
         activity
-    }
-
-    fn waits(&self, slot: usize) -> Waits {
-        let histogram = |start: usize| {
-            let word = |offset: usize| self.stats.word(slot, start + offset).load(Relaxed);
-            Histogram {
-                sum_ns: word(offset_of!(cgflex_ebpf::Histogram, sum_ns)),
-                counts: std::array::from_fn(|bucket| {
-                    word(offset_of!(cgflex_ebpf::Histogram, counts) + bucket * size_of::<u64>())
-                }),
-            }
-        };
-        Waits { throttled: histogram(offset_of!(Slot, throttled)), contention: histogram(offset_of!(Slot, contention)) }
     }
 }
 

@@ -24,7 +24,7 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         // Before 5.14 it is a long, of which the probe reads the low half.
         task_state: need("task_struct.__state", 4).or_else(|_| need("task_struct.state", 8))?,
         task_policy: need("task_struct.policy", 4)?,
-        task_cpus_allowed: need("task_struct.nr_cpus_allowed", 4)?,
+        task_cpu_mask: btf.field("task_struct.cpus_mask").context("this kernel has no task_struct.cpus_mask")?.offset,
         task_cgroups: need("task_struct.cgroups", 8)?,
         task_cfs_rq: need("task_struct.se.cfs_rq", 8)?,
         task_parent_entity: need("task_struct.se.parent", 8)?,

@@ -25,6 +25,18 @@ pub static OF_AGENT: &[Family<Status>] = &[
     family(GAUGE, "group_matches", "Cgroups that a rule applies to.", |status, out| {
         status.rules.iter().for_each(|rule| out.put_labelled(&[("group", &rule.name)], rule.matches as f64))
     }),
+    family(COUNTER, "group_oom_kills_total", "OOM kills in a rule's cgroups, living or gone.", |status, out| {
+        status.rules.iter().for_each(|rule| out.put_labelled(&[("group", &rule.name)], rule.oom_kills as f64))
+    }),
+    family(COUNTER, "host_oom_kills_total", "OOM kills on the whole host.", |status, out| {
+        out.put_count(status.host.oom_kills)
+    }),
+    family(COUNTER, "agent_cpu_seconds_total", "CPU time used by the agent.", |status, out| {
+        out.put(status.agent.cpu_seconds)
+    }),
+    family(COUNTER, "agent_shed_total", "Work that the agent put off or dropped to bound its cost.", |status, out| {
+        status.agent.shed.iter().for_each(|(work, count)| out.put_labelled(&[("work", work)], *count as f64))
+    }),
     family(GAUGE, "skipped_cgroups", "Cgroups left alone for lack of file descriptors.", |status, out| {
         out.put(status.skipped_cgroups as f64)
     }),
@@ -78,6 +90,9 @@ pub static OF_CGROUP: &[Family<CgroupStatus>] = &[
     }),
     family(GAUGE, "contested", "Whether another writer keeps changing its knobs.", |cgroup, out| {
         out.put_flag(cgroup.enforced.map(|_| cgroup.contested))
+    }),
+    family(GAUGE, "lowered_by_others", "Always 1, for a limit of someone else's that stands.", |cgroup, out| {
+        cgroup.lowered_by_others.keys().for_each(|knob| out.put_labelled(&[("knob", knob.file())], 1.0))
     }),
     family(COUNTER, "drift_total", "Values found changed by someone else.", |cgroup, out| {
         cgroup.drift.iter().for_each(|(knob, count)| out.put_labelled(&[("knob", knob.file())], *count as f64))

@@ -8,7 +8,7 @@ mod syntax;
 
 use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
-pub use pattern::Pattern;
+pub use pattern::{Pattern, Patterns};
 pub use read::{default_address, parse_address, read};
 use serde::{Deserialize, Serialize};
 
@@ -20,12 +20,24 @@ use crate::model::{
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9753";
 
-/// What the hardware offers.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Past this many errors, or warnings, the rest of a file's are left out.
+pub const MOST_DIAGNOSTICS: usize = 50;
+
+/// What the host offers, or the container that stands in for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
+    /// Those that are online and open to ordinary tasks.
     pub cpus: u64,
+    /// The same in thousandths, or less under a quota.
+    pub millicores: u64,
     pub memory: u64,
     pub page_size: u64,
+}
+
+impl Machine {
+    pub fn cores(&self) -> f64 {
+        Milli(self.millicores).as_f64()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -36,6 +48,8 @@ pub struct Config {
     pub floor: Floor,
     pub tuning: Tuning,
     pub rules: Vec<Rule>,
+    /// Whether the file has no key at all, as when it is caught while being written.
+    pub is_blank: bool,
     pub lines: Lines,
 }
 
@@ -67,9 +81,19 @@ pub struct Rule {
     pub name: String,
     pub cgroup: Pattern,
     pub create: bool,
+    pub on_conflict: OnConflict,
     pub cpu: Cpu,
     pub memory: Memory,
     pub lines: Lines,
+}
+
+/// What to do about a limit that someone else has lowered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnConflict {
+    #[default]
+    Enforce,
+    /// It stands until they lift it.
+    Lower,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

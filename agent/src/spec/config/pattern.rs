@@ -8,6 +8,7 @@ use std::fmt;
 use crate::model::{path::CgroupPath, problem::Problem};
 
 const LONGEST_NAME: usize = 255;
+const MOST_NAMES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Token {
@@ -17,6 +18,8 @@ enum Token {
     /// `**`
     Across,
 }
+
+const SLASH: Token = Token::Char('/');
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
@@ -28,7 +31,11 @@ impl Pattern {
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let text = text.trim();
         let refuse = |cause: &str, remedy: &str| Err(Problem::new(format!("{text:?} {cause}"), remedy));
-        let components: Vec<_> = text.split('/').filter(|component| !component.is_empty()).collect();
+        let components: Vec<_> = text.split('/').filter(|name| !name.is_empty()).take(MOST_NAMES + 1).collect();
+        if components.len() > MOST_NAMES {
+            let cause = format!("the path is more than {MOST_NAMES} names deep");
+            return Err(Problem::new(cause, "name a cgroup higher up, or let ** stand for the middle of the path"));
+        }
         if text.is_empty() {
             return refuse("is empty", "give a path like \"apps/api\", or \"/\" for the whole host");
         }
@@ -59,57 +66,92 @@ impl Pattern {
     pub fn exact(&self) -> Option<&CgroupPath> {
         self.tokens.iter().all(|token| matches!(token, Token::Char(_))).then_some(&self.text)
     }
+}
 
-    /// Only `/` itself names the root.
-    pub fn matches(&self, path: &CgroupPath) -> bool {
-        path.is_root() == self.text.is_root() && self.reach(chars(path.as_str()))[self.tokens.len()]
+/// Many patterns as one tree of tokens, so that matching a path takes about as long for thousands as for one.
+#[derive(Debug)]
+pub struct Patterns {
+    /// The first is the start, and has no token of its own.
+    nodes: Vec<Node>,
+}
+
+#[derive(Debug)]
+struct Node {
+    token: Token,
+    children: Vec<usize>,
+    /// The number of the first pattern that ends here.
+    ends: Option<usize>,
+}
+
+impl Default for Patterns {
+    fn default() -> Self {
+        Self { nodes: vec![Node { token: Token::Char('\0'), children: Vec::new(), ends: None }] }
+    }
+}
+
+impl Patterns {
+    pub fn add(&mut self, pattern: &Pattern, number: usize) {
+        let mut at = 0;
+        for token in &pattern.tokens {
+            at = self.child(at, *token).unwrap_or_else(|| {
+                let new = self.nodes.len();
+                self.nodes.push(Node { token: *token, children: Vec::new(), ends: None });
+                self.nodes[at].children.push(new);
+                new
+            });
+        }
+        self.nodes[at].ends.get_or_insert(number);
+    }
+
+    /// No pattern matches the root.
+    pub fn first_to_match(&self, path: &CgroupPath) -> Option<usize> {
+        self.first_to_end(chars(path.as_str())).filter(|_| !path.is_root())
+    }
+
+    /// The first that surely matches everything that `other` does.
+    pub fn first_to_cover(&self, other: &Pattern) -> Option<usize> {
+        self.first_to_end(other.tokens.iter().copied()).filter(|_| !other.text.is_root())
     }
 
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
-        self.reach(chars(&path.prefix()))[..self.tokens.len()].contains(&true)
+        let goes_on = |node: &Node| !node.children.is_empty() || !matches!(node.token, Token::Char(_));
+        self.reach(chars(&path.prefix())).into_iter().any(|at| goes_on(&self.nodes[at]))
     }
 
-    /// Whether this surely matches everything that `other` does.
-    pub fn covers(&self, other: &Self) -> bool {
-        other.text.is_root() == self.text.is_root() && self.reach(other.tokens.iter().copied())[self.tokens.len()]
+    fn first_to_end(&self, input: impl Iterator<Item = Token>) -> Option<usize> {
+        self.reach(input).into_iter().filter_map(|at| self.nodes[at].ends).min()
     }
 
-    /// For each position in the pattern, whether `input` can lead there.
-    fn reach(&self, input: impl Iterator<Item = Token>) -> Vec<bool> {
-        let mut reached = vec![false; self.tokens.len() + 1];
-        let mut next = reached.clone();
-        reached[0] = true;
+    fn child(&self, at: usize, token: Token) -> Option<usize> {
+        self.nodes[at].children.iter().copied().find(|child| self.nodes[*child].token == token)
+    }
+
+    /// The nodes that `input` can lead to.
+    fn reach(&self, input: impl Iterator<Item = Token>) -> Vec<usize> {
+        let (mut reached, mut next) = (vec![0], Vec::new());
         for seen in input {
-            next.fill(false);
-            for (at, token) in self.tokens.iter().enumerate().filter(|(at, _)| reached[*at]) {
-                match token {
-                    Token::Char(_) if *token == seen => self.enter(at + 1, &mut next),
-                    Token::Char(_) => {}
-                    Token::Within if matches!(seen, Token::Char('/') | Token::Across) => {}
-                    Token::Within | Token::Across => {
-                        next[at] = true;
-                        self.enter(at + 1, &mut next);
-                    }
-                }
+            for at in reached.drain(..) {
+                let stays = match self.nodes[at].token {
+                    Token::Within => !matches!(seen, SLASH | Token::Across),
+                    token => token == Token::Across,
+                };
+                let onward = self.child(at, seen).filter(|_| matches!(seen, Token::Char(_)));
+                stays.then_some(at).into_iter().chain(onward).for_each(|at| self.enter(at, &mut next));
             }
+            next.sort_unstable();
+            next.dedup();
             std::mem::swap(&mut reached, &mut next);
-            if !reached.contains(&true) {
-                break;
-            }
         }
         reached
     }
 
-    /// Marks `at`, and what follows it if wildcards match nothing.
-    fn enter(&self, mut at: usize, reached: &mut [bool]) {
-        const SLASH: Token = Token::Char('/');
-        loop {
-            reached[at] = true;
-            match self.tokens[at - 1..] {
-                [SLASH, Token::Across, SLASH, ..] => at += 2,
-                [_, Token::Within | Token::Across, ..] => at += 1,
-                _ => return,
-            }
+    /// Adds `at`, and what follows it if wildcards match nothing.
+    fn enter(&self, at: usize, reached: &mut Vec<usize>) {
+        reached.push(at);
+        let across = self.child(at, Token::Across);
+        reached.extend(across.into_iter().chain(self.child(at, Token::Within)));
+        if let Some(past) = across.filter(|_| self.nodes[at].token == SLASH).and_then(|it| self.child(it, SLASH)) {
+            self.enter(past, reached);
         }
     }
 }
@@ -132,6 +174,19 @@ mod tests {
         Pattern::parse(text).unwrap()
     }
 
+    fn set(texts: &[&str]) -> Patterns {
+        let mut patterns = Patterns::default();
+        texts.iter().enumerate().for_each(|(number, text)| patterns.add(&pattern(text), number));
+        patterns
+    }
+
+    #[test]
+    fn the_first_of_several_wins_whatever_they_have_in_common() {
+        let patterns = set(&["a/b*c", "a/*", "a/b*", "**/c", "a/*"]);
+        let first = |path| patterns.first_to_match(&CgroupPath::new(path));
+        assert_eq!(["a/bc", "a/b", "a/c", "a/b/c", "a/b/d"].map(first), [Some(0), Some(1), Some(1), Some(3), None]);
+    }
+
     #[test]
     fn matching() {
         let cases = [
@@ -148,27 +203,26 @@ mod tests {
             ("a/**/b", "a/xb", false),
             ("**", "/", false),
             ("*", "/", false),
-            ("/", "/", true),
             ("/", "a", false),
             (r"a\x2d*", r"a\x2db", true),
             ("a?[b]", "a?[b]", true),
             ("a?", "ab", false),
         ];
         for (text, path, matches) in cases {
-            assert_eq!(pattern(text).matches(&CgroupPath::new(path)), matches, "{text} on {path}");
+            assert_eq!(set(&[text]).first_to_match(&CgroupPath::new(path)).is_some(), matches, "{text} on {path}");
         }
     }
 
     #[test]
     fn only_branches_that_can_match_are_searched() {
-        let below = |text, path| pattern(text).may_match_below(&CgroupPath::new(path));
+        let below = |text, path| set(&[text]).may_match_below(&CgroupPath::new(path));
         assert!(below("a/*/c", "/") && below("a/*/c", "a/b") && below("a/**", "a/b/c"));
         assert!(!below("a/*/c", "a/b/c") && !below("a/*", "b") && !below("/", "/"));
     }
 
     #[test]
     fn covering() {
-        let covers = |earlier, later| pattern(earlier).covers(&pattern(later));
+        let covers = |earlier, later| set(&[earlier]).first_to_cover(&pattern(later)).is_some();
         assert!(covers("a/*", "a/b") && covers("a/*", "a/b*") && covers("**", "a/*/c") && covers("a/*", "a/*"));
         assert!(!covers("a/b*", "a/*") && !covers("a/*", "a/**") && !covers("*", "/"));
     }

@@ -8,19 +8,22 @@ use toml::{
 };
 
 use super::{
-    Agent, Ceiling, Config, Cpu, DEFAULT_LISTEN, Floor, Host, Machine, Memory, Mode, Pattern, Request, Rule, Share,
+    Agent, Ceiling, Config, Cpu, DEFAULT_LISTEN, Floor, Host, Machine, Memory, Mode, OnConflict, Pattern, Request,
+    Rule, Share,
     section::{Section, nearest},
     syntax::Source,
 };
 use crate::model::{
     problem::{Diagnostic, Problem, Severity},
     quantity::{
-        Bound, MIB, Milli, parse_bound, parse_bytes, parse_cores, parse_count, parse_ratio, parse_time, show_micros,
+        Bound, MIB, Milli, is_unlimited, parse_bound, parse_bytes, parse_cores, parse_count, parse_ratio, parse_time,
+        show_micros,
     },
     terms::Tuning,
 };
 
 const DEFAULT_STATE_DIR: &str = "/run/cgflex";
+const MOST_RULES: usize = 10_000;
 
 /// The config leaves out what could not be read, so that the rest can still be judged.
 pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
@@ -28,6 +31,7 @@ pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut source = Source::new(&text);
     let (mut table, syntax_errors) = source.parse();
+    let is_blank = table.is_empty();
     let groups = table.remove("group");
     let mut diagnostics = Vec::new();
 
@@ -45,7 +49,7 @@ pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
     }
     diagnostics.retain(|found| found.line.is_none_or(|line| !source.is_broken(line)));
     diagnostics.extend(syntax_errors);
-    (Config { agent, machine, host, floor, tuning, rules, lines }, diagnostics)
+    (Config { agent, machine, host, floor, tuning, rules, is_blank, lines }, diagnostics)
 }
 
 fn group_tables<'a>(
@@ -54,6 +58,16 @@ fn group_tables<'a>(
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<(usize, &'a DeTable<'a>)> {
     let Some(groups) = groups else { return Vec::new() };
+    if let Some(surplus) = groups.get_ref().as_array().and_then(|items| items.get(MOST_RULES)) {
+        let problem = Problem::new(format!("there are more than {MOST_RULES} rules"), "let one pattern stand for many");
+        diagnostics.push(Diagnostic::new(
+            Severity::Error,
+            Some(source.line_of(surplus.span())),
+            Some("group"),
+            problem,
+        ));
+        return Vec::new();
+    }
     let items = groups.get_ref().as_array().map(|items| items.iter());
     let tables = items
         .and_then(|items| items.map(|item| Some((source.line_of(item.span()), item.get_ref().as_table()?))).collect());
@@ -76,7 +90,7 @@ fn read_host(top: &mut Section, machine: Machine) -> Host {
     Host {
         cpu: top
             .get("host.cpu", |text| at_least(parse_cores(text)?, Milli(1), "0.001"))
-            .unwrap_or(Milli(machine.cpus * 1000)),
+            .unwrap_or(Milli(machine.millicores)),
         memory: top.get("host.memory", |text| parse_size(text, machine.memory)).unwrap_or(machine.memory),
         overcommit: top.get("host.overcommit", |text| at_least(parse_ratio(text)?, Milli(1), "0.001")),
     }
@@ -109,19 +123,21 @@ fn read_rule(mut group: Section, number: usize, host_memory: u64) -> Option<Rule
     let name = group.require("name", "api", parse_name);
     let cgroup = group.require("cgroup", "apps/api", Pattern::parse);
     let create = group.get("create", parse_switch).unwrap_or(false);
+    let on_conflict = group.get("on_conflict", parse_on_conflict).unwrap_or_default();
     let cpu = read_cpu(&mut group);
     let memory = read_memory(&mut group, host_memory);
     let lines = group.finish();
     // Stand-ins let the rule's other keys be judged; the file is refused in any case.
     let stand_in = format!("(group {number})");
     let cgroup = cgroup.or_else(|| Pattern::parse(&stand_in).ok())?;
-    Some(Rule { name: name.unwrap_or(stand_in), cgroup, create, cpu, memory, lines })
+    Some(Rule { name: name.unwrap_or(stand_in), cgroup, create, on_conflict, cpu, memory, lines })
 }
 
 fn read_cpu(group: &mut Section) -> Cpu {
     let limit = group.get("cpu.limit", |text| parse_bound(text, parse_cores)).map(Ceiling::Limit);
     let relax = group.get("cpu.relax", parse_relax).map(Ceiling::Relax);
-    let quota = group.get("cpu.quota", |text| parse_time_within(text, 0..=1_000_000_000)).map(Ceiling::Quota);
+    let quota = group.get("cpu.quota", |text| parse_bound(text, |text| parse_time_within(text, 0..=1_000_000_000)));
+    let quota = quota.map(|quota| quota.amount().map_or(Ceiling::Limit(Bound::Max), Ceiling::Quota));
     let weight = group.get("cpu.weight", parse_weight).map(Share::Weight);
     let shares = group.get("cpu.shares", parse_count).map(Share::Shares);
     Cpu {
@@ -129,7 +145,7 @@ fn read_cpu(group: &mut Section) -> Cpu {
         request: group.get("cpu.request", parse_request),
         ceiling: group.one_of([("cpu.limit", limit), ("cpu.relax", relax), ("cpu.quota", quota)]),
         share: group.one_of([("cpu.weight", weight), ("cpu.shares", shares)]),
-        credit: group.get("cpu.credit", parse_time),
+        credit: group.get("cpu.credit", |text| parse_bound(text, parse_time)).and_then(Bound::amount),
         burst: group.get("cpu.burst", |text| parse_time_within(text, 0..=1_000_000_000)),
         period: group.get("cpu.period", |text| parse_time_within(text, 1..=1000)),
         revocable: group.get("cpu.revocable", parse_switch),
@@ -222,8 +238,8 @@ fn parse_relax(text: &str) -> Result<Milli, Problem> {
 fn parse_request(text: &str) -> Result<Request, Problem> {
     match text.to_lowercase().as_str() {
         "inherit" => Ok(Request::Inherit),
-        "max" => Err(Problem::new(
-            "a request is counted against the host, so it cannot be \"max\"",
+        word if is_unlimited(word) => Err(Problem::new(
+            format!("a request is counted against the host, so it cannot be {text:?}"),
             "give cores, and write cpu.limit = \"max\"",
         )),
         word if nearest(word, &["inherit"]).is_some() => {
@@ -240,6 +256,17 @@ fn parse_mode(text: &str) -> Result<Mode, Problem> {
         let guess = nearest(&word, &names).map(|name| format!("did you mean {name:?}? ")).unwrap_or_default();
         Problem::new(format!("{text:?} is not a mode"), format!("{guess}the modes are {}", names.join(", ")))
     })
+}
+
+fn parse_on_conflict(text: &str) -> Result<OnConflict, Problem> {
+    match text.to_lowercase().as_str() {
+        "enforce" => Ok(OnConflict::Enforce),
+        "lower" => Ok(OnConflict::Lower),
+        _ => Err(Problem::new(
+            format!("{text:?} is not a way to settle a conflict"),
+            "write \"lower\" to let someone else's lower limit stand, or \"enforce\" to repair it",
+        )),
+    }
 }
 
 fn parse_switch(text: &str) -> Result<bool, Problem> {
@@ -259,7 +286,7 @@ pub fn default_address() -> SocketAddr {
 
 pub fn parse_address(text: &str) -> Result<SocketAddr, Problem> {
     let spelled_out = match text.rsplit_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("", port)) => format!("[::]:{port}"),
         Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),
         _ => text.to_owned(),
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Lines, syntax::Source};
+use super::{Lines, MOST_DIAGNOSTICS, syntax::Source};
 use crate::model::problem::{Diagnostic, Problem, Severity};
 
 /// What the kernel, Docker and Kubernetes call the same thing.
@@ -23,6 +23,9 @@ const OTHER_NAMES: [(&str, &str); 13] = [
     ("resources.limits.cpu", "cpu.limit"),
     ("resources.limits.memory", "memory.limit"),
 ];
+
+/// Such a line has an error of its own.
+const BROKEN: &str = "broken line";
 
 struct Entry {
     line: usize,
@@ -47,7 +50,8 @@ impl<'a> Section<'a> {
 
     fn flatten(&mut self, source: &Source, table: &DeTable, prefix: &str) {
         for (name, value) in table {
-            let key = format!("{prefix}{}", name.get_ref());
+            // No key is nearly this long, and one table's name is copied into all of its keys.
+            let key = format!("{:.100}", format!("{prefix}{:.100}", name.get_ref()));
             let text = match value.get_ref() {
                 DeValue::Table(table) => {
                     self.flatten(source, table, &format!("{key}."));
@@ -63,8 +67,8 @@ impl<'a> Section<'a> {
                 other => Err(other.type_str()),
             };
             let line = source.line_of(name.span());
-            let text = if source.is_broken(line) { Err("broken line") } else { text };
-            if self.entries.insert(key.clone(), Entry { line, text }).is_some() {
+            let text = if source.is_broken(line) { Err(BROKEN) } else { text };
+            if self.entries.insert(key.clone(), Entry { line, text }).is_some() && self.has_room() {
                 let problem = Problem::new("given twice", "keep one");
                 self.diagnostics.push(Diagnostic::new(Severity::Error, Some(line), Some(&key), problem));
             }
@@ -109,7 +113,12 @@ impl<'a> Section<'a> {
     }
 
     pub fn finish(mut self) -> Lines {
-        for (key, entry) in &self.entries {
+        let mut unknown: Vec<_> = self.entries.iter().filter(|(_, entry)| entry.text != Err(BROKEN)).collect();
+        unknown.sort_by_key(|(_, entry)| entry.line);
+        for (key, entry) in unknown {
+            if !self.has_room() {
+                break;
+            }
             let remedy = match self.meant_by(key) {
                 Some(meant) => {
                     self.lines.unreadable.push(meant);
@@ -128,6 +137,11 @@ impl<'a> Section<'a> {
             ));
         }
         self.lines
+    }
+
+    /// One more than is shown tells the reader that some were left out.
+    fn has_room(&self) -> bool {
+        self.diagnostics.len() <= MOST_DIAGNOSTICS
     }
 
     fn meant_by(&self, key: &str) -> Option<&'static str> {

@@ -2,9 +2,18 @@
 
 use std::ops::Range;
 
-use toml::de::{DeTable, Error};
+use toml::{
+    Spanned,
+    de::{DeTable, Error},
+};
 
-use crate::model::problem::{Diagnostic, Problem, Severity};
+use crate::model::{
+    problem::{Diagnostic, Problem, Severity},
+    quantity::without_commas,
+};
+
+/// The parser keeps every error that it recovers from, so a larger file is told only of its first.
+const MOST_BYTES_RECOVERED: usize = 64 << 10;
 
 pub struct Source<'a> {
     text: &'a str,
@@ -29,10 +38,18 @@ impl<'a> Source<'a> {
 
     /// As much as can be read, and one error for each line that cannot.
     pub fn parse(&mut self) -> (DeTable<'a>, Vec<Diagnostic>) {
-        let (table, errors) = DeTable::parse_recoverable(self.text);
-        let mut diagnostics: Vec<_> = errors.iter().map(|error| self.diagnose(error)).collect();
-        diagnostics.sort_by_key(|diagnostic| diagnostic.line);
-        diagnostics.dedup_by_key(|diagnostic| diagnostic.line);
+        let (table, errors) = match self.text.len() {
+            ..=MOST_BYTES_RECOVERED => DeTable::parse_recoverable(self.text),
+            _ => match DeTable::parse(self.text) {
+                Ok(table) => (table, Vec::new()),
+                Err(first) => (Spanned::new(0..0, DeTable::new()), vec![first]),
+            },
+        };
+        let mut errors: Vec<_> =
+            errors.iter().map(|error| (error.span().map(|span| self.line_of(span)), error)).collect();
+        errors.sort_by_key(|(line, _)| *line);
+        errors.dedup_by_key(|(line, _)| *line);
+        let diagnostics: Vec<_> = errors.into_iter().map(|(line, error)| self.diagnose(line, error)).collect();
         self.broken_lines = diagnostics.iter().filter_map(|diagnostic| diagnostic.line).collect();
         (table.into_inner(), diagnostics)
     }
@@ -42,8 +59,7 @@ impl<'a> Source<'a> {
         self.broken_lines.binary_search(&line).is_ok()
     }
 
-    fn diagnose(&self, error: &Error) -> Diagnostic {
-        let line = error.span().map(|span| self.line_of(span));
+    fn diagnose(&self, line: Option<usize>, error: &Error) -> Diagnostic {
         let text = line.and_then(|line| self.text[self.line_starts[line - 1]..].lines().next()).unwrap_or_default();
         let assignment =
             text.split_once('=').map(|(key, value)| (key.trim(), value.split('#').next().unwrap_or_default().trim()));
@@ -62,7 +78,10 @@ impl<'a> Source<'a> {
             Some((key, value)) if !value.is_empty() && !value.starts_with(['[', '{']) => {
                 let bare = value.trim_end_matches([',', ';']).trim_matches(['"', '\'', '“', '”', '‘', '’']);
                 let is_number = bare.starts_with(|c: char| c.is_ascii_digit());
-                format!("write {key} = \"{}\"", if is_number { bare.replace(',', ".") } else { bare.to_owned() })
+                match if is_number { without_commas(bare) } else { Some(bare.to_owned()) } {
+                    Some(meant) => format!("write {key} = \"{meant}\""),
+                    None => "write it in quotes, with a point for decimals and no mark for thousands".to_owned(),
+                }
             }
             _ => "write each line as key = value, [table] or [[group]]".to_owned(),
         };

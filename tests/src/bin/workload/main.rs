@@ -1,5 +1,6 @@
 //! Runs one [`Load`] for a test or a benchmark. `cgflex_tests::Workload` starts it and speaks to it.
 
+mod doze;
 mod ping_pong;
 mod redis;
 mod service;
@@ -43,7 +44,20 @@ fn main() -> Result<()> {
             report("holding");
             rest();
         }
-        Load::PingPong { rounds } => report(ping_pong::nanos_per_switch(rounds)?),
+        Load::Leak { bytes, interval } => {
+            black_box(vec![1u8; bytes as usize]).leak();
+            report("holding");
+            loop {
+                thread::sleep(interval);
+                black_box(vec![1u8; 1 << 20]).leak();
+            }
+        }
+        Load::PingPong { rounds, partner } => report(ping_pong::nanos_per_switch(rounds, partner.as_deref())?),
+        Load::Doze { directories, interval } => {
+            doze::start(&directories, interval)?;
+            report("holding");
+            rest();
+        }
     }
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! The package, with real systemd and Docker. These run in a Debian guest of their own.
 
-use std::{fs, path::Path, process::Command, sync::Once};
+mod other_writers;
+
+use std::{fs, path::Path, process::Command};
 
 use cgflex_tests::*;
 
 const CONFIG: &str = "/etc/cgflex/config.toml";
+const NO_RULES: &str = "group = []";
 const PORT: u16 = 9753;
 
 #[track_caller]
@@ -85,7 +88,7 @@ fn the_unit_observes_under_its_hardening_reloads_and_is_revived_by_the_watchdog(
         "journald should know the level"
     );
 
-    installed.reload("");
+    installed.reload(NO_RULES);
     let stopped = property("cgflex", "MainPID");
     shell(&format!("kill -STOP {stopped}"));
     eventually(seconds(60), "the watchdog restarts it", || {
@@ -96,9 +99,9 @@ fn the_unit_observes_under_its_hardening_reloads_and_is_revived_by_the_watchdog(
 
 #[test]
 fn a_container_borrows_follows_docker_update_and_ends_at_dockers_value() {
-    static IMAGE: Once = Once::new();
-    IMAGE.call_once(|| _ = shell("systemctl start docker; tar -C /bin -c busybox | docker import - spin"));
-    let installed = Installed::with(&rule("system.slice/docker-*.scope", "cpu.request = 'inherit'; cpu.relax = 3"));
+    shell("systemctl start docker; tar -C /bin -c busybox | docker import - spin");
+    let keys = "cpu.request = 'inherit'; cpu.relax = 3; memory.limit = '256MiB'; on_conflict = 'lower'";
+    let installed = Installed::with(&rule("system.slice/docker-*.scope", keys));
     let id = shell("docker run -d --name web --network none --cpus 0.3 spin /busybox sh -c 'while :; do :; done'");
     let container = cgroup_of(&format!("docker-{id}.scope"));
     container.assert_uses(0.9);
@@ -111,10 +114,12 @@ fn a_container_borrows_follows_docker_update_and_ends_at_dockers_value() {
         });
     }
     container.assert_uses(0.6);
+    assert_eq!(container.read("memory.max"), "268435456");
+    shell("docker update -m 64m --memory-swap 64m web");
     shell("systemctl daemon-reload; systemctl restart cgflex");
     assert_eq!(installed.metrics().value("cpu_request_cores", &[]), 0.2);
     shell("systemctl stop cgflex");
-    assert_eq!(container.read("cpu.max"), "20000 100000");
+    assert_eq!([container.read("cpu.max"), container.read("memory.max")], ["20000 100000", "67108864"]);
     shell("docker rm -f web; systemctl stop docker.socket docker containerd");
 }
 
@@ -144,7 +149,7 @@ fn a_services_hard_limits_hold_across_a_reload_and_a_restart_and_then_go_back() 
         assert_eq!([app.read("memory.max"), property("app", "CPUQuotaPerSecUSec")], ["314572800", "infinity"]);
         assert_eq!(property("app", "DropInPaths"), "");
     };
-    installed.reload("");
+    installed.reload(NO_RULES);
     eventually(PATIENCE, "the journal is empty", || fs::read_dir("/run/cgflex/journal").unwrap().count() == 0);
     assert_restored();
 
@@ -175,4 +180,38 @@ fn loans_and_weights_go_back_when_the_agent_dies_and_stays_down() {
     eventually(PATIENCE, "the unit stays down", || property("cgflex", "ActiveState") == "failed");
     assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], ["20", "20000 100000"]);
     shell("systemctl stop hog api; systemctl reset-failed");
+}
+
+#[test]
+fn the_example_config_works_under_the_packaged_unit_and_exec_warns_a_service() {
+    let [api, batch] = ["apps/api", "batch"].map(Cgroup::at);
+    let installed = Installed::with(include_str!("../../../agent/packaging/example.toml"));
+    api.wait_for("memory.max", "1073741824");
+    batch.wait_for("cpu.idle", "1");
+    eventually(PATIENCE, "both are enforced", || installed.metrics().sum("enforced", &[]) == 2.0);
+
+    let said = shell("systemd-run --unit=wrapped --wait --pipe --quiet cgflex exec --group api true 2>&1");
+    assert!(said.contains("leaves wrapped.service") && said.contains(r#""/system.slice/wrapped.service""#), "{said}");
+
+    // A restart that catches the file empty lifts nothing either.
+    fs::write(CONFIG, "").unwrap();
+    shell("! systemctl restart cgflex");
+    assert_eq!(api.read("memory.max"), "1073741824");
+}
+
+#[test]
+fn work_is_revocable_under_a_systemd_that_has_no_idle_weight() {
+    let switch = |mount: &str| shell(&format!("{mount} /lib/systemd/systemd; systemctl daemon-reexec; sleep 2"));
+    switch("mount --bind /lib/systemd/systemd-247");
+    assert!(shell("systemctl show --value --property=Version").starts_with("247"));
+    shell("systemd-run --unit=old sleep 1000");
+    let old = cgroup_of("old.service");
+    let installed = Installed::with(&rule(old.path(), "cpu.revocable = true; memory.limit = '64MiB'"));
+    eventually(PATIENCE, "systemd has the other limit", || property("old", "MemoryMax") == "67108864");
+    shell("systemctl daemon-reload");
+    assert_eq!([old.read("cpu.idle"), old.read("memory.max")], ["1", "67108864"]);
+    drop(installed);
+    assert_eq!([old.read("cpu.idle"), old.read("memory.max")], ["0", "max"]);
+    shell("systemctl stop old");
+    switch("umount -l");
 }

@@ -1,0 +1,64 @@
+//! What this host has to offer. In a system container, that is what the root of its cgroup tree is given.
+
+use std::{collections::BTreeSet, fs, time::Duration};
+
+use nix::{
+    time::ClockId,
+    unistd::{SysconfVar, sysconf},
+};
+
+use super::cgroupfs::{Tree, parse_cpu_list};
+use crate::{engine::protocol::Vitals, model::knob::Knob, spec::config::Machine};
+
+const SCHED_EXT: &str = "/sys/kernel/sched_ext";
+
+pub fn read(tree: Option<&Tree>) -> Machine {
+    let listed = |name| parse_cpu_list(&fs::read_to_string(format!("/sys/devices/system/cpu/{name}")).ok()?);
+    let offered = tree.and_then(|tree| tree.root.cpus()).or_else(|| listed("online")).unwrap_or_default();
+    let open = offered.difference(&listed("isolated").unwrap_or_else(BTreeSet::new)).count();
+    let cpus = [open, offered.len()].into_iter().find(|count| *count > 0);
+    let cpus = cpus.map_or_else(|| ask(SysconfVar::_NPROCESSORS_ONLN).unwrap_or(1), |count| count as u64);
+    let of_root = |knob| tree?.root.knob(knob).ok()?;
+    let quota = of_root(Knob::CpuMax).and_then(|quota| quota.bandwidth()?.cores());
+    let (memory, page_size) = physical_memory();
+    Machine {
+        cpus,
+        millicores: quota.map_or(u64::MAX, |cores| (cores * 1e3).round().max(1.0) as u64).min(cpus * 1000),
+        memory: of_root(Knob::MemoryMax).and_then(|limit| limit.bound().amount()).unwrap_or(memory).min(memory),
+        page_size,
+    }
+}
+
+/// In bytes, with the size of a page.
+pub fn physical_memory() -> (u64, u64) {
+    let page_size = ask(SysconfVar::PAGE_SIZE).unwrap_or(4096);
+    (ask(SysconfVar::_PHYS_PAGES).unwrap_or(0) * page_size, page_size)
+}
+
+fn ask(variable: SysconfVar) -> Option<u64> {
+    sysconf(variable).ok()??.try_into().ok()
+}
+
+pub fn vitals(tree: &Tree) -> Vitals {
+    // The true root has no `memory.events`.
+    let on_host = || procfs::vmstat().ok()?.get("oom_kill").copied()?.try_into().ok();
+    Vitals {
+        cpu_seconds: tree.root.cpu_stat().unwrap_or_default().usage_seconds,
+        oom_kills: tree.root.oom_kills().or_else(on_host).unwrap_or(0),
+        other_scheduler: other_scheduler(),
+    }
+}
+
+/// One that takes only the tasks which ask for it is left out.
+pub fn other_scheduler() -> Option<String> {
+    let read = |file| Some(fs::read_to_string(format!("{SCHED_EXT}/{file}")).ok()?.trim().to_owned());
+    (read("state")? == "enabled" && read("switch_all")? == "1").then(|| read("root/ops").unwrap_or_default())
+}
+
+pub fn threads_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+}
+
+pub fn agents_cpu_time() -> Duration {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+}

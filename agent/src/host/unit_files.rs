@@ -1,0 +1,69 @@
+//! Finds a unit's files where systemd looks for them; see systemd.unit(5). Asking systemd could block.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::machine;
+use crate::model::{
+    knob::Knob,
+    unit::Unit,
+    unit_files::{UnitFile, UnitFiles, drop_in_name},
+};
+
+/// Where runtime properties go. Those of a transient unit, such as a container's scope, go to the second.
+const RUNTIME: [&str; 2] = ["/run/systemd/system.control", "/run/systemd/transient"];
+/// A file hides those of its name in later folders.
+const FOLDERS: [&str; 13] = [
+    "/etc/systemd/system.control",
+    RUNTIME[0],
+    RUNTIME[1],
+    "/run/systemd/generator.early",
+    "/etc/systemd/system",
+    "/etc/systemd/system.attached",
+    "/run/systemd/system",
+    "/run/systemd/system.attached",
+    "/run/systemd/generator",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+    "/run/systemd/generator.late",
+];
+
+fn runtime_drop_ins(unit: &Unit, knob: Knob) -> impl Iterator<Item = PathBuf> {
+    let in_folder = move |folder| {
+        knob.unit_settings().iter().map(move |it| format!("{folder}/{}.d/{}", unit.name(), drop_in_name(it)).into())
+    };
+    RUNTIME.into_iter().flat_map(in_folder)
+}
+
+pub fn read(unit: &Unit) -> UnitFiles {
+    let (names, runtime) = (unit.names(), Vec::from_iter(Knob::all().flat_map(|knob| runtime_drop_ins(unit, knob))));
+    let places = |name: &String| FOLDERS.map(|folder| Path::new(folder).join(name));
+    let main = names.iter().filter(|name| unit.may_be_defined_by(name)).flat_map(places).find(|file| file.is_file());
+    // By name, and then by whether it is a runtime property, which is wanted even if another file hides it.
+    let mut paths = BTreeMap::from_iter(main.map(|file| ((String::new(), false), file)));
+    let folders = FOLDERS.iter().flat_map(|folder| names.iter().map(move |name| format!("{folder}/{name}.d")));
+    for file in folders.flat_map(fs::read_dir).flatten().flatten() {
+        let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
+        if name.ends_with(".conf") && path.is_file() {
+            paths.entry((name, runtime.contains(&path))).or_insert(path);
+        }
+    }
+    let load = |((name, is_runtime), path): (_, PathBuf)| {
+        let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned();
+        Some(UnitFile { path: path.display().to_string(), name, is_runtime, text })
+    };
+    let (memory, page_size) = machine::physical_memory();
+    UnitFiles::of(&Vec::from_iter(paths.into_iter().filter_map(load)), memory, page_size)
+}
+
+/// Lets the unit's own files decide again, from the next time that systemd reads them.
+pub fn erase_runtime_properties(unit: &Unit, knobs: &[Knob]) {
+    for file in knobs.iter().flat_map(|knob| runtime_drop_ins(unit, *knob)) {
+        // What is left holds the original value, so a failure does no harm.
+        let _ = fs::remove_file(&file).and_then(|()| fs::remove_dir(file.with_file_name("")));
+    }
+}
