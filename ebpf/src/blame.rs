@@ -23,6 +23,8 @@ pub struct Wait {
     pub ended_on: u32,
     pub end: u64,
     pub length: u64,
+    /// Its length, and that of the short waits which it stands for.
+    pub charged: u64,
     pub waived: bool,
 }
 
@@ -38,7 +40,7 @@ pub fn assign(wait: &Wait, task: Task, tally: &mut Tally, control: &mut Control)
     let occupier = if is_behind_itself { occupier_elsewhere(wait, task, control) } else { None };
     // A wait is charged in one way only, because the verifier would explore the product of the two.
     let behind_loans = match occupier {
-        Some(culprit) => charge(wait, culprit, wait.length, control),
+        Some(culprit) => charge(wait, culprit, wait.charged, control),
         None => charge_turns(wait, cpu, control)?,
     };
     if behind_loans != 0 && !wait.waived && role_of(wait.slot) & PROTECTED != 0 {
@@ -57,7 +59,7 @@ fn charge_turns(wait: &Wait, cpu: &Cpu, control: &mut Control) -> Option<u64> {
     let oldest_start = cpu.turns[newest.wrapping_add(1) % TURNS].start;
     let start = wait.end.wrapping_sub(wait.length).max(oldest_start);
     // The turns that are remembered stand for the whole of a longer wait.
-    let scale = (wait.length << 10).checked_div(wait.end.saturating_sub(start))?;
+    let scale = (wait.charged << 10).checked_div(wait.end.saturating_sub(start))?;
 
     let mut end = wait.end;
     let mut behind_loans = 0u64;

@@ -65,6 +65,8 @@ pub struct Tally {
     /// Running, and waiting behind loans, that the slot's alarm has yet to hear of.
     pub unweighed_run_ns: u64,
     pub unweighed_wait_ns: u64,
+    /// Short waits that nobody has been blamed for yet.
+    pub unblamed_ns: u64,
     pub counts: Counts,
 }
 

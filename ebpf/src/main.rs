@@ -27,6 +27,8 @@ use maps::{CONTROL, CPUS, cell};
 
 /// Shorter waits are the cost of switching, not somebody's fault.
 const LEAST_BLAMED_NS: u64 = 50_000;
+/// Finding the culprit is the costly part. Short waits are added up to this, and the last one stands for them all.
+const BLAMED_PIECE_NS: u64 = 500_000;
 const CLOCK_SYNC_NS: u64 = 100_000_000;
 
 #[btf_tracepoint(function = "sched_wakeup")]
@@ -108,10 +110,14 @@ fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control
         }
     }
     tallies::observe(&mut tally.counts.contention, contention);
-    if contention >= LEAST_BLAMED_NS {
-        let waived = task.waives_protection();
-        let wait =
-            blame::Wait { slot, began_on: start.cpu, ended_on: queue.cpu(), end: now, length: contention, waived };
+    if contention < LEAST_BLAMED_NS {
+        return Some(());
+    }
+    tally.unblamed_ns = tally.unblamed_ns.wrapping_add(contention);
+    if tally.unblamed_ns >= BLAMED_PIECE_NS {
+        let (waived, charged) = (task.waives_protection(), core::mem::take(&mut tally.unblamed_ns));
+        let (began_on, ended_on) = (start.cpu, queue.cpu());
+        let wait = blame::Wait { slot, began_on, ended_on, end: now, length: contention, charged, waived };
         blame::assign(&wait, task, tally, control);
     }
     Some(())

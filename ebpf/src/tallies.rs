@@ -32,7 +32,7 @@ fn hand_in(tally: &mut Tally, shared: &mut Counts) {
             add(&mut *to.add(index), count);
         }
     }
-    (tally.unweighed_run_ns, tally.unweighed_wait_ns) = (0, 0);
+    (tally.unweighed_run_ns, tally.unweighed_wait_ns, tally.unblamed_ns) = (0, 0, 0);
 }
 
 #[inline(always)]

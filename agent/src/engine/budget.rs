@@ -25,7 +25,7 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        let allowances = [(0.04, 200), (0.02, 500), (0.08, 1000)]
+        let allowances = [(0.03, 200), (0.02, 500), (0.04, 1000)]
             .map(|(cores, burst_millis)| Allowance::new(cores, Duration::from_millis(burst_millis)));
         Self { allowances, shed: [0; 3], used: Duration::ZERO }
     }

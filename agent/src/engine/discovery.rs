@@ -19,6 +19,8 @@ use crate::model::{
 const RESCAN: Duration = Duration::from_secs(600);
 /// Notices are taken in batches, so that a storm of them costs a bounded share of a CPU.
 const NOTICE_GAP: Duration = Duration::from_millis(20);
+/// While new cgroups wait in line, news of further ones is not urgent.
+const STORM_NOTICE_GAP: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Discovery {
@@ -42,13 +44,14 @@ impl Discovery {
     pub(super) fn searched(&self) -> impl Iterator<Item = &CgroupPath> {
         self.searched.keys()
     }
-
-    pub(super) fn notices_due(&self) -> Option<Time> {
-        self.are_notices_waiting.then(|| self.last_notices + NOTICE_GAP)
-    }
 }
 
 impl Engine {
+    pub(super) fn notices_due(&self) -> Option<Time> {
+        let gap = if self.newcomers.is_empty() { NOTICE_GAP } else { STORM_NOTICE_GAP };
+        self.discovery.are_notices_waiting.then(|| self.discovery.last_notices + gap)
+    }
+
     /// What a tick must do for discovery.
     pub(super) fn discovery_chores(&mut self) -> Vec<Task> {
         let has_backlog = self.schedule.next().is_some_and(|next| next <= self.now);

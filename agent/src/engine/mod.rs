@@ -210,13 +210,8 @@ impl Engine {
 
     /// When [`Event::Timer`] is next needed, if no other event comes first.
     pub fn next_timer(&self) -> Time {
-        let others = [
-            self.sampling.due,
-            self.schedule.next(),
-            self.discovery.notices_due(),
-            self.newcomers_due(),
-            self.readings_due(),
-        ];
+        let others =
+            [self.sampling.due, self.schedule.next(), self.notices_due(), self.newcomers_due(), self.readings_due()];
         others.into_iter().flatten().fold(self.host.last_tick + TICK, Time::min)
     }
 
@@ -320,7 +315,7 @@ impl Engine {
         let tasks = [
             (ticks || is_due(self.sampling.due)).then_some(Task::Sample),
             // A tick must know which cgroups have gone, to count their OOM kills.
-            (ticks || is_due(self.discovery.notices_due())).then_some(Task::TakeNotices),
+            (ticks || is_due(self.notices_due())).then_some(Task::TakeNotices),
             ticks.then_some(Task::Tick),
             Some(Task::PassDue(Some(self.now + SLICE))),
             Some(Task::WelcomeSome),

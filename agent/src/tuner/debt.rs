@@ -47,7 +47,7 @@ pub struct Debt {
 
 impl Debt {
     pub fn observe(&mut self, used: f64, request: f64, is_borrowing: bool, elapsed: f64) {
-        let kept = (-elapsed / FADE_SECONDS).exp();
+        let kept = if self.seconds > 0.0 { (-elapsed / FADE_SECONDS).exp() } else { 0.0 };
         self.seconds = (self.seconds * kept + used - request * elapsed).max(0.0);
         self.relative = self.seconds / request.max(f64::EPSILON);
         self.spell = (self.spell + if is_borrowing { elapsed } else { -elapsed }).clamp(0.0, LONGEST_SPELL);

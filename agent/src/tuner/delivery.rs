@@ -24,6 +24,8 @@ const SHORTFALL: f64 = 0.05;
 const DOUBTFUL_SHORTFALL: f64 = 0.15;
 /// A cgroup that runs out of quota is up to a period behind by that alone.
 const SLOW_SHORTFALL: f64 = 0.2;
+/// In CPU seconds. A cgroup with a tiny request loses less than this whenever it waits for its turn.
+const LEAST_LOSS: f64 = 0.0009;
 /// The multiple of its request that a cgroup is to be left, so that it catches up.
 const AIMED_USE: f64 = 1.08;
 /// It wants its request no longer under this share of it.
@@ -189,7 +191,8 @@ fn shortfall_of(member: &Member) -> Option<(Shortfall, Stage)> {
         (member.slow_shortfall, SLOW_SHORTFALL, AT_ITS_SHARE * share..ENOUGH * request, Stage::Lasting),
     ];
     signs.into_iter().find_map(|(shortfall, most, cores, stage)| {
-        (shortfall.behind > most && cores.contains(&(shortfall.share_got() * request))).then_some((shortfall, stage))
+        let is_far_behind = shortfall.behind > most && shortfall.behind * request > LEAST_LOSS;
+        (is_far_behind && cores.contains(&(shortfall.share_got() * request))).then_some((shortfall, stage))
     })
 }
 

@@ -25,7 +25,7 @@ const ELASTIC: &str = "cpu.request = '1m'; cpu.limit = 1; cpu.period = '1s'; mem
 /// Long enough for a disturbance to use up the bursts that the agent's budget allows.
 const WARM_UP: Duration = Duration::from_secs(6);
 const SPAN: Duration = Duration::from_secs(12);
-const NEIGHBOURS_SPAN: Duration = Duration::from_secs(4);
+const NEIGHBOURS_SPAN: Duration = Duration::from_secs(10);
 const STORM_GAP: Duration = Duration::from_millis(17);
 const STORM_LIFETIME: Duration = Duration::from_secs(5);
 const PATTERN_RULES: usize = 2000;
@@ -50,7 +50,7 @@ pub fn measure(cgroups: usize, disturbance: Disturbance) -> Vec<(Figure, f64)> {
     let config = rule("many/*", ELASTIC)
         + &rule("storm/*", ELASTIC)
         + &rule("hog", "cpu.request = 0.2; cpu.limit = 1.8; cpu.weight = 100; cpu.demote = false")
-        + &rule("victim", "cpu.request = 0.8; cpu.weight = 100");
+        + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
     let mut agent = Launch::by(home.command("cgflex")).config(&config).env("RUST_LOG", "warn").spawn();
     agent.wait_ready(LONGEST_START);
     let mut dozers = Workload::spawn(Load::Doze { directories, interval: seconds(2) });
@@ -106,7 +106,7 @@ fn storm_until(done: &AtomicBool, parent: &Cgroup) {
 
 /// The hog has not yet borrowed for so long that tasks with no rule could be the reason.
 fn millis_to_recall(hog: &Cgroup, victim: &Cgroup) -> f64 {
-    let (watch, mut service) = (hog.watch(), victim.prepare(Load::poisson(0.7, seconds(2))));
+    let (watch, mut service) = (hog.watch(), victim.prepare(Load::poisson(1.0, seconds(2))));
     let mut spinners = hog.spawn(HOG);
     sleep(millis(1500));
     let (quota, came) = (hog.quota(), Instant::now());
