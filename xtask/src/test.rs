@@ -176,8 +176,8 @@ fn debian_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
     let tree = Tree::debian(workspace)?;
     tree.add_program("guest", &programs["guest"])?;
     let old = host::package_tree(workspace, OLD_SYSTEMD_RELEASE, "systemd")?.join("lib/systemd");
-    tree.copy("/lib/systemd/systemd-247", &old.join("systemd"))?;
-    tree.copy("/lib/systemd/libsystemd-shared-247.so", &old.join("libsystemd-shared-247.so"))?;
+    tree.copy("/usr/lib/systemd/systemd-247", &old.join("systemd"))?;
+    tree.copy("/usr/lib/systemd/libsystemd-shared-247.so", &old.join("libsystemd-shared-247.so"))?;
     tree.copy("/cgflex.deb", &package::build(workspace, &programs["cgflex"])?)?;
     Ok(tree)
 }

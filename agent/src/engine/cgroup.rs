@@ -236,7 +236,7 @@ impl Cgroup {
         // What systemd writes from our own properties is expected.
         let entry = &self.ledger.entry;
         drifted.retain(|knob| !found.get(knob).is_some_and(|value| entry.was_told(*knob, *value)));
-        self.unit.is_in_step &= !drifted.iter().any(|knob| entry.unit_values.contains_key(knob));
+        self.unit.in_step.retain(|knob| !drifted.iter().any(|it| it.with_partner().any(|tied| tied == *knob)));
         for knob in &drifted {
             if self.is_being_set_up(now) && found.contains_key(knob) {
                 self.ledger.entry.knobs.remove(knob);

@@ -62,7 +62,7 @@ impl Engine {
         let Some((cgroup, files)) = self.cgroups.get(id).and_then(|it| Some((it, it.unit.files.as_ref()?))) else {
             return then(self, None);
         };
-        let (entry, change) = unit_plan::change(&cgroup.ledger, (unit, files), &fixed, &now, !cgroup.unit.is_in_step);
+        let (entry, change) = unit_plan::change(&cgroup.ledger, (unit, files), &fixed, &now, &cgroup.unit.in_step);
         let is_news = entry != cgroup.ledger.entry;
         let start = move |engine: &mut Self, saved: Result<(), Problem>| {
             if let (Ok(()), Some(change)) = (&saved, change) {
@@ -100,19 +100,20 @@ impl Engine {
         let refills = fixed.contains_key(&Knob::CpuMax) || cgroup.spec.inherits;
         if let Some(grant) = cgroup.grant(fixed, now).filter(|_| refills) {
             if !self.tuner.may_write(id, &grant, since_sample) {
-                cgroup.unit.is_in_step = false;
+                cgroup.unit.in_step.retain(|knob| !change.values.contains_key(knob));
                 return self.schedule.add(id, self.now + POSTPONEMENT);
             }
             self.tuner.granted(id, grant, since_sample);
         }
-        (cgroup.unit.is_busy, cgroup.unit.is_in_step) = (true, true);
+        cgroup.unit.is_busy = true;
+        cgroup.unit.in_step.extend(change.values.keys());
         self.out.push(Effect::Start(Job { id, generation: cgroup.generation, work: Work::TellUnit(change) }));
     }
 
     pub(super) fn finish_telling_unit(&mut self, id: Id, change: &UnitChange, outcome: Outcome) {
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
         (cgroup.unit.is_busy, cgroup.unit.is_read) = (false, false);
-        cgroup.unit.is_in_step &= outcome == Outcome::Done;
+        cgroup.unit.in_step.retain(|_| outcome == Outcome::Done);
         if outcome == Outcome::Done {
             cgroup.ledger.amend(&mut self.out, |ledger| {
                 ledger.entry.unit_values.retain(|knob, _| !change.released.contains(knob));

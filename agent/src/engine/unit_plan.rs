@@ -1,5 +1,7 @@
 //! What to tell systemd, so that its idea of a unit's limits is ours, and is its own again afterwards.
 
+use std::collections::BTreeSet;
+
 use super::{Time, ledger::Ledger, protocol::UnitChange};
 use crate::{
     model::{
@@ -15,8 +17,9 @@ use crate::{
 
 #[derive(Default)]
 pub struct UnitState {
-    /// Whether systemd is known to hold what the journal says.
-    pub is_in_step: bool,
+    /// The knobs for which systemd is known to hold what the journal says. These are not told again, since that could
+    /// undo a property which an operator is setting at that moment.
+    pub in_step: BTreeSet<Knob>,
     /// Whether a job is telling it.
     pub is_busy: bool,
     pub failed: Option<(Time, Problem)>,
@@ -37,7 +40,7 @@ pub fn hard_limit(spec: &Spec) -> Option<(Knob, Value)> {
 }
 
 /// What to tell systemd, and the entry that must be journalled first. `fixed` are the limits that it should keep,
-/// and `now` the values in force. With `afresh`, it is told even what it has heard before.
+/// and `now` the values in force. Of what it has heard before, only the knobs `in_step` are left out.
 ///
 /// systemd writes a value at once, so it hears only of those that were safely put in force.
 pub fn change(
@@ -45,7 +48,7 @@ pub fn change(
     (unit, files): (Unit, &UnitFiles),
     fixed: &Values,
     now: &Values,
-    afresh: bool,
+    in_step: &BTreeSet<Knob>,
 ) -> (Entry, Option<UnitChange>) {
     let mut change = UnitChange { unit, values: Values::new(), released: Vec::new(), erased: Vec::new() };
     let mut entry = ledger.entry.clone();
@@ -63,7 +66,7 @@ pub fn change(
         if told.is_none() && files.runtime.contains_key(knob) && !knob.with_partner().any(is_ours) {
             entry.unit_presets.insert(*knob);
         }
-        if afresh || told != Some(kept) {
+        if !in_step.contains(knob) || told != Some(kept) {
             change.values.insert(*knob, kept);
         }
     }
