@@ -14,8 +14,10 @@ const GROUP: &str = "busy";
 pub fn busy_agent() -> (Agent, [Workload; 2], [Cgroup; 2]) {
     let groups = [GROUP, r"odd\x2dname"].map(Cgroup::create);
     let keys = "cpu.request = 0.1; cpu.limit = 0.2; cpu.credit = '60s'; cpu.burst = '5ms'; \
-                memory.request = '8MiB'; memory.high = '60MiB'; memory.limit = '64MiB'";
+                memory.request = '8MiB'; memory.high = '60MiB'; memory.limit = '64MiB'; on_conflict = 'lower'";
     let agent = Agent::start(&(rule("/", "") + &rule(GROUP, keys) + &rule(r"odd\x2dname", "cpu.limit = 0.1")));
+    groups[0].write("memory.max", "62M");
+    agent.wait_for_metric("lowered_by_others", &[], |flag| flag == 1.0);
     let loads = groups.each_ref().map(|group| group.spawn(Load::Spin { threads: 2 }));
     agent.wait_for_metric("cpu_throttled_periods_total", &[("group", GROUP)], |periods| periods > 0.0);
     (agent, loads, groups)
