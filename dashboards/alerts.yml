@@ -78,6 +78,13 @@ groups:
         annotations:
           summary: "The eBPF probe is not loaded, so little CPU is lent."
           runbook_url: docs/runbook.md#probe-down
+      - alert: CgflexSourceDown
+        expr: cgflex_source_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent gets no answer from {{ $labels.source }}, so it leaves new containers alone."
+          runbook_url: docs/runbook.md#source-down
       - alert: CgflexDown
         expr: up{job="cgflex"} == 0
         for: 5m

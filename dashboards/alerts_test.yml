@@ -153,6 +153,15 @@ tests:
         eval_time: 25m
         exp_samples: [{labels: '{alertname="CgflexProbeDown"}', value: 1}]
 
+  - name: a source that is down
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_source_up{source="kubernetes"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexSourceDown"}', value: 1}]
+
   - name: an agent that is down
     interval: 1m
     input_series:

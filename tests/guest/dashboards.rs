@@ -9,13 +9,15 @@ const DASHBOARDS: [&str; 2] =
     [include_str!("../../dashboards/fleet.json"), include_str!("../../dashboards/group.json")];
 const ALERTS: &str = include_str!("../../dashboards/alerts.yml");
 const GROUP: &str = "busy";
+const BY_NAME: &str = "[[group]]\nname = 'web'\ncontainer.name = 'web'\n";
 
 /// An agent that has something to say in every family of series.
 pub fn busy_agent() -> (Agent, [Workload; 2], [Cgroup; 2]) {
     let groups = [GROUP, r"odd\x2dname"].map(Cgroup::create);
     let keys = "cpu.request = 0.1; cpu.limit = 0.2; cpu.credit = '60s'; cpu.burst = '5ms'; \
                 memory.request = '8MiB'; memory.high = '60MiB'; memory.limit = '64MiB'; on_conflict = 'lower'";
-    let agent = Agent::start(&(rule("/", "") + &rule(GROUP, keys) + &rule(r"odd\x2dname", "cpu.limit = 0.1")));
+    let agent =
+        Agent::start(&(rule("/", "") + &rule(GROUP, keys) + &rule(r"odd\x2dname", "cpu.limit = 0.1") + BY_NAME));
     groups[0].write("memory.max", "62M");
     agent.wait_for_metric("lowered_by_others", &[], |flag| flag == 1.0);
     let loads = groups.each_ref().map(|group| group.spawn(Load::Spin { threads: 2 }));
@@ -28,8 +30,9 @@ fn filled_in(query: &str) -> String {
     let selector = query.strip_prefix("label_values(").and_then(|rest| rest.rsplit_once(", "));
     let query = selector
         .map_or(query.to_owned(), |(series, label)| format!("count by ({label} ({series}{{}})").replace("}{}", "}"));
-    let values = [("$instance", ".*"), ("$group", GROUP), ("${cgroup:regex}", ".*"), ("$__rate_interval", "1m")];
-    values.into_iter().fold(query, |query, (variable, value)| query.replace(variable, value))
+    let all = ["$instance", "$namespace", "$pod", "$container"].map(|variable| (variable, ".*"));
+    let values = [("$group", GROUP), ("$cgroup", "/busy"), ("$__rate_interval", "1m")];
+    values.into_iter().chain(all).fold(query, |query, (variable, value)| query.replace(variable, value))
 }
 
 #[test]
@@ -101,11 +104,13 @@ fn the_metrics_page_and_the_alerts_match_a_real_scrape() {
     let describe = |line: &str| {
         let (name, kind) = line.strip_prefix("# TYPE cgflex_")?.split_once(' ')?;
         let sample = metrics.all(&if kind == "histogram" { format!("{name}_sum") } else { name.to_owned() }, &[])[0];
-        let own = sample
+        let own: Vec<_> = sample
             .labels
             .keys()
-            .filter(|label| !sample.labels.contains_key("cgroup") || !["cgroup", "group"].contains(&label.as_str()));
-        Some(format!("{name}{} {kind}", own.map(|label| format!("{{{label}}}")).collect::<String>()))
+            .filter(|label| !sample.labels.contains_key("cgroup") || !["cgroup", "group"].contains(&label.as_str()))
+            .cloned()
+            .collect();
+        Some(format!("{name}{} {kind}", if own.is_empty() { String::new() } else { format!("{{{}}}", own.join(",")) }))
     };
     let scraped: BTreeSet<_> = response.text().lines().filter_map(describe).collect();
     let rows = include_str!("../../docs/metrics.md").lines().filter_map(|line| {

@@ -21,8 +21,10 @@ mod cgroup;
 mod disk;
 pub mod http;
 mod metrics;
+pub mod pods;
 mod process;
 mod prometheus;
+mod shell;
 pub mod surface;
 mod system;
 mod wait;
@@ -36,6 +38,7 @@ pub use metrics::{Metrics, Sample};
 pub use nix::sys::signal::Signal;
 pub use process::Process;
 pub use prometheus::Prometheus;
+pub use shell::shell;
 pub use system::{
     GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, kernel_version, require_guest,
     run_first,

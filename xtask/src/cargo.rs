@@ -10,7 +10,35 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::process::{Run, say};
+use crate::{
+    host,
+    process::{Run, say},
+};
+
+/// By the names that Debian and OCI give them.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl Arch {
+    pub const NATIVE: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Amd64 { "amd64" } else { "arm64" }
+    }
+
+    /// For the names of what is cached.
+    pub fn suffix(self) -> &'static str {
+        if self == Self::Amd64 { "" } else { "-arm64" }
+    }
+
+    /// As `uname -m` says it.
+    pub fn machine(self) -> &'static str {
+        if self == Self::Amd64 { "x86_64" } else { "aarch64" }
+    }
+}
 
 #[derive(Deserialize)]
 pub struct Workspace {
@@ -54,21 +82,58 @@ impl Workspace {
         Ok(prefix.join("bin/cgflex"))
     }
 
+    /// It needs no library, so it runs in an empty image.
+    pub fn static_agent(&self, arch: Arch) -> Result<PathBuf> {
+        say(format!("Building a static agent for {}", arch.name()));
+        binaries(self.static_build(arch)?.args(["--package", "cgflex"]))?
+            .remove("cgflex")
+            .context("cargo built no agent")
+    }
+
     /// Binaries of the `cgflex-tests` crate by target name; `selection` is like `--bins`.
     /// They are optimised, because emulation makes everything slow enough.
-    pub fn harness(&self, selection: &[&str]) -> Result<BTreeMap<String, PathBuf>> {
+    pub fn harness(&self, arch: Arch, selection: &[&str]) -> Result<BTreeMap<String, PathBuf>> {
         say("Building the programs that run in guests");
-        let mut build = self.cargo();
-        build.args(["build", "--locked", "--release", "--package", "cgflex-tests"]).args(selection);
-        let mut binaries = BTreeMap::new();
-        let status = build.arg("--message-format=json-render-diagnostics").follow(|line| {
-            if let Ok(Artifact { target, executable }) = serde_json::from_str(line) {
-                binaries.insert(target.name, executable);
-            }
-        })?;
-        ensure!(status.success(), "cgflex-tests does not compile");
-        Ok(binaries)
+        let mut build = if arch == Arch::NATIVE { self.release_build() } else { self.static_build(arch)? };
+        binaries(build.args(["--package", "cgflex-tests"]).args(selection))
     }
+
+    fn release_build(&self) -> Command {
+        let mut build = self.cargo();
+        build.args(["build", "--locked", "--release"]);
+        build
+    }
+
+    fn static_build(&self, arch: Arch) -> Result<Command> {
+        let target = format!("{}-unknown-linux-musl", arch.machine());
+        Command::new("rustup").args(["target", "add", &target]).current_dir(&self.root).read()?;
+        let (mut build, variable) = (self.release_build(), target.replace('-', "_"));
+        build.args(["--target", &target]);
+        // The TLS library has some C in it.
+        if arch == Arch::NATIVE {
+            build.env(format!("CC_{variable}"), host::installed_program("musl-gcc", "musl-tools")?);
+        } else {
+            let (gcc, package) =
+                (format!("{}-linux-gnu-gcc", arch.machine()), format!("crossbuild-essential-{}", arch.name()));
+            let gcc = host::installed_program(&gcc, &package)?;
+            build
+                .env(format!("CC_{variable}"), &gcc)
+                .env(format!("CARGO_TARGET_{}_LINKER", variable.to_uppercase()), gcc);
+        }
+        Ok(build)
+    }
+}
+
+/// Runs a build, and gives its binaries by target name.
+fn binaries(build: &mut Command) -> Result<BTreeMap<String, PathBuf>> {
+    let mut binaries = BTreeMap::new();
+    let status = build.arg("--message-format=json-render-diagnostics").follow(|line| {
+        if let Ok(Artifact { target, executable }) = serde_json::from_str(line) {
+            binaries.insert(target.name, executable);
+        }
+    })?;
+    ensure!(status.success(), "the build failed");
+    Ok(binaries)
 }
 
 #[derive(Deserialize)]

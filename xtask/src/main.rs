@@ -5,6 +5,7 @@ mod cargo;
 mod demo;
 mod guest;
 mod host;
+mod image;
 mod layout;
 mod package;
 mod probe;
@@ -28,7 +29,7 @@ enum Task {
     Demo(demo::Options),
     /// Compare cgflex with other ways to limit CPU, and measure what it costs
     Bench(bench::Options),
-    /// Build a .deb and a tarball in target/package
+    /// Build a .deb, a tarball, a static binary, a container image and a Helm chart in target/package
     Package(package::Options),
 }
 

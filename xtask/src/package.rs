@@ -1,4 +1,4 @@
-//! `cargo xtask package`: a `.deb` and a tarball with the same files.
+//! `cargo xtask package`: a `.deb` and a tarball with the same files, and what Kubernetes needs.
 
 use std::{
     fs,
@@ -10,8 +10,9 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    cargo::Workspace,
+    cargo::{Arch, Workspace},
     host,
+    image::Image,
     process::{Run, say},
 };
 
@@ -34,17 +35,63 @@ const GENERATED: [(&str, &str); 4] = [
     ("_cgflex", "usr/share/zsh/vendor-completions/_cgflex"),
     ("cgflex.fish", "usr/share/fish/vendor_completions.d/cgflex.fish"),
 ];
+const CHART: &str = "agent/packaging/helm";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SCRIPTS: [&str; 3] = ["postinst", "prerm", "postrm"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Package this cgflex binary instead of building one
+    /// Make only the .deb and the tarball, from this cgflex binary
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,
+    /// Make only the static binary, the image and the chart, for this architecture
+    #[arg(long, value_enum, conflicts_with = "agent")]
+    arch: Option<Arch>,
 }
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    build(workspace, &workspace.agent(options.agent.as_deref())?).map(drop)
+    if options.arch.is_none() {
+        build(workspace, &workspace.agent(options.agent.as_deref())?)?;
+    }
+    if options.agent.is_none() {
+        image(workspace, options.arch.unwrap_or(Arch::NATIVE))?;
+        chart(workspace)?;
+    }
+    Ok(())
+}
+
+/// Also puts the static binary beside it.
+pub fn image(workspace: &Workspace, arch: Arch) -> Result<PathBuf> {
+    let stem = workspace.target.join(format!("package/cgflex-{VERSION}-{}", arch.machine()));
+    let [program, file] = ["static", "image.tar"].map(|kind| PathBuf::from(format!("{}-{kind}", stem.display())));
+    install(&workspace.static_agent(arch)?, &program, 0o755)?;
+    let name = format!("localhost/cgflex:{VERSION}");
+    fs::write(
+        &file,
+        Image { name: &name, arch, program: &program, entrypoint: &["cgflex"], arguments: &["run"] }.archive()?,
+    )?;
+    say(format!("Wrote {} and {}", program.display(), file.display()));
+    Ok(file)
+}
+
+/// The chart gets its version and its alert rules here, so that neither is kept twice.
+pub fn chart(workspace: &Workspace) -> Result<PathBuf> {
+    let (scratch, file) = (tempfile::tempdir()?, workspace.target.join(format!("package/cgflex-{VERSION}.tgz")));
+    let chart = scratch.path().join("cgflex");
+    install(&workspace.root.join(CHART), &chart, 0o644)?;
+    install(&workspace.root.join("dashboards/alerts.yml"), &chart.join("alerts.yml"), 0o644)?;
+    let description = fs::read_to_string(chart.join("Chart.yaml"))?;
+    fs::write(chart.join("Chart.yaml"), format!("{description}version: {VERSION}\nappVersion: {VERSION}\n"))?;
+    write_tarball(&file, &chart)?;
+    Ok(file)
+}
+
+fn write_tarball(file: &Path, tree: &Path) -> Result<()> {
+    let (above, name) = tree.parent().zip(tree.file_name()).context("a tree has a name")?;
+    let mut tar = Command::new("tar");
+    tar.args(["--owner=0", "--group=0", "--sort=name", "-czf"]).arg(file).arg("-C").arg(above).arg(name).run()?;
+    say(format!("Wrote {}", file.display()));
+    Ok(())
 }
 
 /// Gives the path of the `.deb`.
@@ -67,15 +114,7 @@ pub fn build(workspace: &Workspace, agent: &Path) -> Result<PathBuf> {
     }
     Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(&tree).run()?;
 
-    let tarball = output.join(format!("{name}.tar.gz"));
-    let mut tar = Command::new("tar");
-    tar.args(["--owner=0", "--group=0", "--sort=name", "-czf"])
-        .arg(&tarball)
-        .arg("-C")
-        .arg(scratch.path())
-        .arg(&name)
-        .run()?;
-    say(format!("Wrote {}", tarball.display()));
+    write_tarball(&output.join(format!("{name}.tar.gz")), &tree)?;
 
     let architecture = Command::new("dpkg").arg("--print-architecture").read()?.trim().to_owned();
     for script in SCRIPTS {

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    cargo::Workspace,
+    cargo::{Arch, Workspace},
     guest::{self, Guest, Kernel, Tree},
     host, layout, package, probe,
     process::{Run, say},
@@ -34,8 +34,10 @@ const TESTED_ONCE: [&str; 11] = [
     "top::",
 ];
 const SPARED_SERIES: &str = "6.1";
-/// These tests need systemd and Docker, and get a guest of their own.
-const DEBIAN_MODULE: &str = "systemd";
+/// These modules of tests need a whole Debian system, and each gets a guest of its own.
+const DEBIAN_MODULES: [(&str, Planter); 2] = [("systemd", debian_tree), ("kubernetes", kubernetes_tree)];
+/// Enough to show that the probe loads and measures there, and that loans are recalled.
+const ARM64_TESTS: &str = "elastic::,pods::a_pod_follows,pods::a_kubernetes_request";
 /// It has systemd 247, which one test switches to.
 const OLD_SYSTEMD_RELEASE: &str = "bullseye";
 const DEBIAN_KERNEL: &str = "6.1";
@@ -45,6 +47,7 @@ const GUEST_PROGRAMS: [(&str, &str); 2] = [("prometheus", "prometheus"), ("promt
 const UTF8_LOCALE: &str = "/usr/lib/locale/C.utf8/LC_CTYPE";
 
 type Programs = BTreeMap<String, PathBuf>;
+type Planter = fn(&Workspace, &Programs) -> Result<Tree>;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -60,6 +63,9 @@ pub struct Options {
     /// Run only lints and unit tests
     #[arg(long, conflicts_with_all = ["guest_only", "kernels"])]
     host_only: bool,
+    /// Run only some guest tests of the arm64 build, in an emulated arm64 guest
+    #[arg(long, conflicts_with_all = ["host_only", "kernels", "agent"])]
+    arm64: bool,
     /// Show what passing guest tests print, too
     #[arg(long)]
     no_capture: bool,
@@ -81,33 +87,30 @@ impl std::error::Error for Failed {}
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let mut tally = Tally::default();
-    if !options.guest_only {
+    if options.arm64 {
+        tally.step("guest tests on arm64", |tally| arm64_tests(workspace, options, tally));
+    } else if !options.guest_only {
         if options.filter.is_none() {
             lint(workspace, &mut tally);
         }
         tally.step("unit tests", |tally| unit_tests(workspace, options, tally));
     }
     if !options.host_only
+        && !options.arm64
         && let Some(programs) = tally.step("building for guests", |_| own_programs(workspace, options))
     {
-        let is_for_debian = |filter: &String| filter.starts_with(DEBIAN_MODULE);
-        if !options.filter.as_ref().is_some_and(is_for_debian) {
+        let is_named = |module: &str| options.filter.as_ref().map(|filter| filter.starts_with(module));
+        if DEBIAN_MODULES.iter().all(|(module, _)| is_named(module) != Some(true)) {
             for (kernel, module) in kernels(options) {
                 tally.step(&format!("guest tests on {kernel}"), |tally| {
                     guest_tests(workspace, options, &plain_tree(workspace, &programs)?, (&kernel, module), tally)
                 });
             }
         }
-        if options.filter.as_ref().is_none_or(is_for_debian) {
+        for (module, plant) in DEBIAN_MODULES.into_iter().filter(|(module, _)| is_named(module) != Some(false)) {
             let kernel = options.kernels.first().cloned().unwrap_or_else(|| Kernel::series(DEBIAN_KERNEL));
-            tally.step(&format!("tests of the package on {kernel}"), |tally| {
-                guest_tests(
-                    workspace,
-                    options,
-                    &debian_tree(workspace, &programs)?,
-                    (&kernel, Some(DEBIAN_MODULE)),
-                    tally,
-                )
+            tally.step(&format!("tests with {module} on {kernel}"), |tally| {
+                guest_tests(workspace, options, &plant(workspace, &programs)?, (&kernel, Some(module)), tally)
             });
         }
     }
@@ -154,17 +157,17 @@ fn kernels(options: &Options) -> Vec<(Kernel, Option<&'static str>)> {
 }
 
 fn own_programs(workspace: &Workspace, options: &Options) -> Result<Programs> {
-    host::qemu(workspace)?;
+    host::qemu(workspace, Arch::Amd64)?;
     let agent = workspace.agent(options.guest.agent.as_deref())?;
-    let mut programs = workspace.harness(&["--bin=workload", "--test=guest"])?;
+    let mut programs = workspace.harness(Arch::Amd64, &["--bin=workload", "--test=guest"])?;
     programs.insert("cgflex".to_owned(), agent);
     Ok(programs)
 }
 
 fn plain_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
-    let tree = Tree::busybox(workspace)?;
+    let tree = Tree::busybox(workspace, Arch::Amd64)?;
     for (name, package) in GUEST_PROGRAMS {
-        tree.add_program(name, &host::guest_program(workspace, name, package)?)?;
+        tree.add_program(name, &host::guest_program(workspace, Arch::Amd64, name, package)?)?;
     }
     tree.add_program("tmux", &host::installed_program("tmux", "tmux")?)?;
     tree.copy(UTF8_LOCALE, UTF8_LOCALE.as_ref())?;
@@ -182,6 +185,22 @@ fn debian_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
     Ok(tree)
 }
 
+fn kubernetes_tree(workspace: &Workspace, programs: &Programs) -> Result<Tree> {
+    let tree = Tree::kubernetes(workspace)?;
+    tree.add_program("guest", &programs["guest"])?;
+    tree.copy("/cgflex.tar", &package::image(workspace, Arch::Amd64)?)?;
+    tree.copy("/cgflex.tgz", &package::chart(workspace)?)?;
+    Ok(tree)
+}
+
+fn arm64_tests(workspace: &Workspace, options: &Options, tally: &mut Tally) -> Result<()> {
+    let tree = Tree::busybox(workspace, Arch::Arm64)?;
+    tree.add_program("cgflex", &workspace.static_agent(Arch::Arm64)?)?;
+    let programs = workspace.harness(Arch::Arm64, &["--bin=workload", "--test=guest"])?;
+    programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
+    guest_tests(workspace, options, &tree, (&Kernel::series(DEBIAN_KERNEL), Some(ARM64_TESTS)), tally)
+}
+
 fn guest_tests(
     workspace: &Workspace,
     options: &Options,
@@ -189,20 +208,23 @@ fn guest_tests(
     (kernel, module): (&Kernel, Option<&str>),
     tally: &mut Tally,
 ) -> Result<()> {
-    let filter = options.filter.clone().or(module.map(|module| format!("{module}::")));
+    let filter = options
+        .filter
+        .clone()
+        .filter(|filter| Some(filter.as_str()) != module)
+        .or(module.map(|module| if module.contains("::") { module.to_owned() } else { format!("{module}::") }));
     let mut command = vec!["guest", "--test-threads=1", "--color=never"];
     command.extend(options.no_capture.then_some("--nocapture"));
     command.extend(filter.iter().flat_map(|filter| filter.split(',')));
-    if module != Some(DEBIAN_MODULE) {
-        command.extend(["--skip", DEBIAN_MODULE]);
-    }
+    let others = DEBIAN_MODULES.map(|(other, _)| (module != Some(other)).then(|| format!("{other}::")));
+    command.extend(others.iter().flatten().flat_map(|other| ["--skip", other]));
     if options.kernels.is_empty() && *kernel == Kernel::series(SPARED_SERIES) {
         command.extend(TESTED_ONCE.into_iter().flat_map(|name| ["--skip", name]));
     }
     tree.set_command(&command)?;
 
     let before = tally.passed;
-    let (longest_silence, longest_run) = (Duration::from_secs(180), Duration::from_secs(1200));
+    let (longest_silence, longest_run) = (Duration::from_secs(300), Duration::from_secs(1200));
     let guest = Guest { kernel, tree, accel: options.guest.accel, longest_silence, longest_run };
     guest.run(workspace, |line| tally.count(line))?;
     // A filter may well be meant for unit tests alone.

@@ -55,5 +55,6 @@ pub fn notices(status: &Status) -> Vec<String> {
     let skipped = (status.skipped_cgroups > 0)
         .then(|| format!("{} cgroups are skipped for lack of file descriptors", status.skipped_cgroups));
     let rules = status.rules.iter().filter_map(|rule| Some(format!("{}: {}", rule.name, rule.problem.as_ref()?)));
-    reload.chain(probe).chain(skipped).chain(rules).collect()
+    let sources = status.sources.iter().filter_map(|source| source.error.clone());
+    reload.chain(probe).chain(sources).chain(skipped).chain(rules).collect()
 }

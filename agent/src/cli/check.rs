@@ -45,6 +45,10 @@ struct Report {
 struct GroupReport {
     name: String,
     cgroup: String,
+    /// Which containers it is for, if it chooses by name or label.
+    selector: Option<String>,
+    #[serde(skip)]
+    target: String,
     mode: Option<Mode>,
     /// Its quota is known only once there is a cgroup to inherit from.
     inherits: bool,
@@ -82,6 +86,8 @@ fn describe(mut loaded: Loaded) -> Report {
     let groups = policy.rules().map(|(rule, spec)| GroupReport {
         name: rule.name.clone(),
         cgroup: rule.cgroup.to_string(),
+        selector: rule.selector.as_ref().map(ToString::to_string),
+        target: rule.target(),
         mode: spec.mode,
         inherits: spec.inherits,
         request_cores: spec.request,
@@ -125,9 +131,9 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
             (None, true) => "  (only observed)".to_owned(),
             (None, false) => String::new(),
         };
-        writeln!(out, "{}  {}{mode}", printable(&group.name), group.cgroup)?;
+        writeln!(out, "{}  {}{mode}", printable(&group.name), printable(&group.target))?;
         if group.inherits && group.mode.is_some() {
-            writeln!(out, "  {:<17}{:<16}  from the quota that each cgroup's owner set", Knob::CpuMax, "inherited")?;
+            writeln!(out, "  {:<17}{:<16}  from what each cgroup's owner set", Knob::CpuMax, "inherited")?;
         }
         for (knob, setting) in group.settings.iter() {
             writeln!(out, "  {knob:<17}{:<16}  {}", setting.value, setting.reason)?;

@@ -62,7 +62,8 @@ pub fn start_with_queue() -> Queue {
 
 fn logger() -> env_logger::Builder {
     let journald = journald_listens();
-    let filter = env_logger::Env::default().default_filter_or("error,cgflex=info,probe=info");
+    // The agent says once that the Kubernetes API is away, where kube would at every try.
+    let filter = env_logger::Env::default().default_filter_or("error,cgflex=info,probe=info,kube=off");
     let mut logger = env_logger::Builder::from_env(filter);
     logger.format(move |out, record| {
         let (level, message) = (record.level(), printable(&record.args().to_string()));

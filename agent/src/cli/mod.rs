@@ -27,7 +27,7 @@ use client::Client;
 
 use crate::{
     daemon,
-    host::config_file::{self, Loaded, Refused},
+    host::config_file::{self, Loaded, Refused, WatchedFile},
     model::problem::printable,
     report,
     spec::config,
@@ -52,6 +52,9 @@ enum Command {
         /// Decide and report, but write nothing
         #[arg(long)]
         dry_run: bool,
+        /// Also reload whenever the config file changes, as a mounted ConfigMap does
+        #[arg(long, requires = "file")]
+        watch: bool,
         /// Write all that the agent learns and decides to a new file, for `cgflex replay`
         #[arg(long, value_name = "FILE")]
         record: Option<PathBuf>,
@@ -92,7 +95,7 @@ enum Command {
     Explain {
         #[command(flatten)]
         agent: AgentAddress,
-        /// A rule's name, a cgroup's path, or a unit's or container's name
+        /// A rule's name, a cgroup's path, or a unit's, container's or pod's name
         name: String,
     },
     /// Print a config for the workloads that the running agent has watched
@@ -155,10 +158,11 @@ impl AgentAddress {
 
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { config, dry_run, record } => {
+        Command::Run { config, dry_run, watch, record } => {
             let log = logging::start_with_queue();
             let options = daemon::Options {
                 config_file: config.file.as_deref(),
+                watched: config.file.as_deref().filter(|_| watch).map(WatchedFile::new),
                 dry_run,
                 record: record.as_deref(),
                 dropped_log_lines: log.dropped_lines.clone(),

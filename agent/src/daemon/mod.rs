@@ -1,5 +1,5 @@
-//! The running agent. It wakes the engine for the clock, signals, cgroup notices, the probe's alarm and finished
-//! jobs, and publishes the engine's state for the HTTP thread.
+//! The running agent. It wakes the engine for the clock, signals, cgroup notices, the probe's alarm, finished
+//! jobs and news of containers, and publishes the engine's state for the HTTP thread.
 
 mod body;
 mod bulletin;
@@ -34,13 +34,13 @@ use wiring::Wiring;
 
 use crate::{
     engine::{
-        Engine,
+        Engine, TICK,
         protocol::{Event, Setup},
     },
     host::{
         self, Host,
         cgroupfs::{Tree, Watch},
-        config_file::{self, Loaded, Refused},
+        config_file::{self, Loaded, Refused, WatchedFile},
         machine,
         probe::{self, Probe},
         recording::Recorder,
@@ -55,6 +55,8 @@ use crate::{
 pub struct Options<'a> {
     /// What to read again on SIGHUP.
     pub config_file: Option<&'a Path>,
+    /// The same file, if a change to it is to count as a SIGHUP.
+    pub watched: Option<WatchedFile>,
     pub dry_run: bool,
     pub record: Option<&'a Path>,
     pub dropped_log_lines: ErrorCounter,
@@ -86,19 +88,24 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
     let watchdog = sd_notify::watchdog_enabled().map(|timeout| timeout / 4);
     let mut fed = Instant::now();
     let (read, mut configs) = mpsc::unbounded_channel();
-    let mut is_reading = false;
+    let (mut is_reading, mut watched, mut looked) = (false, options.watched.clone(), Instant::now());
     loop {
         let wake = daemon.work();
         if watchdog.is_some_and(|interval: Duration| fed.elapsed() >= interval) {
             notify(&[NotifyState::Watchdog]);
             fed = Instant::now();
         }
+        if !is_reading && looked.elapsed() >= TICK {
+            looked = Instant::now();
+            is_reading = watched.as_mut().is_some_and(WatchedFile::has_changed)
+                && daemon.start_reading(options.config_file, read.clone());
+        }
         let wants_notices = !daemon.engine.discovery().are_notices_waiting;
         tokio::select! {
             () = tokio::time::sleep_until(wake.into()) => {}
             () = readable(&alarm) => daemon.send(Event::Alarm),
             () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
-            Some(finished) = daemon.wiring.host.finished.recv() => daemon.send(finished),
+            Some(event) = daemon.wiring.host.events.recv() => daemon.send(event),
             _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
             Some(config) = configs.recv() => {
                 is_reading = false;
@@ -149,6 +156,7 @@ impl Daemon {
             );
         }
         (host.probe, host.watch) = (probe.ok(), Some(Watch::new()));
+        host.start_directory()?;
         let setup = Setup { dry_run, own_cgroup: host.tree.own_path(), ..host.setup(most_cgroups) };
         let start = (setup, loaded.policy.clone());
         let recorder = options.record.map(|path| Recorder::create(path, &start)).transpose()?;

@@ -29,6 +29,7 @@ pub struct Settings {
 impl Settings {
     pub fn accept(loaded: &Loaded, tree: &Tree, dry_run: bool) -> Result<(Self, Journal)> {
         loaded.check_controllers(tree)?;
+        loaded.check_kubernetes()?;
         let (mut journal, lock) = open_journal(loaded, tree, dry_run)?;
         if loaded.policy.config.is_blank && journal.load_all().iter().any(|entry| !entry.knobs.is_empty()) {
             loaded.check_not_blank()?;
@@ -68,6 +69,7 @@ impl Settings {
             loaded.check_not_blank()?;
         }
         loaded.check_controllers(&host.tree)?;
+        loaded.check_kubernetes()?;
         let (old, new) = (&self.agent, &loaded.policy.config.agent);
         let fixed = [
             ("agent.listen", old.listen != new.listen),

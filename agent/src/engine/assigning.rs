@@ -5,7 +5,13 @@ use std::sync::Arc;
 use cgflex_ebpf::SLOTS;
 
 use super::{Engine, cgroup::Tracking, protocol::Effect};
-use crate::{model::Id, spec::policy::Facts};
+use crate::{
+    model::Id,
+    spec::{
+        Spec,
+        policy::{Choice, Facts},
+    },
+};
 
 impl Engine {
     pub(super) fn assign_all(&mut self) {
@@ -15,11 +21,14 @@ impl Engine {
     /// Gives a cgroup its rule under the config in force. Its ancestors must have theirs.
     pub(super) fn assign(&mut self, id: Id) {
         let Some(cgroup) = self.cgroups.get(id) else { return };
-        let rule = self.policy.rule_for(&cgroup.path);
+        let (rule, is_pending) = match self.policy.choose(&cgroup.path, &cgroup.identity) {
+            Choice::Rule(rule) => (rule, false),
+            Choice::Pending => (None, true),
+        };
         let with_rule = |above| self.cgroups.at(&above).filter(|above| above.rule.is_some()).map(|above| above.id);
         let parent = cgroup.path.ancestors().find_map(with_rule);
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
-        (cgroup.rule, cgroup.parent, cgroup.unit.is_read) = (rule, parent, false);
+        (cgroup.rule, cgroup.is_pending, cgroup.parent, cgroup.unit.is_read) = (rule, is_pending, parent, false);
         let tracking = if rule.is_some() && self.setup.has_probe { Tracking::Yes } else { Tracking::No };
         match (std::mem::replace(&mut cgroup.tracking, tracking), tracking) {
             (Tracking::No | Tracking::Refused, Tracking::Yes) => self.out.push(Effect::Track(id)),
@@ -32,10 +41,22 @@ impl Engine {
 
     /// To be called when a cgroup's rule, or a fact that its spec depends on, may have changed.
     pub(super) fn assign_spec(&mut self, id: Id) {
+        let Some(cgroup) = self.cgroups.get(id) else { return };
+        let facts = Facts {
+            owners_quota: cgroup.owners_quota,
+            holds_the_agent: self.setup.has_agent_in(&cgroup.path),
+            inner_quota: self.inner_quota(&cgroup.path),
+            cpus: cgroup.cpus,
+            container: cgroup.identity.container(),
+        };
+        let mut spec = cgroup.rule.map_or_else(Arc::default, |rule| self.policy.spec(rule, &cgroup.path, facts));
+        let follows = spec.mode.is_none() && !spec.inherits && self.has_leaders(&cgroup.path);
+        if follows {
+            spec = Arc::new(Spec { inherits: true, ..Spec::clone(&spec) });
+        }
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
-        let holds_the_agent = self.setup.has_agent_in(&cgroup.path);
-        let facts = Facts { owners_quota: cgroup.owners_quota, holds_the_agent };
-        cgroup.set_spec(cgroup.rule.map_or_else(Arc::default, |rule| self.policy.spec(rule, facts)), &mut self.out);
+        cgroup.follows = follows;
+        cgroup.set_spec(spec, &mut self.out);
         match cgroup.rule {
             Some(_) => self.tuner.set_entitlement(id, cgroup.entitlement()),
             None => self.tuner.forget(id),

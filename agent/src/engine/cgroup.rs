@@ -17,7 +17,9 @@ use super::{
 use crate::{
     model::{
         Id,
+        container::{Container, Identity},
         knob::{Knob, Values},
+        layout,
         path::CgroupPath,
         problem::Problem,
         value::Bandwidth,
@@ -47,6 +49,11 @@ pub struct Cgroup {
     pub path: CgroupPath,
     /// The name of its container or unit.
     pub title: Option<String>,
+    pub identity: Identity,
+    /// Whether its rule depends on an identity that has yet to come. Its loan is closed meanwhile, and no more is done.
+    pub(super) is_pending: bool,
+    /// Whether its quota follows that of a container; see [`super::followers`].
+    pub(super) follows: bool,
     /// The table's revision when it may last have changed.
     pub revision: u64,
     /// When it appeared, if the engine saw that happen.
@@ -55,7 +62,7 @@ pub struct Cgroup {
     pub(super) parent: Option<Id>,
     pub tracking: Tracking,
     pub(super) is_watched: bool,
-    /// How many CPUs its cpuset leaves it. It is known only where the request is above one.
+    /// How many CPUs its cpuset leaves it. It is known only where that matters.
     pub(super) cpus: Option<u64>,
 
     /// `None` for a parent that cgflex made, and for a cgroup whose values are being given back.
@@ -113,6 +120,9 @@ impl Cgroup {
             id: ledger.entry.inode,
             path: ledger.entry.cgroup.clone(),
             title,
+            identity: Identity::Unknown,
+            is_pending: false,
+            follows: false,
             revision: 0,
             born: None,
             parent: None,
@@ -189,7 +199,18 @@ impl Cgroup {
             assured: self.outlook.assured,
             shares_quota: !self.outlook.shared_quotas.is_empty(),
             unseen: self.tracking == Tracking::Refused,
+            heeds_only_requests: self.spec.heeds_only_requests,
         }
+    }
+
+    pub(super) fn may_have_exclusive_cpus(&self) -> bool {
+        self.identity.container().and_then(Container::exclusive_cpus).is_some()
+    }
+
+    /// A DaemonSet cannot tell an uninstall from an upgrade, so kubelet's values return at every stop.
+    pub(super) fn goes_back_at_stop(&self) -> bool {
+        let is_in_pod = self.spec.is_in_pod || (self.is_pending && layout::pod_of(&self.path).is_some());
+        is_in_pod && !self.ledger.entry.knobs.is_empty()
     }
 
     /// What is wanted of it, before the tuner has its say.
@@ -266,6 +287,8 @@ impl Cgroup {
     pub(super) fn note_unruled(&mut self, values: &Values, resting: &Values) -> bool {
         let mut unruled: Values = values.iter().chain(resting).map(|(knob, value)| (*knob, *value)).collect();
         unruled.retain(|knob, _| !self.spec.settings.contains_key(knob) && !self.derived.contains_key(knob));
+        // A follower's quota makes room for whatever its leaders get.
+        unruled.retain(|knob, _| !(self.follows && *knob == Knob::CpuMax));
         std::mem::replace(&mut self.unruled, Found::among(&unruled)) != self.unruled
     }
 }

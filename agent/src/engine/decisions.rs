@@ -53,6 +53,10 @@ impl Engine {
             }
             _ if drifted => ("drift", "someone else had changed it".to_owned()),
             (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
+            (_, Knob::CpuMax, _) if cgroup.follows => {
+                ("follow", "it binds a container whose quota has changed".to_owned())
+            }
+            _ if cgroup.is_pending => ("config", "its container is not known yet, so it rests".to_owned()),
             _ if let Some((_, cause)) = demotion => {
                 (cause.label(), "it was set anew, and its recall still stands".to_owned())
             }

@@ -81,7 +81,7 @@ impl Engine {
                     Notice::Removed(path) => {
                         engine.newcomers.remove(&path);
                         if engine.cgroups.at(&path).is_none() && engine.policy.rule_for(&path).is_some() {
-                            engine.oom.note_departure(path.clone(), false);
+                            engine.oom.note_departure(path.clone(), false, None);
                         }
                         tasks.push(Task::CheckRemoval(path));
                     }
@@ -182,7 +182,7 @@ impl Engine {
 
     /// Takes up the cgroups at and below `path` that matter, parents first.
     pub(super) fn scan(&mut self, path: CgroupPath, arrival: Arrival) {
-        let has_rule = self.policy.rule_for(&path).is_some();
+        let has_rule = self.policy.may_match(&path) || self.has_leaders(&path);
         if !self.policy.may_match_below(&path) {
             return self.do_next(has_rule.then_some(Task::Adopt(path, arrival)));
         }
@@ -269,6 +269,7 @@ impl Engine {
             self.out.debug(format!("{path}: found"));
             let ledger = Ledger::new(entry.unwrap_or_else(|| Entry::new(id, path)));
             self.cgroups.insert(Cgroup::new(ledger, title, self.out.new_generation(), self.now));
+            self.look_up(id);
             self.assign(id);
         }
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
@@ -303,9 +304,11 @@ impl Engine {
     pub(super) fn bury(&mut self, id: Id) {
         let Some(cgroup) = self.release(id) else { return };
         self.out.debug(format!("{}: gone", cgroup.path));
-        if cgroup.rule.is_some() {
-            self.oom.note_departure(cgroup.path.clone(), cgroup.is_watched);
+        if let Some(rule) = cgroup.rule {
+            let name = self.policy.config.rules[rule].name.clone();
+            self.oom.note_departure(cgroup.path.clone(), cgroup.is_watched, Some(name));
         }
+        self.stir_followers(&cgroup.path);
         self.discovery.is_creation_due |= cgroup.rule.is_some_and(|rule| self.policy.config.rules[rule].create);
         self.do_next([Task::Retire(Box::new(cgroup.ledger.entry))]);
     }

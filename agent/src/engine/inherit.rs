@@ -38,21 +38,35 @@ pub fn note(owner: Bandwidth, highest: u64) -> String {
     format!("{},{highest}", Value::Bandwidth(owner))
 }
 
-/// What to write for a quota of `value` in a cgroup that `owner` limits.
-pub fn marked(value: Value, owner: Bandwidth) -> Value {
-    match value.bandwidth() {
-        Some(Bandwidth { quota: Bound::At(quota), period })
-            if Bound::At(quota) > owner.quota && quota > LEAST_QUOTA_MICROS =>
-        {
-            Value::quota(quota - 1, period)
-        }
-        _ => value,
-    }
+/// Which quotas of one cgroup are written short.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub owner: Bandwidth,
+    /// Whether cgflex also goes under the owner's quota.
+    pub goes_lower: bool,
 }
 
-/// The quota that a marked one stands for.
-pub fn unmarked(quota: u64, owner: Option<Bandwidth>) -> u64 {
-    quota + u64::from(owner.is_some_and(|owner| Bound::At(quota) > owner.quota))
+impl Mark {
+    fn applies_to(self, quota: u64) -> bool {
+        Bound::At(quota) > self.owner.quota || (self.goes_lower && Bound::At(quota) < self.owner.quota)
+    }
+
+    /// What to write for a quota of `value`.
+    pub fn put_on(self, value: Value) -> Value {
+        match value.bandwidth() {
+            Some(Bandwidth { quota: Bound::At(quota), period })
+                if self.applies_to(quota) && quota > LEAST_QUOTA_MICROS =>
+            {
+                Value::quota(quota - 1, period)
+            }
+            _ => value,
+        }
+    }
+
+    /// The quota that a marked one stands for.
+    pub fn take_off(self, quota: u64) -> u64 {
+        quota + u64::from(self.applies_to(quota) && quota > LEAST_QUOTA_MICROS)
+    }
 }
 
 /// The cgroup's tenant may be able to write the note, so it can only ever lower the request.

@@ -6,7 +6,7 @@ use super::{
     Engine, SLICE, TICK, Task, Time,
     budget::Chore,
     cgroup::{Cgroup, Tracking},
-    meter::Tick,
+    meter::{Throttler, Tick},
     protocol::{Counters, Question, Vitals},
     throttlers::Throttlers,
 };
@@ -126,7 +126,12 @@ impl Engine {
             let unread = engine.host.throttlers.unread(path.ancestors().filter(|above| !above.is_root()));
             engine.ask(Question::ReadCpuStats(unread.clone()), move |engine, stats: Vec<CpuStat>| {
                 engine.host.throttlers.learn(unread, stats);
-                let throttler = engine.host.throttlers.find(&path, own_throttling);
+                let throttler = engine.host.throttlers.find(&path, own_throttling).map(|throttler| match throttler {
+                    Throttler::Ancestor(above) if engine.cgroups.at(&above).is_some_and(|it| it.follows) => {
+                        Throttler::Own
+                    }
+                    other => other,
+                });
                 if let Some(cgroup) = engine.cgroups.get_mut(id) {
                     cgroup.meter.close_tick(Tick { throttler, ..tick });
                 }

@@ -26,11 +26,13 @@ mod decisions;
 mod discovery;
 mod escapes;
 mod fight;
+mod followers;
 pub mod history;
 mod inherit;
 mod ledger;
 mod measuring;
 pub mod meter;
+mod naming;
 mod newcomers;
 mod oom;
 mod order;
@@ -56,6 +58,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use budget::{Budget, Chore};
 use discovery::Discovery;
 use measuring::HostFigures;
+use naming::Outages;
 use newcomers::Newcomers;
 use oom::OomKills;
 use order::Purpose;
@@ -106,6 +109,7 @@ enum Task {
     Scan(CgroupPath, Arrival),
     Adopt(CgroupPath, Arrival),
     Admit(CgroupPath, Arrival, Box<Opened>),
+    Follow(CgroupPath),
     CheckRemoval(CgroupPath),
     Retire(Box<Entry>),
     ReviewStoppedUnits,
@@ -152,6 +156,7 @@ pub struct Engine {
     newcomers: Newcomers,
     budget: Budget,
     oom: OomKills,
+    outages: Outages,
     stopped_units: StoppedUnits,
     sampling: Sampling,
     host: HostFigures,
@@ -176,6 +181,7 @@ impl Engine {
             newcomers: Newcomers::default(),
             budget: Budget::default(),
             oom: OomKills::default(),
+            outages: Outages::new(),
             stopped_units: StoppedUnits::default(),
             sampling: Sampling::default(),
             host: HostFigures::default(),
@@ -233,6 +239,8 @@ impl Engine {
                 .chain(self.stopped_units.entries())
                 .for_each(|entry| self.out.push(Effect::Save(entry.clone()))),
             Event::Untracked(id) => self.note_untracked(id),
+            Event::Identified(id, identity) => self.note_identity(id, identity),
+            Event::SourceChanged(source, problem) => self.note_source(source, problem),
             Event::Finished(job, outcome) => self.finish_job(job, outcome),
             Event::Stop => self.close_loans(),
         }
@@ -252,6 +260,7 @@ impl Engine {
             Task::Scan(path, arrival) => self.scan(path, arrival),
             Task::Adopt(path, arrival) => self.adopt(path, arrival),
             Task::Admit(path, arrival, opened) => self.admit(path, arrival, *opened),
+            Task::Follow(path) => self.follow(path),
             Task::CheckRemoval(path) => self.check_removal(path),
             Task::Retire(entry) => self.retire(*entry),
             Task::ReviewStoppedUnits => self.review_stopped_units(),
@@ -294,6 +303,7 @@ impl Engine {
         self.oom.by_rule.retain(|name, _| names.contains(name));
         self.oom.needs_baseline = true;
         self.policy = policy;
+        self.consult_sources();
         // This comes before any question, so that a job of the old config is stopped at once.
         self.assign_all();
         let mut tasks = match &self.setup.mission {
@@ -362,8 +372,8 @@ impl Engine {
 
     /// With nobody left to recall a loan, none stays open and no weight stays lowered.
     fn close_loans(&mut self) {
-        let elastic = self.cgroups.iter().filter(|cgroup| cgroup.spec.terms.is_some());
-        let passes: Vec<_> = elastic.map(|cgroup| Task::Pass(cgroup.id, Purpose::Stopping)).collect();
+        let tuned = self.cgroups.iter().filter(|it| it.spec.terms.is_some() || it.follows || it.goes_back_at_stop());
+        let passes: Vec<_> = tuned.map(|cgroup| Task::Pass(cgroup.id, Purpose::Stopping)).collect();
         self.do_next(passes);
     }
 }
@@ -404,6 +414,10 @@ impl Engine {
 
     pub fn oom_kills(&self) -> &OomKills {
         &self.oom
+    }
+
+    pub fn outages(&self) -> &Outages {
+        &self.outages
     }
 
     pub fn is_ready(&self) -> bool {

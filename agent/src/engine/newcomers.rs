@@ -40,7 +40,7 @@ impl Newcomers {
 
 impl Engine {
     pub(super) fn add_newcomer(&mut self, path: CgroupPath) {
-        let matters = self.policy.rule_for(&path).is_some() || self.policy.may_match_below(&path);
+        let matters = self.policy.may_match(&path) || self.has_leaders(&path) || self.policy.may_match_below(&path);
         if matters && self.newcomers.living.insert(path.clone()) {
             self.newcomers.line.push_back((path, self.now));
             self.budget.note_shed(Chore::Newcomers, usize::from(self.budget.free_at(Chore::Newcomers) > self.now));

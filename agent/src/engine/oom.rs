@@ -25,6 +25,8 @@ pub struct OomKills {
     troubled: [BTreeSet<CgroupPath>; 2],
     /// Those with a rule that went in this tick, and whether each was being watched for memory events.
     departed: Vec<(CgroupPath, bool)>,
+    /// The names of their rules, which the path alone does not tell for a container.
+    rules_of_departed: BTreeMap<CgroupPath, String>,
 }
 
 impl OomKills {
@@ -32,7 +34,8 @@ impl OomKills {
         self.troubled[0].insert(path);
     }
 
-    pub(super) fn note_departure(&mut self, path: CgroupPath, was_watched: bool) {
+    pub(super) fn note_departure(&mut self, path: CgroupPath, was_watched: bool, rule: Option<String>) {
+        self.rules_of_departed.extend(rule.map(|rule| (path.clone(), rule)));
         self.departed.push((path, was_watched));
     }
 
@@ -53,6 +56,7 @@ impl Engine {
         let kills = since_boot.saturating_sub(self.oom.since_boot.replace(since_boot).unwrap_or(since_boot));
         self.oom.on_host += kills;
         let (mut suspects, is_baseline) = (self.oom.take_suspects(), std::mem::take(&mut self.oom.needs_baseline));
+        let rules_of_departed = std::mem::take(&mut self.oom.rules_of_departed);
         if kills == 0 && !(is_baseline && since_boot > 0) {
             return;
         }
@@ -70,9 +74,16 @@ impl Engine {
                 gains.insert(path, count.saturating_sub(before.get(&id).copied().unwrap_or(0)).min(kills));
             }
             for (path, kills) in places(gains, suspects) {
-                let lineage = [path.clone()].into_iter().chain(path.ancestors());
-                if let Some(rule) = lineage.into_iter().find_map(|path| engine.policy.rule_for(&path)) {
-                    *engine.oom.by_rule.entry(engine.policy.config.rules[rule].name.clone()).or_default() += kills;
+                let rule_at = |path: CgroupPath| {
+                    let rule =
+                        || engine.cgroups.at(&path).and_then(|it| it.rule).or_else(|| engine.policy.rule_for(&path));
+                    rules_of_departed
+                        .get(&path)
+                        .cloned()
+                        .or_else(|| Some(engine.policy.config.rules[rule()?].name.clone()))
+                };
+                if let Some(rule) = [path.clone()].into_iter().chain(path.ancestors()).find_map(rule_at) {
+                    *engine.oom.by_rule.entry(rule).or_default() += kills;
                 }
                 engine.out.warn_once(format!("{path}: the kernel has killed a process for lack of memory"));
             }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::{
     Engine,
     cgroup::{Cgroup, Tracking},
-    inherit,
+    inherit::{self, Mark},
     ledger::Order,
     plan,
-    protocol::Mission,
+    protocol::{Effect, Mission},
 };
 use crate::{
     model::{
@@ -65,12 +65,13 @@ impl Engine {
             order.wanted.remove(&knob);
             order.spared.push(knob);
         }
+        let mark = cgroup.owners_quota.map(|owner| Mark { owner, goes_lower: cgroup.spec.resting.is_some() });
         let mut quota = None;
         match terms {
             Some(terms) => {
                 let in_force = found.get(&Knob::CpuMax).and_then(|value| value.bandwidth());
                 let in_force = in_force.filter(|found| found.period == terms.period).and_then(|it| it.quota.amount());
-                let in_force = in_force.map(|quota| inherit::unmarked(quota, cgroup.owners_quota));
+                let in_force = in_force.map(|quota| mark.map_or(quota, |mark| mark.take_off(quota)));
                 let standing = self.tuner.lend(id, terms, in_force, self.setup.has_probe);
                 let chosen = purpose.proposed_quota().unwrap_or(standing);
                 order.resting.insert(Knob::CpuMax, Value::quota(terms.request, terms.period));
@@ -82,9 +83,22 @@ impl Engine {
             }
             None => self.tuner.end_loan(id),
         }
-        if let Some(owner) = cgroup.owners_quota {
+        if cgroup.follows
+            && lends
+            && let Some((wanted, owner)) = self.followers_quota(cgroup).zip(cgroup.owners_quota)
+        {
+            order.wanted.insert(Knob::CpuMax, wanted);
+            order.resting.insert(Knob::CpuMax, Value::Bandwidth(owner));
+            let raised = wanted.bound().amount().filter(|_| wanted.bound() > owner.quota);
+            self.out.push(Effect::Note(id, raised.map(|quota| inherit::note(owner, quota))));
+        }
+        if let Some(resting) = cgroup.spec.resting {
+            order.resting.insert(Knob::CpuMax, Value::Bandwidth(resting));
+            order.wanted.retain(|knob, _| lends || *knob != Knob::CpuMax);
+        }
+        if let Some(mark) = mark {
             for values in [&mut order.wanted, &mut order.resting] {
-                values.entry(Knob::CpuMax).and_modify(|value| *value = inherit::marked(*value, owner));
+                values.entry(Knob::CpuMax).and_modify(|value| *value = mark.put_on(*value));
             }
         }
         if matches!(purpose, Purpose::Routine) && quota.is_some() && quota != cgroup.spec.highest_quota() {
@@ -92,6 +106,8 @@ impl Engine {
         }
         order.wanted = plan::adapt(&order.wanted, found);
         match self.setup.mission {
+            Mission::Enforce if purpose.is_stopping() && cgroup.goes_back_at_stop() => order = Order::default(),
+            Mission::Enforce if cgroup.is_pending => order = at_rest(cgroup, found),
             Mission::Enforce => {}
             Mission::Launch { agent_runs, .. } => order = for_launch(order.wanted, cgroup, found, agent_runs),
             Mission::CloseLoans => order = at_rest(cgroup, found),
@@ -116,12 +132,14 @@ impl Engine {
     }
 
     /// Takes the quota and the burst out of an order if writing them now could pass the hard limit.
-    /// The tuner has made sure of its own proposals already.
+    /// The tuner has made sure of its own proposals already, and a follower hands out nothing past its leaders' quotas.
     pub(super) fn ration(&mut self, id: Id, order: &mut Order, found: &Values, purpose: Purpose) -> Option<Problem> {
         let since_sample = self.since_sample();
         let cgroup = self.cgroups.get_mut(id)?;
-        let is_vetted =
-            purpose.is_stopping() || purpose.proposed_quota().is_some() || self.setup.mission != Mission::Enforce;
+        let is_vetted = purpose.is_stopping()
+            || purpose.proposed_quota().is_some()
+            || cgroup.follows
+            || self.setup.mission != Mission::Enforce;
         let differs = |knob: &Knob| {
             order.wanted.get(knob).is_some_and(|wanted| found.get(knob).is_some_and(|found| found != wanted))
         };

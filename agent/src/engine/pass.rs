@@ -75,7 +75,7 @@ impl Engine {
     fn inspect(&mut self, pass: Box<Pass>) {
         let Some(cgroup) = self.cgroups.get(pass.id) else { return };
         let with_note = cgroup.spec.inherits && !cgroup.ledger.entry.knobs.contains_key(&Knob::CpuMax);
-        let with_cpus = cgroup.spec.request > Some(1.0);
+        let with_cpus = cgroup.spec.request > Some(1.0) || cgroup.may_have_exclusive_cpus();
         let question = Question::Inspect { id: pass.id, knobs: cgroup.knobs_to_read(), with_note, with_cpus };
         self.ask(question, |engine, inspection: CgroupResult<Inspection>| match inspection {
             Ok(inspection) => engine.review(pass, inspection),
@@ -87,9 +87,9 @@ impl Engine {
     fn review(&mut self, mut pass: Box<Pass>, Inspection { values, controllers_off, note, cpus }: Inspection) {
         let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
         if std::mem::replace(&mut cgroup.cpus, cpus) != cpus && cgroup.rule.is_some() {
-            self.tuner.set_entitlement(pass.id, cgroup.entitlement());
-            self.host.are_totals_stale = true;
+            self.assign_spec(pass.id);
         }
+        let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
         pass.found = cgroup.ledger.as_pretended(values);
         let owner_changed = self.follow_owner(pass.id, &pass.found, note.as_deref());
         let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
@@ -133,8 +133,9 @@ impl Engine {
                 self.out.info(format!("{}: its owner set cpu.max to {}", cgroup.path, Value::Bandwidth(owner)));
             }
             self.assign_spec(id);
+            self.tell_leader(id);
         }
-        if let Some(cgroup) = self.cgroups.get(id).filter(|_| keeps_notes) {
+        if let Some(cgroup) = self.cgroups.get(id).filter(|cgroup| keeps_notes && !cgroup.follows) {
             self.out.push(Effect::Note(id, cgroup.spec.highest_quota().map(|highest| inherit::note(owner, highest))));
         }
         changed
@@ -142,7 +143,7 @@ impl Engine {
 
     fn plan(&mut self, mut pass: Box<Pass>, controllers_off: &[Controller]) {
         let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
-        if self.setup.mission != Mission::CloseLoans {
+        if self.setup.mission != Mission::CloseLoans && !cgroup.is_pending {
             let changed = if cgroup.is_being_set_up(self.now) { &[][..] } else { &pass.drifted };
             pass.lowered = cgroup.review_conflicts(&pass.found, changed, &mut self.out);
         }
@@ -249,6 +250,8 @@ impl Engine {
             self.tuner.note_quota(id, quota, since_sample);
         }
 
+        let path = self.cgroups.get(id).map(|cgroup| cgroup.path.clone()).filter(|_| !purpose.is_stopping());
+        path.iter().for_each(|path| self.stir_followers(path));
         changes.iter().for_each(|change| self.decide(id, *change, purpose, pass.drifted.contains(&change.knob)));
         if purpose.is_stopping() {
             return self.conclude(id, purpose, problems);
@@ -265,7 +268,7 @@ impl Engine {
         if !cgroup.problems().is_empty() {
             self.retry_later(id);
             self.fall_back(id, purpose);
-        } else if cgroup.rule.is_none() && cgroup.ledger.entry.is_empty() {
+        } else if cgroup.rule.is_none() && cgroup.ledger.entry.is_empty() && !cgroup.follows && !cgroup.is_pending {
             self.release(id);
         }
         self.measure_newcomer(id);

@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         Id,
+        container::{Identity, Source},
         counters::{CpuStat, MemoryStat},
         entry::Entry,
         knob::{Change, Controller, Knob, Values},
+        layout::ContainerId,
         path::CgroupPath,
         problem::{CgroupResult, Problem},
         terms::Tuning,
@@ -18,7 +20,7 @@ use crate::{
         unit_files::UnitFiles,
         waits::Waits,
     },
-    spec::policy::Policy,
+    spec::{config::Kubernetes, policy::Policy},
     tuner::{Delay, Role, Usage},
 };
 
@@ -69,6 +71,10 @@ pub enum Event {
     Stop,
     /// The probe had no room for a cgroup.
     Untracked(Id),
+    /// Follows [`Effect::LookUp`], and comes again whenever Kubernetes has news of the container.
+    Identified(Id, Identity),
+    /// A source has failed, or with no problem, has answered again.
+    SourceChanged(Source, Option<Problem>),
     Answer(Answer),
     Finished(Job, Outcome),
 }
@@ -88,6 +94,10 @@ pub enum Effect {
     Forget(Id),
     /// Sets or removes the note that backs the journal up for an inherited quota.
     Note(Id, Option<String>),
+    /// Asks a container's source about it, until that answers or the cgroup is closed.
+    LookUp(Id, ContainerId),
+    /// Says where to watch the node's pods from now on, if anywhere.
+    WatchPods(Option<Kubernetes>),
     Close(Id),
     Unwatch(Id),
     Track(Id),

@@ -113,7 +113,7 @@ impl Engine {
         let is_current = self.policy.rule_for(&path).is_some_and(|rule| {
             let is_named = self.policy.config.rules[rule].cgroup.exact().is_some();
             (is_named || self.now < stopped.since + INSTANCE_LIFETIME)
-                && unit_plan::still_holds(&stopped.entry.unit_values, &self.policy.spec(rule, Facts::default()))
+                && unit_plan::still_holds(&stopped.entry.unit_values, &self.policy.spec(rule, &path, Facts::default()))
         });
         self.ask_if_outlived(stopped.entry.clone(), move |engine, entry, files| {
             if is_current && files.is_some() {

@@ -76,7 +76,7 @@ impl Engine {
     /// `None` if systemd is not to be told anything now.
     fn limits_for_unit(&mut self, id: Id, now: &Values) -> Option<(Unit, Values)> {
         let may_tell = self.setup.mission == Mission::Enforce && !self.setup.dry_run;
-        let cgroup = self.cgroups.get(id).filter(|cgroup| may_tell && !cgroup.unit.is_busy)?;
+        let cgroup = self.cgroups.get(id).filter(|cgroup| may_tell && !cgroup.unit.is_busy && !cgroup.is_pending)?;
         if let Some(retry) = cgroup.unit.failed.as_ref().map(|(at, _)| *at + RETRY).filter(|retry| self.now < *retry) {
             self.schedule.add(id, retry);
             return None;
@@ -89,7 +89,7 @@ impl Engine {
         } else {
             fixed.extend(unit_plan::hard_limit(&cgroup.spec));
         }
-        fixed.retain(|knob, _| !cgroup.yielded.contains_key(knob));
+        fixed.retain(|knob, _| !cgroup.yielded.contains_key(knob) && !cgroup.spec.is_in_pod);
         (!fixed.is_empty() || !cgroup.ledger.entry.unit_values.is_empty()).then_some((unit, fixed))
     }
 

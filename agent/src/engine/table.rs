@@ -70,16 +70,19 @@ impl Cgroups {
         self.by_path.values().copied().collect()
     }
 
-    pub(super) fn children_of(&self, path: &CgroupPath) -> impl Iterator<Item = Id> {
+    /// Parents before their children.
+    pub(super) fn below<'a>(&'a self, path: &'a CgroupPath) -> impl Iterator<Item = (&'a CgroupPath, Id)> {
         let prefix = path.prefix();
-        let length = prefix.len();
         let after = self
             .by_path
             .range(path.clone()..)
             .take_while(move |(below, _)| below.as_str() < prefix.as_str() || below.as_str().starts_with(&prefix));
-        after
-            .filter(move |(below, _)| below.is_below(path) && !below.as_str()[length..].contains('/'))
-            .map(|(_, id)| *id)
+        after.filter(|(below, _)| below.is_below(path)).map(|(below, id)| (below, *id))
+    }
+
+    pub(super) fn children_of<'a>(&'a self, path: &'a CgroupPath) -> impl Iterator<Item = Id> + 'a {
+        let length = path.prefix().len();
+        self.below(path).filter(move |(below, _)| !below.as_str()[length..].contains('/')).map(|(_, id)| id)
     }
 
     /// A cgroup, and then each one above it that has a rule.

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     model::{
         knob::{Knob, Values},
+        layout,
         path::CgroupPath,
         quantity::show_bytes,
         value::Value,
@@ -144,7 +145,8 @@ impl Engine {
             let values = derived.remove(&cgroup.path).unwrap_or_default();
             let mut outlook = outlooks.remove(&cgroup.path).unwrap_or_default();
             // No weights could deliver more than the host has, and that has a warning of its own.
-            outlook.cap.take_if(|_| self.host.allocation.cpu_free_cores < 0.0);
+            // Those of pods are kubelet's to set.
+            outlook.cap.take_if(|_| self.host.allocation.cpu_free_cores < 0.0 || cgroup.spec.is_in_pod);
             let mut warnings = warnings(cgroup, &outlook, shortfalls, self.setup.has_probe);
             warnings.extend(self.warning_of_own_place(cgroup));
             if (&values, &outlook, &warnings) == (&cgroup.derived, &cgroup.outlook, &cgroup.warnings) {
@@ -168,6 +170,10 @@ impl Engine {
     fn warning_of_own_place(&self, cgroup: &Cgroup) -> Option<String> {
         let rule =
             cgroup.rule.filter(|rule| self.policy.sets_anything(*rule) && self.setup.has_agent_in(&cgroup.path))?;
+        // A DaemonSet has nowhere else to run.
+        if layout::is_kubelets(&cgroup.path) {
+            return None;
+        }
         let effect = match self.policy.config.rules[rule].cgroup.exact() {
             Some(_) => "its limits can delay recalls",
             None => "no pattern limits it",
@@ -199,6 +205,7 @@ fn warnings(cgroup: &Cgroup, outlook: &Outlook, shortfalls: &[Shortfall], has_pr
         .chain(too_deep)
         .chain(unit)
         .chain(confined)
+        .chain(cgroup.spec.warning.clone())
         .chain(cgroup.conflict_warnings())
         .collect()
 }

@@ -132,9 +132,12 @@ pub fn still_holds(told: &Values, spec: &Spec) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::{
-        policy::Facts,
-        testing::{group, policy},
+    use crate::{
+        model::path::CgroupPath,
+        spec::{
+            policy::Facts,
+            testing::{group, policy},
+        },
     };
 
     #[test]
@@ -143,7 +146,7 @@ mod tests {
             Values::from([(Knob::CpuMax, Value::quota(50_000, 100_000)), (Knob::MemoryMax, Value::number(1 << 30))]);
         let holds = |memory| {
             let policy = policy(&group(&format!("cpu.request = 0.2\ncpu.limit = 0.5\n{memory}")));
-            still_holds(&told, &policy.spec(0, Facts::default()))
+            still_holds(&told, &policy.spec(0, &CgroupPath::new("g"), Facts::default()))
         };
         assert_eq!(["memory.limit = '1G'", "memory.limit = '2G'", ""].map(holds), [true, false, false]);
     }

@@ -2,14 +2,15 @@
 
 use std::{
     fmt,
-    fs::File,
+    fs::{self, File},
     io::{self, ErrorKind, Read},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use crate::{
-    host::{cgroupfs::Tree, machine},
+    host::{cgroupfs::Tree, directory, machine},
     model::{
         knob::Controller,
         path::CgroupPath,
@@ -50,6 +51,27 @@ impl fmt::Display for Refused {
 }
 
 impl std::error::Error for Refused {}
+
+/// Tells when a file has changed. Kubelet swaps a link above it, which a watch on the file itself would miss.
+#[derive(Clone)]
+pub struct WatchedFile {
+    path: PathBuf,
+    stamp: Option<(u64, i64, i64)>,
+}
+
+impl WatchedFile {
+    /// To be called before the file is read.
+    pub fn new(path: &Path) -> Self {
+        let mut file = Self { path: path.to_owned(), stamp: None };
+        file.has_changed();
+        file
+    }
+
+    pub fn has_changed(&mut self) -> bool {
+        let stamp = fs::metadata(&self.path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        std::mem::replace(&mut self.stamp, stamp) != stamp
+    }
+}
 
 /// With no `file`, reads the one at the default path, or else the built-in default.
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
@@ -133,14 +155,22 @@ impl Loaded {
         if diagnostics.is_empty() { Ok(()) } else { Err(self.refusal(diagnostics)) }
     }
 
+    /// Refuses a `[kubernetes]` section that this agent could never act on.
+    pub fn check_kubernetes(&self) -> Result<(), Refused> {
+        let config = &self.policy.config;
+        let refuse = |problem| self.refusal(vec![config.lines.diagnose(Severity::Error, "kubernetes", problem)]);
+        config.kubernetes.iter().try_for_each(|settings| directory::node_name(settings).map(drop).map_err(refuse))
+    }
+
     pub fn log_warnings(&self) {
         self.warnings.iter().for_each(|warning| log::warn!("{}", warning.located_in(&self.name())));
     }
 
-    /// Warns of the rules that no cgroup matches now. The default's rules are guesses, and exempt.
+    /// Warns of the rules that no cgroup matches now. The default's rules are guesses, and exempt. So are those
+    /// that choose containers, which only a running agent knows by name.
     pub fn check_matches(&mut self, tree: &Tree) {
         let Self { policy, warnings, .. } = self;
-        let mut matched = vec![false; policy.config.rules.len()];
+        let mut matched: Vec<_> = policy.config.rules.iter().map(|rule| rule.selector.is_some()).collect();
         let mut mark = |path: &CgroupPath| policy.rule_for(path).into_iter().for_each(|rule| matched[rule] = true);
         policy.paths_to_create().flat_map(|path| path.ancestors().chain([path.clone()])).for_each(|path| mark(&path));
         tree.walk(CgroupPath::root(), |path| {

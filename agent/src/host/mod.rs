@@ -3,6 +3,7 @@
 mod answers;
 pub mod cgroupfs;
 pub mod config_file;
+mod directory;
 pub mod journal;
 pub mod machine;
 pub mod probe;
@@ -16,11 +17,12 @@ mod workers;
 use std::{io, sync::Arc};
 
 use cgroupfs::{Cgroup, Tree, Watch};
+use directory::Directory;
 use journal::Journal;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use probe::Probe;
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use workers::Workers;
 
 use crate::{
@@ -42,16 +44,24 @@ pub struct Host {
     /// A command that ends at once has neither of these.
     pub watch: Option<Watch>,
     pub probe: Option<Probe>,
-    /// The events of jobs that have ended.
-    pub finished: UnboundedReceiver<Event>,
+    /// From other threads: jobs that have ended, and news of containers.
+    pub events: UnboundedReceiver<Event>,
+    sender: UnboundedSender<Event>,
+    directory: Option<Directory>,
     held: FxHashMap<Id, Arc<Cgroup>>,
     workers: Workers,
 }
 
 impl Host {
     pub fn new(tree: Arc<Tree>, journal: Journal) -> io::Result<Self> {
-        let (workers, finished) = Workers::start(tree.clone())?;
-        Ok(Self { tree, journal, watch: None, probe: None, finished, held: FxHashMap::default(), workers })
+        let (sender, events) = unbounded_channel();
+        let (workers, held) = (Workers::start(tree.clone(), &sender)?, FxHashMap::default());
+        Ok(Self { tree, journal, watch: None, probe: None, events, sender, directory: None, held, workers })
+    }
+
+    /// Without this, no container runtime and no API is ever called.
+    pub fn start_directory(&mut self) -> io::Result<()> {
+        Directory::start(self.sender.clone()).map(|directory| self.directory = Some(directory))
     }
 
     /// What an engine must know of this host, given room for so many cgroups.
@@ -73,7 +83,12 @@ impl Host {
             Effect::Save(entry) => self.journal.save(&entry).unwrap_or_else(|problem| log::debug!("{problem}")),
             Effect::Forget(id) => self.journal.remove(id),
             Effect::Note(id, text) => self.held.get(&id)?.set_note(NOTE, text.as_deref()),
-            Effect::Close(id) => _ = self.held.remove(&id),
+            Effect::LookUp(id, container) => self.directory.as_mut()?.look_up(id, container),
+            Effect::WatchPods(settings) => self.directory.as_ref()?.watch_pods(settings),
+            Effect::Close(id) => {
+                self.held.remove(&id);
+                self.directory.as_mut()?.forget(id);
+            }
             Effect::Unwatch(id) => self.watch.as_mut()?.remove(id),
             Effect::Track(id) => return (!self.probe.as_mut()?.track(id)).then_some(Event::Untracked(id)),
             Effect::Untrack(id) => self.probe.as_mut()?.untrack(id),
@@ -94,7 +109,7 @@ impl Host {
         let mut once = Once { host: self, decisions: Vec::new(), jobs: 0 };
         loop {
             engine.drive(Event::Timer, &mut once);
-            let Some(finished) = (once.jobs > 0).then(|| once.host.finished.blocking_recv()).flatten() else {
+            let Some(finished) = (once.jobs > 0).then(|| once.host.events.blocking_recv()).flatten() else {
                 return once.decisions;
             };
             once.jobs -= 1;

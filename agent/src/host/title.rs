@@ -4,23 +4,16 @@ use std::{fs::File, io::Read};
 
 use serde::Deserialize;
 
-use crate::model::{path::CgroupPath, unit::Unit};
+use crate::model::{layout, path::CgroupPath, unit::Unit};
 
-const RUNTIMES: [&str; 4] = ["docker-", "cri-containerd-", "crio-", "libpod-"];
-const ID_DIGITS: usize = 64;
 const SHORT_ID_DIGITS: usize = 12;
 
+/// A container's source may give it a better one later.
 pub fn of(path: &CgroupPath) -> Option<String> {
-    match container_id(path.name()) {
+    match layout::container_digits(path) {
         Some(id) => Some(docker_name(id).unwrap_or_else(|| id[..SHORT_ID_DIGITS].to_owned())),
         None => Unit::of(path).map(|unit| unit.name().replace("\\x2d", "-")),
     }
-}
-
-fn container_id(name: &str) -> Option<&str> {
-    let name = name.strip_suffix(".scope").unwrap_or(name);
-    let id = RUNTIMES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-    (id.len() == ID_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)
 }
 
 /// From Docker's own file, since a daemon that hangs must not hold the agent up.

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
     cgroupfs::{Cgroup, Tree},
@@ -43,11 +43,10 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(tree: Arc<Tree>) -> io::Result<(Self, UnboundedReceiver<Event>)> {
-        let (sender, finished) = unbounded_channel();
+    pub fn start(tree: Arc<Tree>, finished: &UnboundedSender<Event>) -> io::Result<Self> {
         let wanted = Wanted::default();
-        let spawn = |name| spawn(name, tree.clone(), wanted.clone(), sender.clone());
-        Ok((Self { memory: spawn("memory")?, systemd: spawn("systemd")?, wanted, submitted: 0 }, finished))
+        let spawn = |name| spawn(name, tree.clone(), wanted.clone(), finished.clone());
+        Ok(Self { memory: spawn("memory")?, systemd: spawn("systemd")?, wanted, submitted: 0 })
     }
 
     pub fn submit(&mut self, cgroup: Option<Arc<Cgroup>>, job: Job) {

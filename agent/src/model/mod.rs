@@ -1,9 +1,11 @@
 //! The nouns that every other part shares: quantities, paths, knobs, counters and problems.
 
 pub mod allowance;
+pub mod container;
 pub mod counters;
 pub mod entry;
 pub mod knob;
+pub mod layout;
 pub mod path;
 pub mod problem;
 pub mod quantity;

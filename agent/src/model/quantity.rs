@@ -2,6 +2,8 @@
 
 use std::{fmt, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::problem::Problem;
 
 pub const MIB: u64 = 1 << 20;
@@ -12,7 +14,7 @@ const MOST_MICROS: u64 = 366 * 24 * 3600 * 1_000_000;
 const BINARY_PREFIXES: [char; 5] = ['k', 'm', 'g', 't', 'p'];
 
 /// A number with three decimals: cores, or a ratio.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Milli(pub u64);
 
 impl Milli {

@@ -16,6 +16,11 @@ pub struct Bandwidth {
 }
 
 impl Bandwidth {
+    /// The one that allows less, or else this one.
+    pub fn lower(self, other: Self) -> Self {
+        if Value::Bandwidth(other).is_below(Value::Bandwidth(self)) { other } else { self }
+    }
+
     pub fn cores(self) -> Option<f64> {
         self.quota.amount().map(|quota| quota as f64 / self.period as f64)
     }

@@ -11,13 +11,16 @@ use crate::{
     spec::config::Mode,
 };
 
-/// `name` is a rule's name, a path, or a unit's or container's name. Those that wait most come first.
+/// `name` is a rule's name, a path, or a unit's, container's or pod's name. Those that wait most come first.
 pub fn find<'a>(status: &'a Status, name: &str) -> Result<Vec<&'a CgroupStatus>, Problem> {
     let path = CgroupPath::new(name);
     let ways: [&dyn Fn(&CgroupStatus) -> bool; 3] =
         [&|cgroup| cgroup.group == name, &|cgroup| cgroup.cgroup == path, &|cgroup| {
             let title = cgroup.title.as_deref().unwrap_or_default();
-            !name.is_empty() && [cgroup.cgroup.name(), title, title.trim_end_matches(".service")].contains(&name)
+            let [container, pod] = [&cgroup.container, &cgroup.pod].map(|name| name.as_deref().unwrap_or_default());
+            let (full_pod, _) = title.rsplit_once('/').unwrap_or_default();
+            let names = [cgroup.cgroup.name(), title, title.trim_end_matches(".service"), container, pod, full_pod];
+            !name.is_empty() && names.contains(&name)
         }];
     for way in ways {
         let mut found: Vec<_> = status.cgroups.iter().map(AsRef::as_ref).filter(|cgroup| way(cgroup)).collect();
@@ -30,7 +33,10 @@ pub fn find<'a>(status: &'a Status, name: &str) -> Result<Vec<&'a CgroupStatus>,
         let remedy =
             rule.problem.as_deref().unwrap_or("it applies as soon as one appears, unless an earlier rule takes it");
         return Err(Problem::new(
-            format!("the rule {name:?} is for {}, and matches no cgroup now", rule.pattern),
+            format!(
+                "the rule {name:?} is for {}, and matches no cgroup now",
+                rule.selector.as_ref().unwrap_or(&rule.pattern)
+            ),
             remedy,
         ));
     }

@@ -10,7 +10,10 @@ use rustc_hash::FxHashSet;
 use super::{cores, span};
 use crate::{
     engine::profile::SUSTAINED_SECONDS,
-    model::problem::{Problem, printable},
+    model::{
+        layout,
+        problem::{Problem, printable},
+    },
     report::status::{CgroupStatus, Status},
 };
 
@@ -51,6 +54,7 @@ pub fn recommend(status: &Status) -> Result<String, Problem> {
             && !parents.contains(path)
             && !SPARED.contains(&path.name())
             && !cgroup.cpu.revocable
+            && !layout::is_kubelets(path)
             && can_be_named(path.as_str())
     });
     let (known, unknown): (Vec<_>, Vec<_>) = workloads
@@ -73,7 +77,8 @@ pub fn recommend(status: &Status) -> Result<String, Problem> {
     }
     // Rules that go on observing the rest keep their names.
     let paths: FxHashSet<_> = known.iter().map(|cgroup| cgroup.cgroup.to_string()).collect();
-    let rest: Vec<_> = status.rules.iter().filter(|rule| !paths.contains(&rule.pattern)).collect();
+    let rest: Vec<_> =
+        status.rules.iter().filter(|rule| rule.selector.is_none() && !paths.contains(&rule.pattern)).collect();
     let mut names: FxHashSet<_> = rest.iter().map(|rule| rule.name.clone()).collect();
     for cgroup in known {
         let has_own_rule = !names.contains(&cgroup.group);
@@ -151,6 +156,7 @@ mod tests {
         let rules = vec![RuleStatus {
             name: "all".into(),
             pattern: "/**".into(),
+            selector: None,
             line: None,
             oom_kills: 0,
             matches: paths.len(),
@@ -172,7 +178,11 @@ mod tests {
         let policy = policy(&recommend(&status(&[&["/", "a", "init.scope"], &leaves[..]].concat(), 3600)).unwrap());
         assert_eq!(policy.config.rules.len(), leaves.len() + 1);
         for leaf in leaves {
-            let limits = policy.spec(policy.rule_for(&CgroupPath::new(leaf)).unwrap(), Default::default());
+            let limits = policy.spec(
+                policy.rule_for(&CgroupPath::new(leaf)).unwrap(),
+                &CgroupPath::new(leaf),
+                Default::default(),
+            );
             let credit = limits.terms.and_then(|terms| terms.credit).map(|credit| credit.as_secs());
             assert_eq!((limits.request, limits.limit, credit), (Some(0.3), Some(4.0), Some(77)), "{leaf}");
         }

@@ -8,7 +8,7 @@ use super::{
     recent::recent,
     status::{
         AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, HostStatus, ProbeStatus, Profile, QuotaDecision,
-        RuleStatus, Status, WeightDecision,
+        RuleStatus, SourceStatus, Status, WeightDecision,
     },
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         cgroup::{Cgroup, Tracking},
         history::Steps,
     },
-    model::{Id, UNTRACKED, knob::Knob, path::CgroupPath, value::Value},
+    model::{Id, UNTRACKED, container::Source, knob::Knob, path::CgroupPath, value::Value},
     tuner::Reason,
 };
 
@@ -82,16 +82,23 @@ impl Snapshots {
             },
             journal_damaged_files: surroundings.journal_damaged_files,
             skipped_cgroups: engine.discovery().missed.len(),
+            sources: sources(engine),
             rules,
             cgroups,
         }
     }
 }
 
+fn sources(engine: &Engine) -> Vec<SourceStatus> {
+    let needed = Source::ALL.into_iter().filter(|source| engine.policy().needs(*source));
+    needed.map(|name| SourceStatus { name, error: engine.outages().get(&name).map(ToString::to_string) }).collect()
+}
+
 fn rules(engine: &Engine) -> Vec<RuleStatus> {
     let rules = engine.policy().config.rules.iter().map(|rule| RuleStatus {
         name: rule.name.clone(),
         pattern: rule.cgroup.to_string(),
+        selector: rule.selector.as_ref().map(ToString::to_string),
         line: rule.lines.of("name"),
         matches: 0,
         oom_kills: engine.oom_kills().by_rule.get(&rule.name).copied().unwrap_or(0),
@@ -147,10 +154,15 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         reason: step.reason.into(),
         evidence: step.evidence.clone(),
     });
+    let container = cgroup.identity.container();
+    let pod = container.and_then(|container| container.pod.as_ref());
     CgroupStatus {
         group,
         cgroup: cgroup.path.clone(),
         title: cgroup.title.clone(),
+        container: container.map(|container| container.name.clone()),
+        pod: pod.map(|pod| pod.name.clone()),
+        namespace: pod.map(|pod| pod.namespace.clone()),
         mode: spec.mode,
         enforced: cgroup.is_enforced().map(|is_written| is_written && escape.is_none()),
         lowered_by_others: cgroup.yielded.clone(),

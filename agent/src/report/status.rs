@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     engine::profile,
     model::{
+        container::Source,
         counters::{CpuStat, MemoryStat},
         knob::{Knob, Values},
         path::CgroupPath,
@@ -30,9 +31,20 @@ pub struct Status {
     pub journal_damaged_files: u64,
     /// Those that cannot be held for now, as for lack of file descriptors.
     pub skipped_cgroups: usize,
+    /// Those that the config needs.
+    #[serde(default)]
+    pub sources: Vec<SourceStatus>,
     pub rules: Vec<RuleStatus>,
     /// In the order of their paths. It must stay last, since it is streamed after the rest.
     pub cgroups: Vec<Arc<CgroupStatus>>,
+}
+
+/// A container runtime, or the Kubernetes API.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub name: Source,
+    /// Why it does not answer.
+    pub error: Option<String>,
 }
 
 /// What the agent itself costs.
@@ -78,6 +90,8 @@ pub struct HostStatus {
 pub struct RuleStatus {
     pub name: String,
     pub pattern: String,
+    /// Which containers it is for, if it chooses by name or label.
+    pub selector: Option<String>,
     pub line: Option<usize>,
     pub matches: usize,
     /// Since the agent started, in the cgroups that are gone too.
@@ -94,6 +108,9 @@ pub struct CgroupStatus {
     pub cgroup: CgroupPath,
     /// The name of its container or unit.
     pub title: Option<String>,
+    pub container: Option<String>,
+    pub pod: Option<String>,
+    pub namespace: Option<String>,
     pub mode: Option<Mode>,
     /// Absent if the cgroup is only observed.
     pub enforced: Option<bool>,

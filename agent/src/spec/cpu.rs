@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Findings, Spec, floored};
+use super::{Findings, Owner, Spec, floored, pods};
 use crate::{
     model::{
         knob::Knob,
@@ -26,20 +26,30 @@ struct Quota {
     origin: String,
 }
 
-pub(super) fn resolve(cpu: &Cpu, config: &Config, owner: Option<Bandwidth>, spec: &mut Spec, findings: &mut Findings) {
+impl Quota {
+    fn at_most(self, most: Option<Bound<u64>>, why: &str) -> Self {
+        match most {
+            Some(micros) if micros < self.micros => {
+                Self { micros, origin: format!("{}, held to {why}", self.origin), ..self }
+            }
+            _ => self,
+        }
+    }
+}
+
+pub(super) fn resolve(cpu: &Cpu, config: &Config, owner: Owner, spec: &mut Spec, findings: &mut Findings) {
     let mode = choose_mode(cpu, findings);
-    let inherits = cpu.request == Some(Request::Inherit);
-    let owner = owner.filter(|_| inherits);
+    let owner = Owner { quota: owner.quota.filter(|_| spec.inherits), ..owner };
     spec.claim.revocable = cpu.revocable == Some(true);
     spec.priority = cpu.priority.unwrap_or(0);
-    if owner.is_some_and(|owner| owner.quota == Bound::Max) {
+    if cpu.request == Some(Request::Inherit) && owner.quota.is_some_and(|owner| owner.quota == Bound::Max) {
         return;
     }
     spec.mode = mode;
     set_share(cpu, config, spec, findings);
     warn_of_whole_cores(cpu, config, findings);
 
-    let period = owner.map(|owner| owner.period).or(cpu.period.map(micros)).unwrap_or(DEFAULT_PERIOD_MICROS);
+    let period = owner.quota.map(|owner| owner.period).or(cpu.period.map(micros)).unwrap_or(DEFAULT_PERIOD_MICROS);
     let (soft, hard) = quotas(cpu, owner, period, findings);
     spec.claim.cpu = match cpu.request {
         Some(Request::Cores(cores)) => Some(cores),
@@ -51,6 +61,9 @@ pub(super) fn resolve(cpu: &Cpu, config: &Config, owner: Option<Bandwidth>, spec
             floored(quota.micros, config.floor.cpu.map(|cores| Bound::At(cores.of(period))), "floor.cpu");
         Some(Quota { micros, origin: quota.origin + &note, ..quota })
     });
+    // Not even a floor lifts a container above its Kubernetes limit.
+    let most = owner.quota.filter(|_| cpu.request == Some(Request::Pod)).map(|owner| owner.quota);
+    let [soft, hard] = [soft, hard].map(|quota| quota.map(|quota| quota.at_most(most, "its Kubernetes limit")));
     let cores = |quota: &Quota| Bandwidth { quota: quota.micros, period }.cores();
     spec.request = soft.as_ref().and_then(cores);
 
@@ -90,7 +103,11 @@ fn choose_mode(cpu: &Cpu, findings: &mut Findings) -> Option<Mode> {
     let unreadable = |keys: &[&str]| keys.iter().any(|key| findings.lines.is_unreadable(key));
     let has_request = cpu.request.is_some() || unreadable(&["cpu.request"]);
     let has_ceiling = cpu.ceiling.is_some() || unreadable(&["cpu.limit", "cpu.relax", "cpu.quota"]);
-    let inherits = cpu.request == Some(Request::Inherit);
+    let owners_word = match cpu.request {
+        Some(Request::Inherit) => Some("inherit"),
+        Some(Request::Pod) => Some("pod"),
+        _ => None,
+    };
     let mode = cpu.mode.or(match (has_request, has_ceiling) {
         (true, true) => Some(Mode::Elastic),
         (false, true) => Some(Mode::Strict),
@@ -116,15 +133,19 @@ fn choose_mode(cpu: &Cpu, findings: &mut Findings) -> Option<Mode> {
             "add cpu.request, or give cpu.limit instead",
         );
     }
-    if inherits && mode == Some(Mode::Shared) {
+    if owners_word.is_some() && mode == Some(Mode::Shared) {
         findings.refuse(
             "cpu.mode",
             "shared would lift the quota that cpu.request inherits",
             "remove one of the two keys",
         );
     }
-    if inherits && cpu.period.is_some() {
-        findings.refuse("cpu.period", "cpu.request = \"inherit\" takes the owner's period too", "remove cpu.period");
+    if let (Some(word), Some(_)) = (owners_word, cpu.period) {
+        findings.refuse(
+            "cpu.period",
+            format!("cpu.request = {word:?} takes the owner's period too"),
+            "remove cpu.period",
+        );
     }
     warn_of_idle_keys(cpu, mode, findings);
     mode
@@ -170,14 +191,19 @@ fn warn_of_idle_keys(cpu: &Cpu, mode: Option<Mode>, findings: &mut Findings) {
 }
 
 /// The soft and hard limits before floors.
-fn quotas(cpu: &Cpu, owner: Option<Bandwidth>, period: u64, findings: &mut Findings) -> (Option<Quota>, Option<Quota>) {
+fn quotas(cpu: &Cpu, owner: Owner, period: u64, findings: &mut Findings) -> (Option<Quota>, Option<Quota>) {
     let mut soft = match cpu.request {
         Some(Request::Cores(cores)) => Some(Quota {
             micros: Bound::At(cores.of(period)),
             key: "cpu.request",
             origin: format!("cpu.request = {cores}"),
         }),
-        _ => owner.map(|owner| Quota {
+        Some(Request::Pod) => owner.quota.map(|_| Quota {
+            micros: Bound::At(owner.request.unwrap_or_default().of(period).max(LEAST_QUOTA_MICROS)),
+            key: "cpu.request",
+            origin: "its Kubernetes request".to_owned(),
+        }),
+        _ => owner.quota.map(|owner| Quota {
             micros: owner.quota,
             key: "cpu.request",
             origin: "the quota that its owner set".to_owned(),
@@ -192,13 +218,16 @@ fn quotas(cpu: &Cpu, owner: Option<Bandwidth>, period: u64, findings: &mut Findi
             }
         };
         // An owner's period can be too short for the limit, and no config error can foresee that.
-        let micros = if owner.is_some() { micros.max(Bound::At(LEAST_QUOTA_MICROS)) } else { micros };
-        Some(Quota { micros, key: ceiling.key(), origin: format!("{} = {shown}", ceiling.key()) })
+        let micros = if owner.quota.is_some() { micros.max(Bound::At(LEAST_QUOTA_MICROS)) } else { micros };
+        let relax = owner.relax.filter(|_| pods::heeds_annotation(cpu));
+        let annotated = relax.zip(soft.as_ref()).map(|(factor, soft)| soft.micros.map(|quota| factor.of(quota)));
+        let quota = Quota { micros, key: ceiling.key(), origin: format!("{} = {shown}", ceiling.key()) };
+        Some(quota.at_most(annotated, "the pod's annotation"))
     });
     if let (Some(soft), Some(hard)) = (&mut soft, &hard)
         && soft.micros > hard.micros
     {
-        if owner.is_none() {
+        if owner.quota.is_none() {
             findings.refuse(
                 "cpu.request",
                 format!("{} is above {}", soft.origin, hard.origin),
@@ -301,7 +330,7 @@ fn set_burst(cpu: &Cpu, lowest_quota: Option<Bound<u64>>, spec: &mut Spec, findi
             "lower it, or raise the quota",
         );
     }
-    if asked > 0 && cpu.request == Some(Request::Inherit) {
+    if asked > 0 && spec.inherits {
         findings.warn(
             "cpu.burst",
             "the kernel will refuse the owner any quota under this burst",

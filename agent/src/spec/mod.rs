@@ -3,11 +3,15 @@
 
 pub mod allocation;
 pub mod config;
+#[cfg(test)]
+mod container_tests;
 mod cpu;
 mod memory;
+mod pods;
 pub mod policy;
 pub mod protection;
 pub mod review;
+pub mod selection;
 pub mod shares;
 #[cfg(test)]
 pub mod testing;
@@ -22,6 +26,7 @@ use crate::{
     model::{
         knob::{Format, Knob, Values},
         problem::{Diagnostic, Problem, Severity},
+        quantity::Milli,
         terms::Terms,
         value::{Bandwidth, Value},
     },
@@ -41,8 +46,17 @@ pub struct Spec {
     pub mode: Option<Mode>,
     /// An elastic cgroup's `cpu.max` stands here at its request.
     pub settings: Arc<BTreeMap<Knob, Setting>>,
-    /// Whether its request is the quota that the cgroup's owner set.
+    /// Whether its limits depend on the quota that the cgroup's owner set.
     pub inherits: bool,
+    /// The owner's quota, where that is not its request. It gets this whenever no agent tunes it.
+    pub resting: Option<Bandwidth>,
+    /// Whether it is a container in a pod. Its weight and its systemd properties are then left to kubelet, and all
+    /// its values go back when the agent stops.
+    pub is_in_pod: bool,
+    /// Whether only cgroups that have a request can get its loan recalled.
+    pub heeds_only_requests: bool,
+    /// What is wrong with its pod's annotation.
+    pub warning: Option<String>,
     /// The soft and hard limits in cores, floors included.
     pub request: Option<f64>,
     pub limit: Option<f64>,
@@ -87,9 +101,18 @@ impl Spec {
     }
 }
 
-/// `owner` is the `cpu.max` that an inheriting rule starts from, once a cgroup is at hand.
-pub fn resolve(rule: &Rule, config: &Config, owner: Option<Bandwidth>) -> (Spec, Vec<Diagnostic>) {
-    let mut spec = Spec { inherits: rule.cpu.request == Some(Request::Inherit), ..Spec::default() };
+/// What the owner of a cgroup has said of its CPU. None of it is known until a cgroup is at hand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    pub quota: Option<Bandwidth>,
+    /// From Kubernetes: the container's request, and the pod's annotation.
+    pub request: Option<Milli>,
+    pub relax: Option<Milli>,
+}
+
+pub fn resolve(rule: &Rule, config: &Config, owner: Owner) -> (Spec, Vec<Diagnostic>) {
+    let mut spec =
+        Spec { inherits: matches!(rule.cpu.request, Some(Request::Inherit | Request::Pod)), ..Spec::default() };
     spec.on_conflict = rule.on_conflict;
     let mut findings = Findings { lines: &rule.lines, diagnostics: Vec::new() };
     cpu::resolve(&rule.cpu, config, owner, &mut spec, &mut findings);

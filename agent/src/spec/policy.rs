@@ -7,26 +7,41 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     model::{
+        container::{Container, Identity, Source},
         knob::{Controller, Knob},
+        layout,
         path::CgroupPath,
         problem::{Diagnostic, Problem, Severity},
         value::Bandwidth,
     },
     spec::{
-        self, Spec,
+        self, Owner, Spec,
         allocation::Specs,
-        config::{self, Config, MOST_DIAGNOSTICS, Machine, Patterns, Rule},
-        review,
+        config::{self, Config, MOST_DIAGNOSTICS, Machine, Patterns, Request, Rule},
+        pods, review,
+        selection::{self, Selection},
     },
 };
 
 /// What a spec depends on, besides its rule.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Facts {
+pub struct Facts<'a> {
     /// The cgroup's `cpu.max` as its owner set it, once that is known.
     pub owners_quota: Option<Bandwidth>,
     /// Whether the agent runs in the cgroup, or below it.
     pub holds_the_agent: bool,
+    /// The same as `owners_quota`, of crun's inner cgroup.
+    pub inner_quota: Option<Bandwidth>,
+    /// How many CPUs its cpuset leaves it, if that is known.
+    pub cpus: Option<u64>,
+    pub container: Option<&'a Container>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Rule(Option<usize>),
+    /// It depends on a container's name or labels, which are not known yet.
+    Pending,
 }
 
 /// It is serialized as the text that it came from.
@@ -39,6 +54,7 @@ pub struct Policy {
     exact: FxHashMap<CgroupPath, usize>,
     above_exact: FxHashSet<CgroupPath>,
     patterns: Patterns,
+    selection: Selection,
 }
 
 impl Policy {
@@ -62,12 +78,14 @@ impl Policy {
             exact: FxHashMap::default(),
             above_exact: FxHashSet::default(),
             patterns: Patterns::default(),
+            selection: Selection::default(),
         };
         for (index, rule) in policy.config.rules.iter().enumerate() {
-            let (spec, found) = spec::resolve(rule, &policy.config, None);
+            let (spec, found) = spec::resolve(rule, &policy.config, Owner::default());
             policy.specs.push(Arc::new(spec));
             diagnostics.extend(found);
             match rule.cgroup.exact() {
+                _ if rule.selector.is_some() => policy.selection.add(&rule.cgroup, index),
                 Some(path) => {
                     policy.exact.entry(path.clone()).or_insert(index);
                     policy.above_exact.extend(path.ancestors());
@@ -76,6 +94,7 @@ impl Policy {
             }
         }
         diagnostics.extend(review::identities(&policy.config.rules));
+        diagnostics.extend(selection::review(&policy.config, &policy.patterns));
         diagnostics.extend(review::nesting(&policy.config, &policy.exact_rules()));
         (policy, diagnostics)
     }
@@ -99,25 +118,71 @@ impl Policy {
         self.exact_rules().into_iter().filter_map(|(rule, spec)| Some((rule.cgroup.exact()?, spec))).collect()
     }
 
-    /// The index of the first rule that matches.
+    /// The index of the first rule that matches by path alone.
     pub fn rule_for(&self, path: &CgroupPath) -> Option<usize> {
-        self.exact.get(path).copied().into_iter().chain(self.patterns.first_to_match(path)).min()
+        let by_pattern = self.patterns.first_to_match(path).filter(|_| !layout::is_conmon(path));
+        self.exact.get(path).copied().into_iter().chain(by_pattern).min()
+    }
+
+    /// The same among all rules.
+    pub fn choose(&self, path: &CgroupPath, identity: &Identity) -> Choice {
+        let by_path = self.rule_for(path);
+        let source = layout::container_id(path).map(|id| id.source);
+        let Some(source) = source.filter(|source| *source != Source::Kubernetes || self.config.kubernetes.is_some())
+        else {
+            return Choice::Rule(by_path);
+        };
+        let selected = self.selection.first(&self.config.rules, path, source, identity.container());
+        let selected = selected.filter(|selected| by_path.is_none_or(|by_path| *selected < by_path));
+        match identity {
+            Identity::Known(_) => Choice::Rule(selected.or(by_path)),
+            Identity::Pause => Choice::Rule(None),
+            // Even under a rule by path, its pod may have opted out.
+            Identity::Unknown if selected.is_some() || source == Source::Kubernetes => Choice::Pending,
+            Identity::Unknown | Identity::Foreign => Choice::Rule(by_path),
+        }
+    }
+
+    pub fn may_match(&self, path: &CgroupPath) -> bool {
+        self.rule_for(path).is_some() || self.selection.may_match(path)
     }
 
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
-        self.above_exact.contains(path) || self.patterns.may_match_below(path)
+        self.above_exact.contains(path) || self.patterns.may_match_below(path) || self.selection.may_match_below(path)
     }
 
-    /// The one place where a cgroup gets its spec. `rule` is the one that matches it.
-    pub fn spec(&self, rule: usize, facts: Facts) -> Arc<Spec> {
-        // A pattern that throttled the agent would slow every recall.
-        if facts.holds_the_agent && self.config.rules[rule].cgroup.exact().is_none() {
-            Arc::default()
-        } else if facts.owners_quota.is_some() && self.specs[rule].inherits {
-            Arc::new(spec::resolve(&self.config.rules[rule], &self.config, facts.owners_quota).0)
-        } else {
-            self.specs[rule].clone()
+    /// Whether some rule depends on what a source says.
+    pub fn needs(&self, source: Source) -> bool {
+        match source {
+            Source::Kubernetes => self.config.kubernetes.is_some(),
+            _ => self.config.rules.iter().flat_map(|rule| &rule.selector).any(|selector| selector.may_select(source)),
         }
+    }
+
+    /// The one place where a cgroup gets its spec. `index` is that of the rule that matches it.
+    pub fn spec(&self, index: usize, path: &CgroupPath, facts: Facts) -> Arc<Spec> {
+        let rule = &self.config.rules[index];
+        // A pattern that throttled the agent would slow every recall.
+        if rule.cgroup.exact().is_none() && (facts.holds_the_agent || layout::holds_pods_or_containers(path)) {
+            return Arc::default();
+        }
+        let is_in_pod = layout::pod_of(path).is_some();
+        if !is_in_pod && (facts.owners_quota.is_none() || !self.specs[index].inherits) {
+            return self.specs[index].clone();
+        }
+        if facts.container.and_then(Container::exclusive_cpus).is_some_and(|cpus| facts.cpus == Some(cpus)) {
+            return Arc::new(pods::fit(Spec::default(), facts.container));
+        }
+        let relax = facts.container.and_then(|it| it.pod.as_deref()).map_or(Ok(None), pods::annotated_relax);
+        let owner = Owner {
+            quota: facts.owners_quota.map(|own| facts.inner_quota.map_or(own, |inner| own.lower(inner))),
+            request: facts.container.and_then(|container| container.cpu_request),
+            relax: relax.clone().unwrap_or_default(),
+        };
+        let mut spec = Spec { warning: relax.err(), ..spec::resolve(rule, &self.config, owner).0 };
+        let is_below_owner = rule.cpu.request == Some(Request::Pod) || owner.quota != facts.owners_quota;
+        spec.resting = facts.owners_quota.filter(|_| is_below_owner && spec.mode.is_some());
+        Arc::new(if is_in_pod { pods::fit(spec, facts.container) } else { spec })
     }
 
     pub fn sets_anything(&self, rule: usize) -> bool {

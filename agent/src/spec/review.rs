@@ -34,6 +34,9 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
                 "give each group its own name",
             );
         }
+        if rule.selector.is_some() {
+            continue;
+        }
         if let Some(hider) = patterns.first_to_cover(&rule.cgroup).map(|earlier| &rules[earlier]) {
             let cause = format!(
                 "group {:?} is hidden by {:?} on line {}, since the first match wins",

@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-fn owned(quota: Bandwidth) -> Facts {
+fn owned(quota: Bandwidth) -> Facts<'static> {
     Facts { owners_quota: Some(quota), ..Facts::default() }
 }
 
@@ -25,7 +25,7 @@ fn shown(spec: &Spec) -> String {
 }
 
 fn means(text: &str) -> String {
-    shown(&policy(text).spec(0, Facts::default()))
+    shown(&policy(text).spec(0, &CgroupPath::new("g"), Facts::default()))
 }
 
 fn keys(keys: &str) -> String {
@@ -195,10 +195,10 @@ fn overcommit_is_a_warning_until_it_passes_the_bound() {
 #[test]
 fn an_inherited_quota_keeps_its_period_and_an_unlimited_one_is_left_alone() {
     let policy = policy(&keys("cpu.request = 'inherit'; cpu.relax = 3"));
-    let spec = policy.spec(0, owned(Bandwidth { quota: Bound::At(15_000), period: 50_000 }));
+    let spec = policy.spec(0, &CgroupPath::new("g"), owned(Bandwidth { quota: Bound::At(15_000), period: 50_000 }));
     assert_eq!((shown(&spec).as_str(), spec.request, spec.limit), ("cpu.max=15000 50000", Some(0.3), Some(0.9)));
     assert_eq!(
-        *policy.spec(0, owned(Bandwidth { quota: Bound::Max, period: 50_000 })),
+        *policy.spec(0, &CgroupPath::new("g"), owned(Bandwidth { quota: Bound::Max, period: 50_000 })),
         Spec { inherits: true, ..Spec::default() }
     );
 }
@@ -269,7 +269,7 @@ proptest! {
     fn every_accepted_config_gives_values_that_the_kernel_accepts(text in any_config(), quota in 1000..2_000_000u64, period in 1000..=1_000_000u64) {
         let (policy, _) = Policy::from_text(&text, MACHINE);
         prop_assume!(policy.is_some());
-        let spec = policy.unwrap().spec(0, owned(Bandwidth { quota: Bound::At(quota), period }));
+        let spec = policy.unwrap().spec(0, &CgroupPath::new("g"), owned(Bandwidth { quota: Bound::At(quota), period }));
         prop_assert!(kernel_takes_unchanged(&spec), "{text}{spec:#?}");
     }
 }
@@ -278,7 +278,7 @@ proptest! {
 fn a_weight_may_be_lowered_where_the_rule_sets_it_or_says_so() {
     let least_weight = |text: &str| {
         let owner = Bandwidth { quota: Bound::At(30_000), period: 100_000 };
-        policy(text).spec(0, owned(owner)).terms.unwrap().least_weight
+        policy(text).spec(0, &CgroupPath::new("g"), owned(owner)).terms.unwrap().least_weight
     };
     let cases = [
         ("cpu.request = 0.3; cpu.limit = 1", Some(1)),
@@ -298,7 +298,7 @@ fn a_weight_may_be_lowered_where_the_rule_sets_it_or_says_so() {
 fn a_priority_reads_as_people_type_it() {
     for (given, expected) in [("-100", -100), ("100", 100), ("+5", 5), ("' -5 '", -5), ("'\u{2212}5'", -5)] {
         let text = keys(&format!("cpu.request = 1; cpu.priority = {given}"));
-        assert_eq!(policy(&text).spec(0, Facts::default()).priority, expected, "{given}");
+        assert_eq!(policy(&text).spec(0, &CgroupPath::new("g"), Facts::default()).priority, expected, "{given}");
     }
 }
 

@@ -91,6 +91,9 @@ pub struct Entitlement {
     pub shares_quota: bool,
     /// Whether samples leave it out even when it runs.
     pub unseen: bool,
+    /// Whether tasks with no request have no say in its loan. On a node, those are the control plane's and kubelet's,
+    /// which always wait a little.
+    pub heeds_only_requests: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -244,11 +247,11 @@ impl Tuner {
     }
 
     pub fn roles(&self) -> impl Iterator<Item = (Id, Role)> {
-        let priorities =
-            self.loans.keys().filter_map(|id| self.members.0.get(id)).map(|member| member.entitlement.priority);
-        let lowest_priority = priorities.min().unwrap_or(0);
+        let borrowers = || self.loans.keys().filter_map(|id| self.members.0.get(id)).map(|member| &member.entitlement);
+        let lowest_priority = borrowers().map(|it| it.priority).min().unwrap_or(0);
+        let are_all_heeded = self.loans.is_empty() || borrowers().any(|it| !it.heeds_only_requests);
         self.members.0.keys().copied().chain([UNTRACKED]).map(move |id| {
-            let protected = self.members.may_outrank(id, lowest_priority);
+            let protected = self.members.may_outrank(id, lowest_priority, are_all_heeded);
             let on_loan = self.members.lineage(id).any(|(id, _)| self.loans.get(&id).is_some_and(Loan::is_open));
             let shares_quota =
                 protected && self.members.0.get(&id).is_some_and(|member| member.entitlement.shares_quota);

@@ -4,7 +4,7 @@
 //! |----------------------------|---------------------------------------------------------|
 //! | a cgroup within its request | every borrower                                          |
 //! | a borrower                 | one of lower priority, or of the same with a heavy debt |
-//! | tasks with no request      | lasting borrowers                                       |
+//! | tasks with no request      | lasting borrowers, except those in pods                 |
 //! | revocable work             | nobody                                                  |
 
 use std::cmp::Ordering;
@@ -49,19 +49,21 @@ impl Members {
 
     /// Whether its waiting is worth waking the agent for. What a lasting borrower has to say against
     /// a heavier one can wait for the next sample.
-    pub fn may_outrank(&self, id: Id, lowest_priority: i8) -> bool {
+    pub fn may_outrank(&self, id: Id, lowest_priority: i8, are_all_heeded: bool) -> bool {
         let is_urgent = |member: &Member| {
             !member.is_borrowing()
                 || member.is_outweighed()
                 || (!member.is_held_at_request()
                     && (member.debt.is_far_from_lasting() || member.entitlement.priority > lowest_priority))
         };
-        !self.is_revocable(id) && self.requester(id).is_none_or(is_urgent)
+        !self.is_revocable(id) && self.requester(id).map_or(are_all_heeded, is_urgent)
     }
 
     pub fn outranks(&self, victim: Id, borrower: Id) -> bool {
         let Some(borrower) = self.0.get(&borrower).filter(|_| !self.is_revocable(victim)) else { return false };
-        let Some(victim) = self.requester(victim) else { return borrower.debt.is_lasting() };
+        let Some(victim) = self.requester(victim) else {
+            return borrower.debt.is_lasting() && !borrower.entitlement.heeds_only_requests;
+        };
         let by_debt = || match victim.entitlement.priority.cmp(&borrower.entitlement.priority) {
             Ordering::Equal => victim.debt.is_lighter_than(borrower.debt),
             higher_or_lower => higher_or_lower.is_gt(),

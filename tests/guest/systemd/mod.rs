@@ -1,6 +1,7 @@
-//! The package, with real systemd and Docker. These run in a Debian guest of their own.
+//! The package, with real systemd, Docker and Podman. These run in a Debian guest of their own.
 
 mod other_writers;
+mod runtimes;
 
 use std::{fs, path::Path, process::Command};
 
@@ -9,15 +10,6 @@ use cgflex_tests::*;
 const CONFIG: &str = "/etc/cgflex/config.toml";
 const NO_RULES: &str = "group = []";
 const PORT: u16 = 9753;
-
-#[track_caller]
-fn shell(script: &str) -> String {
-    require_guest();
-    let output = Command::new("sh").args(["-ec", script]).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    assert!(output.status.success(), "`{script}` failed: {stdout}{stderr}");
-    stdout.trim().to_owned()
-}
 
 /// The package is installed for as long as this lasts.
 struct Installed;
@@ -95,32 +87,6 @@ fn the_unit_observes_under_its_hardening_reloads_and_is_revived_by_the_watchdog(
         ![stopped.as_str(), "0"].contains(&property("cgflex", "MainPID").as_str())
             && property("cgflex", "ActiveState") == "active"
     });
-}
-
-#[test]
-fn a_container_borrows_follows_docker_update_and_ends_at_dockers_value() {
-    shell("systemctl start docker; tar -C /bin -c busybox | docker import - spin");
-    let keys = "cpu.request = 'inherit'; cpu.relax = 3; memory.limit = '256MiB'; on_conflict = 'lower'";
-    let installed = Installed::with(&rule("system.slice/docker-*.scope", keys));
-    let id = shell("docker run -d --name web --network none --cpus 0.3 spin /busybox sh -c 'while :; do :; done'");
-    let container = cgroup_of(&format!("docker-{id}.scope"));
-    container.assert_uses(0.9);
-
-    // The first is just what the loan stood at.
-    for cores in [0.9, 0.2] {
-        shell(&format!("docker update --cpus {cores} web"));
-        eventually(PATIENCE, "the new request is adopted", || {
-            installed.metrics().value("cpu_request_cores", &[]) == cores
-        });
-    }
-    container.assert_uses(0.6);
-    assert_eq!(container.read("memory.max"), "268435456");
-    shell("docker update -m 64m --memory-swap 64m web");
-    shell("systemctl daemon-reload; systemctl restart cgflex");
-    assert_eq!(installed.metrics().value("cpu_request_cores", &[]), 0.2);
-    shell("systemctl stop cgflex");
-    assert_eq!([container.read("cpu.max"), container.read("memory.max")], ["20000 100000", "67108864"]);
-    shell("docker rm -f web; systemctl stop docker.socket docker containerd");
 }
 
 #[test]

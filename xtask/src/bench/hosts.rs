@@ -9,7 +9,7 @@ use cgflex_tests::{
         Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict, Unlimited},
         REQUEST, Scenario, Tenant, Terms, Work,
     },
-    millis,
+    millis, pods,
 };
 
 use super::{
@@ -20,7 +20,7 @@ use super::{
 const RIVALS: [Policy; 4] = [Unlimited, Relaxed, Hindsight, Elastic];
 
 pub fn all(traces: Traces) -> Result<Vec<Load>> {
-    let replays = trios(traces)?.into_iter().chain([crowd(traces)?]).chain(quotas_only(traces)?);
+    let replays = trios(traces)?.into_iter().chain([crowd(traces)?]).chain(quotas_only(traces)?).chain([pods(traces)?]);
     let replays = replays.chain([unmanaged_hog(traces)?]).map(|load| Load { replays_trace: true, ..load });
     Ok(replays.chain(servers()).chain(requests()).collect())
 }
@@ -109,6 +109,20 @@ fn quotas_only(traces: Traces) -> Result<[Load; 2]> {
             "Each is alone under a parent of weight 100 that cgflex did not create.",
         ),
     ])
+}
+
+fn pods(traces: Traces) -> Result<Load> {
+    let (trio, arrivals) = (Trio { api_start: 4.0, web_start: 4.0, ..Trio::USUAL }, traces.bursty(848.0, 880.0, 1)?);
+    let mut host = trio.host(&arrivals);
+    for tenant in &mut host.tenants {
+        (tenant.path, tenant.terms.management) = (pods::container_path(&tenant.path, "main"), Management::Pod);
+    }
+    let description = format!(
+        "{} Each is a pod, in cgroups that are laid out and weighted as kubelet does it, and is named by a mock of the \
+         API. Its request is both its Kubernetes request and, under strict and elastic, its Kubernetes limit.",
+        trio.describe(&arrivals)
+    );
+    Ok(load("pods", host, &[Unlimited, Strict, Hindsight, Elastic], description))
 }
 
 fn unmanaged_hog(traces: Traces) -> Result<Load> {

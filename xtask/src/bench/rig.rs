@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use cgflex_tests::bench::{Answer, Job, Scenario};
 
 use crate::{
-    cargo::Workspace,
+    cargo::{Arch, Workspace},
     guest::{self, Accel, Guest, Kernel, Tree},
     process::{Run, as_root, say},
 };
@@ -28,7 +28,7 @@ pub struct Rig<'a> {
 impl<'a> Rig<'a> {
     pub fn build(workspace: &'a Workspace, options: &guest::Options) -> Result<Self> {
         let agent = workspace.agent(options.agent.as_deref())?;
-        let mut programs = workspace.harness(&["--bin=workload", "--bin=bench"])?;
+        let mut programs = workspace.harness(Arch::NATIVE, &["--bin=workload", "--bin=bench"])?;
         programs.insert("cgflex".to_owned(), agent);
         Ok(Self { workspace, accel: options.accel, programs })
     }
@@ -55,8 +55,11 @@ impl<'a> Rig<'a> {
     }
 
     fn in_guest(&self, job: &Job, kernel: &Kernel) -> Result<String> {
-        let tree =
-            if job.scenario.needs_servers() { Tree::servers(self.workspace) } else { Tree::busybox(self.workspace) }?;
+        let tree = if job.scenario.needs_servers() {
+            Tree::servers(self.workspace)
+        } else {
+            Tree::busybox(self.workspace, Arch::Amd64)
+        }?;
         self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
         if let Scenario::Switch { agent, runqlat, .. } = &job.scenario {
             [agent, runqlat].into_iter().try_for_each(|file| tree.add_binary(&file.to_string_lossy(), file))?;

@@ -110,7 +110,7 @@ fn shared_hosts(measured: Measured) -> Vec<Target> {
         ]);
     }
     targets.extend([bursty("crowd", 1.5), hogs("crowd", 0.75)]);
-    for load in ["inherited", "parents"] {
+    for load in ["inherited", "parents", "pods"] {
         // A hog held at its request measures a few percent either side of 1, which is no borrowing.
         let borrowed = measured.median(load, HogOverRequest);
         targets.extend([bursty(load, 1.5), target(load, "hog's CPU, against its request", Over(1.1), " x", borrowed)]);

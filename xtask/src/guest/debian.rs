@@ -1,4 +1,5 @@
-//! Guests that are small Debian systems: one with systemd and Docker, one with servers to measure.
+//! Guests that are small Debian systems: one with systemd and container runtimes, which Kubernetes can be added
+//! to, and one with servers to measure.
 
 use std::{
     fs::{self, File},
@@ -9,8 +10,9 @@ use anyhow::{Context, Result};
 
 use super::{Tree, verdict};
 use crate::{
-    cargo::Workspace,
+    cargo::{Arch, Workspace},
     host::{self, sources},
+    image::Image,
     process::{Run, as_root, say},
 };
 
@@ -24,9 +26,9 @@ struct System {
 }
 
 const SYSTEMD: System = System {
-    suffix: "",
-    contents: "systemd and Docker",
-    packages: "systemd,dbus,docker.io,apparmor,busybox-static",
+    suffix: "-runtimes",
+    contents: "systemd, Docker and Podman",
+    packages: "systemd,dbus,docker.io,podman,crun,netavark,openssl,apparmor,busybox-static",
     unused: "",
 };
 const SERVERS: System = System {
@@ -44,19 +46,34 @@ cd "$1"
 rm -rf var/cache/apt var/lib/apt/lists usr/share/doc usr/share/locale usr/share/man $6
 bin/busybox find . -xdev | bin/busybox cpio -o -H newc"#;
 
-const INIT: &str =
-    "#!/bin/sh\nexec /lib/systemd/systemd --unit=guest-command.service --show-status=no --log-level=err\n";
+const KUBERNETES: [&str; 5] = [
+    "kubernetes-server=1.34.3",
+    "kubernetes-node=1.34.3",
+    "kubernetes-client=1.34.3",
+    "kubernetes-helm=4.2.0",
+    "etcd=3.4.16",
+];
+const KUBERNETES_PROGRAMS: [&str; 7] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm"];
+
+/// Containers need `pivot_root`, which refuses the initramfs itself but takes a bind mount of it.
+const INIT: &str = "#!/bin/sh\nbusybox mount --bind / /mnt\ncd /mnt\nbusybox mount --move . /\n\
+     exec chroot . /lib/systemd/systemd --unit=guest-command.service --show-status=no --log-level=err\n";
 const UNIT: &str = "[Unit]\nWants=dbus.service\nAfter=dbus.service\n\n[Service]\nType=exec\n\
                     ExecStart=/bin/sh /report\nStandardOutput=tty\nTTYPath=/dev/console\n";
-/// The root is an initramfs, where `pivot_root` cannot work; and there is no network.
-const DOCKER: &str = "[Service]\nEnvironment=DOCKER_RAMDISK=1\nExecStart=\n\
+/// The kernel has no modules, so there is no overlayfs and no network.
+const DOCKER: &str = "[Service]\nExecStart=\n\
                       ExecStart=/usr/sbin/dockerd -H fd:// --containerd=/run/containerd/containerd.sock \
                       --iptables=false --bridge=none --storage-driver=vfs\n";
+
+const PODMAN_STORAGE: &str =
+    "[storage]\ndriver = 'vfs'\nrunroot = '/run/containers/storage'\ngraphroot = '/var/lib/containers/storage'\n";
 
 impl Tree {
     /// systemd runs what [`Tree::set_command`] names, as a service.
     pub fn debian(workspace: &Workspace) -> Result<Self> {
-        let tree = Self::on_top_of(workspace, base(workspace, &SYSTEMD)?)?;
+        let mut tree = Self::on_top_of(workspace, base(workspace, &SYSTEMD)?)?;
+        tree.memory_mib = 3072;
         tree.write_script("/init", INIT)?;
         let report = format!(
             "sh /command\nprintf '\\n{}%s\\n' $?\nstty -echo </dev/console\nbusybox reboot -f\n",
@@ -65,6 +82,21 @@ impl Tree {
         tree.write("/report", report)?;
         tree.write("/etc/systemd/system/guest-command.service", UNIT)?;
         tree.write("/etc/systemd/system/docker.service.d/guest.conf", DOCKER)?;
+        tree.write("/etc/containers/storage.conf", PODMAN_STORAGE)?;
+        let busybox = host::guest_program(workspace, Arch::Amd64, "busybox", "busybox-static")?;
+        let (name, entrypoint, arguments) = ("localhost/busybox:1", &["busybox"], &["sleep", "1000000"]);
+        tree.write(
+            "/busybox.tar",
+            Image { name, arch: Arch::Amd64, program: &busybox, entrypoint, arguments }.archive()?,
+        )?;
+        Ok(tree)
+    }
+
+    /// Like [`Tree::debian`], with Kubernetes' programs installed but not started.
+    pub fn kubernetes(workspace: &Workspace) -> Result<Self> {
+        let (mut tree, programs) = (Self::debian(workspace)?, host::conda_tree(workspace, "Kubernetes", &KUBERNETES)?);
+        tree.memory_mib = 5120;
+        KUBERNETES_PROGRAMS.iter().try_for_each(|name| tree.add_program(name, &programs.join("bin").join(name)))?;
         Ok(tree)
     }
 

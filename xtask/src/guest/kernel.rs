@@ -8,7 +8,10 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::{cargo::Workspace, host::apt::Suite};
+use crate::{
+    cargo::{Arch, Workspace},
+    host::apt::Suite,
+};
 
 #[derive(Debug, PartialEq)]
 pub struct Series {
@@ -59,28 +62,30 @@ impl Kernel {
     }
 
     /// The file to boot. A series is fetched once and then kept.
-    pub fn image(&self, workspace: &Workspace) -> Result<PathBuf> {
+    pub fn image(&self, workspace: &Workspace, arch: Arch) -> Result<PathBuf> {
         let series = match self {
             Self::Series(series) => series,
             Self::Image(file) => return Ok(file.clone()),
         };
-        let image = workspace.cache("kernels")?.join(format!("vmlinuz-{}", series.name));
+        let image = workspace.cache("kernels")?.join(format!("vmlinuz-{}{}", series.name, arch.suffix()));
         if !image.exists() {
             let remedy = || format!("cannot fetch {self} (`--kernel IMAGE` boots one of your own)");
-            series.fetch(workspace, &image).with_context(remedy)?;
+            series.fetch(workspace, arch, &image).with_context(remedy)?;
         }
         Ok(image)
     }
 }
 
 impl Series {
-    fn fetch(&self, workspace: &Workspace, image: &Path) -> Result<()> {
-        let suite = Suite::open(workspace, self.suite)?;
+    fn fetch(&self, workspace: &Workspace, arch: Arch, image: &Path) -> Result<()> {
+        let suite = Suite::open(workspace, arch, self.suite)?;
+        // A name differs from amd64's only in that word.
         let packages = suite.names_starting_with(self.prefix)?;
+        let packages: Vec<_> = packages.iter().map(|name| name.replace(arch.name(), "amd64")).collect();
         let package = self.newest(&packages).with_context(|| format!("{} offers no such kernel", self.suite))?;
         let scratch = tempfile::tempdir_in(workspace.cache("kernels")?)?;
         let tree = scratch.path().join("tree");
-        suite.unpack(package, &tree)?;
+        suite.unpack(&package.replace("amd64", arch.name()), &tree)?;
 
         let list = |directory| fs::read_dir(tree.join(directory)).into_iter().flatten().flatten().map(|e| e.path());
         let in_boot = list("boot").filter(|file| file.to_string_lossy().contains("/boot/vmlinuz-"));

@@ -22,10 +22,13 @@ pub use kernel::Kernel;
 pub use tree::Tree;
 use verdict::Judge;
 
-use crate::{cargo::Workspace, host, process};
+use crate::{
+    cargo::{Arch, Workspace},
+    host, process,
+};
 
 const DISK_BYTES: u64 = 1 << 30;
-const KERNEL_OPTIONS: &str = "console=ttyS0 loglevel=3 panic=-1 oops=panic mitigations=off tsc=reliable no_timer_check";
+const KERNEL_OPTIONS: &str = "loglevel=3 panic=-1 oops=panic mitigations=off tsc=reliable no_timer_check";
 
 /// What every command that boots guests accepts.
 #[derive(clap::Args)]
@@ -110,16 +113,33 @@ impl Guest<'_> {
     }
 
     fn qemu(&self, workspace: &Workspace, scratch: &Path) -> Result<Command> {
-        let mut qemu = Command::new(host::qemu(workspace)?);
-        let (accel, cpu) = if self.accel.uses_kvm() { ("kvm", "host") } else { ("tcg,thread=multi", "max") };
-        qemu.current_dir(scratch).args(["-accel", accel, "-cpu", cpu, "-smp", "2", "-m", "2048"]);
+        let arch = self.tree.arch;
+        let mut qemu = Command::new(host::qemu(workspace, arch)?);
+        let (accel, cpu, machine, console) = match arch {
+            Arch::Amd64 if self.accel.uses_kvm() => ("kvm", "host", "pc", "ttyS0"),
+            Arch::Amd64 => ("tcg,thread=multi", "max", "pc", "ttyS0"),
+            Arch::Arm64 => ("tcg,thread=multi", "cortex-a72", "virt", "ttyAMA0"),
+        };
+        qemu.args(["-machine", machine]);
+        qemu.current_dir(scratch).args([
+            "-accel",
+            accel,
+            "-cpu",
+            cpu,
+            "-smp",
+            "2",
+            "-m",
+            &self.tree.memory_mib.to_string(),
+        ]);
         qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"]);
         qemu.args(["-serial", "stdio", "-serial", "file:results"]);
         // Debian's cloud kernels have NVMe and ext4 built in, so no modules are needed.
         qemu.args(["-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe"]);
         qemu.args(["-device", "nvme,drive=disk,serial=scratch"]);
-        qemu.arg("-kernel").arg(std::path::absolute(self.kernel.image(workspace)?)?).args(["-initrd", "initramfs"]);
-        qemu.arg("-append").arg(format!("{KERNEL_OPTIONS} {}", cgflex_tests::GUEST_MARKER));
+        qemu.arg("-kernel")
+            .arg(std::path::absolute(self.kernel.image(workspace, arch)?)?)
+            .args(["-initrd", "initramfs"]);
+        qemu.arg("-append").arg(format!("console={console} {KERNEL_OPTIONS} {}", cgflex_tests::GUEST_MARKER));
         Ok(qemu)
     }
 }

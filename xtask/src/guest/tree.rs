@@ -11,20 +11,33 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::{cargo::Workspace, host, process::Run};
+use crate::{
+    cargo::{Arch, Workspace},
+    host,
+    process::Run,
+};
 
 pub struct Tree {
     root: TempDir,
     busybox: PathBuf,
     /// An archive of a whole system, libraries included, that lies under these files.
     base: Option<PathBuf>,
+    /// The files themselves take up some of it.
+    pub(super) memory_mib: u32,
+    pub(super) arch: Arch,
 }
 
 impl Tree {
     fn empty(workspace: &Workspace) -> Result<Self> {
         let root = tempfile::tempdir_in(workspace.cache("guests")?)?;
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755))?;
-        Ok(Self { root, busybox: host::guest_program(workspace, "busybox", "busybox-static")?, base: None })
+        Ok(Self {
+            root,
+            busybox: host::guest_program(workspace, Arch::Amd64, "busybox", "busybox-static")?,
+            base: None,
+            memory_mib: 2048,
+            arch: Arch::Amd64,
+        })
     }
 
     pub(super) fn on_top_of(workspace: &Workspace, base: PathBuf) -> Result<Self> {
@@ -32,9 +45,9 @@ impl Tree {
     }
 
     /// A system whose `/init` runs what [`Tree::set_command`] names.
-    pub fn busybox(workspace: &Workspace) -> Result<Self> {
-        let tree = Self::empty(workspace)?;
-        tree.add_binary("/bin/busybox", &tree.busybox)?;
+    pub fn busybox(workspace: &Workspace, arch: Arch) -> Result<Self> {
+        let tree = Self { arch, ..Self::empty(workspace)? };
+        tree.add_binary("/bin/busybox", &host::guest_program(workspace, arch, "busybox", "busybox-static")?)?;
         tree.write_script("/init", include_str!("init.sh"))?;
         Ok(tree)
     }

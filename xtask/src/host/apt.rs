@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::sources;
 use crate::{
-    cargo::Workspace,
+    cargo::{Arch, Workspace},
     process::{Run, as_root, find_program, say},
 };
 
@@ -35,7 +35,7 @@ pub fn install(package: &str) -> Result<()> {
 
 pub fn install_backport(workspace: &Workspace, release: &str, package: &str) -> Result<()> {
     let backports = format!("{release}-backports");
-    let suite = Suite::with(workspace, &[release, &format!("{release}-updates"), &backports])?;
+    let suite = Suite::with(workspace, Arch::Amd64, &[release, &format!("{release}-updates"), &backports])?;
     say(format!("Installing {package} from {backports} with apt"));
     installer()?.args(suite.options()).args(["--target-release", &backports, package]).read().map(drop)
 }
@@ -50,18 +50,19 @@ fn installer() -> Result<Command> {
 /// An index of packages that is private to us.
 pub struct Suite {
     state: PathBuf,
+    arch: Arch,
 }
 
 impl Suite {
-    pub fn open(workspace: &Workspace, name: &str) -> Result<Self> {
-        Self::with(workspace, &[name])
+    pub fn open(workspace: &Workspace, arch: Arch, name: &str) -> Result<Self> {
+        Self::with(workspace, arch, &[name])
     }
 
-    fn with(workspace: &Workspace, names: &[&str]) -> Result<Self> {
+    fn with(workspace: &Workspace, arch: Arch, names: &[&str]) -> Result<Self> {
         ensure!(find_program("apt-get").is_some(), "this is not a Debian system, so it has no apt-get");
         let mirror = sources::mirror().context("apt's sources name no Debian mirror; set CGFLEX_DEBIAN_MIRROR")?;
         ensure!(Path::new(KEYRING).exists(), "{KEYRING} is missing; install debian-archive-keyring");
-        let suite = Self { state: workspace.cache(&format!("apt/{}", names.join("+")))? };
+        let suite = Self { state: workspace.cache(&format!("apt/{}{}", names.join("+"), arch.suffix()))?, arch };
         let updated = suite.state.join("updated");
         let age = fs::metadata(&updated).and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
         if age.is_some_and(|age| age < INDEX_LIFETIME) {
@@ -70,7 +71,7 @@ impl Suite {
         for directory in ["lists/partial", "cache/archives/partial"] {
             fs::create_dir_all(suite.state.join(directory))?;
         }
-        let line = |name| format!("deb [arch=amd64 signed-by={KEYRING}] {mirror} {name} main\n");
+        let line = |name| format!("deb [arch={} signed-by={KEYRING}] {mirror} {name} main\n", arch.name());
         fs::write(suite.state.join("sources.list"), names.iter().map(line).collect::<String>())?;
         say(format!("Reading the package index of {}", names.join(", ")));
         suite.apt("apt-get").args(["update", "--error-on=any", "-o", "Acquire::Languages=none"]).read()?;
@@ -107,6 +108,7 @@ impl Suite {
             "Dir::Etc::sourceparts=/dev/null".to_owned(),
             format!("Dir::State::lists={state}/lists"),
             format!("Dir::Cache={state}/cache"),
+            format!("APT::Architecture={}", self.arch.name()),
             "Acquire::Retries=3".to_owned(),
         ];
         settings.into_iter().flat_map(|setting| ["-o".to_owned(), setting]).collect()

@@ -4,32 +4,33 @@ pub mod apt;
 pub mod sources;
 pub mod toolchain;
 
-use std::{path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    cargo::Workspace,
-    process::{Run, find_program},
+    cargo::{Arch, Workspace},
+    process::{Run, find_program, say},
 };
 
-const QEMU: &str = "qemu-system-x86_64";
 /// QEMU 7.2 crashes a guest that patches its own code, as the first write to `cpu.max` does.
 const LEAST_QEMU: u32 = 10;
 
-pub fn qemu(workspace: &Workspace) -> Result<PathBuf> {
+pub fn qemu(workspace: &Workspace, arch: Arch) -> Result<PathBuf> {
+    let program = format!("qemu-system-{}", arch.machine());
+    let package = if arch == Arch::Amd64 { "qemu-system-x86" } else { "qemu-system-arm" };
     let usable = || {
-        let qemu = find_program(QEMU)?;
+        let qemu = find_program(&program)?;
         let version = major_version(&Command::new(&qemu).arg("--version").read().ok()?)?;
         (version >= LEAST_QEMU).then_some(qemu)
     };
     if let Some(qemu) = usable() {
         return Ok(qemu);
     }
-    let remedy = || format!("guests need QEMU {LEAST_QEMU} or newer; install it and put {QEMU} on PATH");
+    let remedy = || format!("guests need QEMU {LEAST_QEMU} or newer; install it and put {program} on PATH");
     match sources::codename().as_deref() {
-        Some("bookworm") => apt::install_backport(workspace, "bookworm", "qemu-system-x86"),
-        _ => apt::install("qemu-system-x86"),
+        Some("bookworm") => apt::install_backport(workspace, "bookworm", package),
+        _ => apt::install(package),
     }
     .with_context(remedy)?;
     usable().with_context(remedy)
@@ -44,23 +45,39 @@ pub fn installed_program(name: &str, package: &str) -> Result<PathBuf> {
 }
 
 /// A program for guests. Its package is only unpacked, so it starts no service and displaces nothing.
-pub fn guest_program(workspace: &Workspace, name: &str, package: &str) -> Result<PathBuf> {
-    let tree = workspace.cache("packages")?.join(package);
+pub fn guest_program(workspace: &Workspace, arch: Arch, name: &str, package: &str) -> Result<PathBuf> {
+    let tree = workspace.cache("packages")?.join(format!("{package}{}", arch.suffix()));
     if !tree.exists() {
         if !apt::has_debian_mirror() {
             return find_program(name).with_context(|| format!("{name} is missing; install your system's {package}"));
         }
-        apt::Suite::open(workspace, "bookworm")?.unpack(package, &tree)?;
+        apt::Suite::open(workspace, arch, "bookworm")?.unpack(package, &tree)?;
     }
     let file = ["usr/bin", "bin", "usr/sbin", "sbin"].iter().map(|bin| tree.join(bin).join(name)).find(|f| f.exists());
     file.with_context(|| format!("{} holds no {name}; delete it to fetch it again", tree.display()))
+}
+
+/// A folder under `name` with the files of packages from conda-forge, less what they depend on.
+pub fn conda_tree(workspace: &Workspace, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let tree = workspace.cache("conda")?.join(name);
+    let stamp = tree.join("packages");
+    if fs::read_to_string(&stamp).ok() != Some(packages.join(" ")) {
+        let micromamba = find_program("micromamba")
+            .with_context(|| format!("{name} comes from conda-forge; install micromamba and put it on PATH"))?;
+        say(format!("Downloading {} from conda-forge", packages.join(", ")));
+        let mut create = Command::new(micromamba);
+        create.args(["create", "--quiet", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"]);
+        create.arg("--prefix").arg(&tree).args(packages).read()?;
+        fs::write(stamp, packages.join(" "))?;
+    }
+    Ok(tree)
 }
 
 /// The files of one package of a Debian release.
 pub fn package_tree(workspace: &Workspace, release: &str, package: &str) -> Result<PathBuf> {
     let tree = workspace.cache("packages")?.join(format!("{release}-{package}"));
     if !tree.exists() {
-        apt::Suite::open(workspace, release)?.unpack(package, &tree)?;
+        apt::Suite::open(workspace, Arch::Amd64, release)?.unpack(package, &tree)?;
     }
     Ok(tree)
 }

@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::apt;
 use crate::{
@@ -42,24 +42,16 @@ pub fn library_source(workspace: &Workspace) -> Result<PathBuf> {
     let banner = rustc("--version")?;
     let version = banner.split_whitespace().nth(1).context("cannot understand `rustc --version`")?;
     let from_rustup = Path::new(rustc("--print=sysroot")?.trim()).join(LIBRARY);
-    let prefix = workspace.cache("rust-src")?.join(version);
-    let from_conda = prefix.join(LIBRARY);
-    if let Some(library) = [&from_rustup, &from_conda].into_iter().find(|library| library.exists()) {
-        return Ok(library.clone());
+    if !from_rustup.exists() {
+        say("Installing rust-src with rustup");
+        if let Err(error) = Command::new("rustup").args(["component", "add", "rust-src"]).read() {
+            eprintln!("warning: {error:#}");
+        }
     }
-    say("Installing rust-src with rustup");
-    match Command::new("rustup").args(["component", "add", "rust-src"]).read() {
-        Ok(_) if from_rustup.exists() => return Ok(from_rustup),
-        Ok(_) => eprintln!("warning: rustup does not manage this rustc"),
-        Err(error) => eprintln!("warning: {error:#}"),
+    if from_rustup.exists() {
+        return Ok(from_rustup);
     }
-    let micromamba = find_program("micromamba").context("rust-src is missing; run `rustup component add rust-src`")?;
-    say("Installing rust-src from conda-forge instead");
-    let mut create = Command::new(micromamba);
-    create.args(["create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
-    create.arg(format!("rust-src={version}")).read()?;
-    ensure!(from_conda.exists(), "conda-forge's rust-src has no {LIBRARY}; run `rustup component add rust-src`");
-    Ok(from_conda)
+    Ok(super::conda_tree(workspace, "rust-src", &[&format!("rust-src={version}")])?.join(LIBRARY))
 }
 
 fn llvm_programs() -> PathBuf {

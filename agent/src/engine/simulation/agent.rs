@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     kernel::Kernel,
-    rules::{Cpu, RELAX, Rules, is_configured},
+    rules::{Cpu, POD, RELAX, Rules, is_configured},
 };
 use crate::{
     engine::{Time, protocol::*},
@@ -45,6 +45,8 @@ pub struct Machine {
 pub struct Adapters {
     pub held: BTreeSet<Id>,
     pub tracked: BTreeSet<Id>,
+    /// The containers whose identities are owed to the engine.
+    pub looked_up: BTreeSet<Id>,
     /// With whether each is still wanted.
     pub jobs: Vec<(Job, bool)>,
     pub last_reading: Time,
@@ -80,7 +82,12 @@ impl Machine {
             Effect::Track(id) => assert!(adapters.tracked.insert(id), "{id} was tracked already"),
             Effect::Untrack(id) => assert!(adapters.tracked.remove(&id), "{id} was not tracked"),
             Effect::Decided(decision) => self.decisions.push(decision),
-            Effect::ConfigureProbe(..) | Effect::SetRoles(_) | Effect::Ready(_) | Effect::Log(..) => {}
+            Effect::LookUp(id, _) => _ = adapters.looked_up.insert(id),
+            Effect::WatchPods(_)
+            | Effect::ConfigureProbe(..)
+            | Effect::SetRoles(_)
+            | Effect::Ready(_)
+            | Effect::Log(..) => {}
         }
         None
     }
@@ -218,7 +225,7 @@ impl Machine {
         let rule = self.rules.of(path);
         let is_right = match (knob, rule.and_then(|rule| rule.settled(knob))) {
             (Knob::CpuMax, Some(limit)) => value.bound() <= limit.bound(),
-            (Knob::CpuMax, None) if rule.is_some_and(|rule| rule.cpu == Cpu::Inherit) => {
+            (Knob::CpuMax, None) if rule.is_some_and(|rule| rule.cpu == Cpu::Inherit) || path.as_str() == POD => {
                 let relaxed = foreign().filter_map(|quota| quota.bound().amount()).max().unwrap_or(0) * RELAX;
                 value.bound() <= Bound::At(relaxed) || foreign().any(|original| original == value)
             }

@@ -1,20 +1,27 @@
 //! What must hold whatever happens, in whatever order.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use proptest::{array::uniform4, collection::vec, option, prelude::*, sample::select};
 
 use super::{
     agent::{Adapters, Machine},
     kernel::default_of,
-    rules::{Cpu, MEMORY_MIB, PATHS, Rule, Rules},
+    rules::{CONTAINER, Cpu, MEMORY_MIB, PATHS, POD, Pods, Rule, Rules},
 };
 use crate::{
     engine::{
         Engine, Time,
         protocol::{Effect, Event, Mission, Notice, Setup},
     },
-    model::{knob::Knob, path::CgroupPath, quantity::MIB, testing::seeded, value::Value},
+    model::{
+        container::{Container, Identity},
+        knob::Knob,
+        path::CgroupPath,
+        quantity::MIB,
+        testing::seeded,
+        value::Value,
+    },
 };
 
 /// Longer than any retry, truce or wait for a loan's return.
@@ -73,6 +80,9 @@ impl World {
         world.machine.rules = rules;
         world.machine.kernel.make_one(CgroupPath::root());
         PATHS.iter().filter(|path| !path.starts_with("made")).for_each(|path| world.befall(Mishap::Make(path)));
+        for path in [POD, CONTAINER] {
+            world.befall(Mishap::Write(path, Knob::CpuMax, Value::quota(17_000, 100_000)));
+        }
         world
     }
 
@@ -157,7 +167,11 @@ impl World {
     }
 
     fn reply(&mut self) -> bool {
-        self.agent.as_mut().and_then(|agent| agent.replies.pop_front()).map(|reply| self.send(reply)).is_some()
+        let known = Identity::Known(Arc::new(Container { pod: Some(Arc::default()), ..Container::default() }));
+        let identified =
+            |agent: &mut Agent| agent.adapters.looked_up.pop_first().map(|id| Event::Identified(id, known));
+        let reply = self.agent.as_mut().and_then(|agent| agent.replies.pop_front().or_else(|| identified(agent)));
+        reply.map(|reply| self.send(reply)).is_some()
     }
 
     /// As a command does: its clock stands still, and it ends when its jobs have.
@@ -214,8 +228,23 @@ impl World {
                 assert!(node.values[&knob] == wanted || is_yielded, "{path}: {knob} is {}", node.values[&knob]);
             }
             let is_made = path.as_str().starts_with("/made");
+            let follows =
+                path.as_str() == POD && rules.1 == Pods::Relaxed && kernel.id_at(&CgroupPath::new(CONTAINER)).is_ok();
+            let is_raised = |path| {
+                let node = &kernel.nodes[&CgroupPath::new(path)];
+                Some(node.values[&Knob::CpuMax])
+                    .filter(|it| *it != default_of(Knob::CpuMax))
+                    .map(|it| !node.foreign.contains(&(Knob::CpuMax, it)))
+            };
+            if path.as_str() == POD {
+                assert_ne!(
+                    is_raised(POD),
+                    Some(!follows || is_raised(CONTAINER) != Some(true)),
+                    "the pod is out of step"
+                );
+            }
             assert_eq!(agent.adapters.tracked.contains(&node.id), rule.is_some(), "{path} is tracked");
-            assert!(rule.is_some() || is_made || !agent.adapters.held.contains(&node.id), "{path} is held");
+            assert!(rule.is_some() || is_made || follows || !agent.adapters.held.contains(&node.id), "{path} is held");
         }
         let is_alive = |id| kernel.path_of(id).is_ok();
         let mut kept = agent.adapters.held.iter().chain(&agent.adapters.tracked).chain(&kernel.watched);
@@ -252,7 +281,8 @@ fn rules() -> impl Strategy<Value = Rules> {
     ];
     let rule = (cpu, option::of(select(&MEMORY_MIB[..])), any::<bool>(), prop::bool::weighted(0.3));
     let rule = rule.prop_map(|(cpu, memory_mib, kill_to_fit, yields)| Rule { cpu, memory_mib, kill_to_fit, yields });
-    uniform4(option::weighted(0.8, rule)).prop_map(Rules)
+    let pods = select(&[Pods::Unwatched, Pods::Observed, Pods::Relaxed, Pods::Relaxed][..]);
+    (uniform4(option::weighted(0.8, rule)), pods).prop_map(|(rules, pods)| Rules(rules, pods))
 }
 
 fn mishap() -> impl Strategy<Value = Mishap> {
@@ -330,7 +360,7 @@ proptest! {
 }
 
 fn only(cpu: Cpu, memory_mib: Option<u64>) -> Rules {
-    Rules([None, Some(Rule { cpu, memory_mib, kill_to_fit: true, yields: false }), None, None])
+    Rules([None, Some(Rule { cpu, memory_mib, kill_to_fit: true, yields: false }), None, None], Pods::Unwatched)
 }
 
 #[test]
@@ -370,7 +400,7 @@ fn a_lower_limit_stands_through_restarts_until_it_is_lifted() {
     for (path, (knob, lower)) in
         ["apps/a", "system.slice/d.service"].into_iter().flat_map(|it| knobs.map(|knob| (it, knob)))
     {
-        let mut world = World::new(Rules([None, rule, None, rule]));
+        let mut world = World::new(Rules([None, rule, None, rule], Pods::Unwatched));
         let mut value_after = |step| {
             world.take(step);
             world.wait(Duration::from_secs(10), true);

@@ -8,7 +8,9 @@ use crate::{
     spec::{policy::Policy, testing::policy},
 };
 
-pub const PATHS: [&str; 5] = ["apps", "apps/a", "apps/b", "made/c", "system.slice/d.service"];
+pub const POD: &str = "/kubepods/pod1";
+pub const CONTAINER: &str = "/kubepods/pod1/0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+pub const PATHS: [&str; 7] = ["apps", "apps/a", "apps/b", "made/c", "system.slice/d.service", POD, CONTAINER];
 const PATTERNS: [&str; 4] = ["apps/a", "apps/*", "made/c", "system.slice/d.service"];
 pub const RELAX: u64 = 3;
 pub const MEMORY_MIB: [u64; 3] = [64, 128, 512];
@@ -36,7 +38,15 @@ pub struct Rule {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Rules(pub [Option<Rule>; PATTERNS.len()]);
+pub struct Rules(pub [Option<Rule>; PATTERNS.len()], pub Pods);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pods {
+    #[default]
+    Unwatched,
+    Observed,
+    Relaxed,
+}
 
 impl Rules {
     pub fn policy(&self) -> Arc<Policy> {
@@ -53,7 +63,14 @@ impl Rules {
             let memory = memory.unwrap_or_default() + if yields { "\non_conflict = 'lower'" } else { "" };
             Some(format!("[[group]]\nname = '{pattern}'\ncgroup = '{pattern}'\ncreate = {create}\n{cpu}\n{memory}\n"))
         };
-        Arc::new(policy(&self.0.iter().zip(PATTERNS).filter_map(table).collect::<String>()))
+        let pods = match self.1 {
+            Pods::Unwatched => String::new(),
+            Pods::Observed => "[kubernetes]".to_owned(),
+            Pods::Relaxed => format!(
+                "[[group]]\nname = 'p'\npod.name = '*'\ncpu.request = 'inherit'\ncpu.relax = {RELAX}\n[kubernetes]"
+            ),
+        };
+        Arc::new(policy(&(self.0.iter().zip(PATTERNS).filter_map(table).collect::<String>() + &pods)))
     }
 
     pub fn of(&self, path: &CgroupPath) -> Option<Rule> {
@@ -62,6 +79,10 @@ impl Rules {
             "/apps/b" => self.0[1],
             "/made/c" => self.0[2],
             "/system.slice/d.service" => self.0[3],
+            CONTAINER if self.1 != Pods::Unwatched => {
+                let cpu = if self.1 == Pods::Relaxed { Cpu::Inherit } else { Cpu::Unset };
+                Some(Rule { cpu, memory_mib: None, kill_to_fit: false, yields: false })
+            }
             _ => None,
         }
     }

@@ -3,7 +3,10 @@
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
 
 use super::family::{Family, Samples};
-use crate::report::status::{CgroupStatus, Status};
+use crate::{
+    model::unit::Unit,
+    report::status::{CgroupStatus, Status},
+};
 
 const fn family<T>(kind: MetricType, name: &'static str, help: &'static str, fill: fn(&T, &mut Samples)) -> Family<T> {
     Family { kind, name, help, fill }
@@ -42,6 +45,9 @@ pub static OF_AGENT: &[Family<Status>] = &[
     }),
     family(COUNTER, "journal_damaged_files_total", "Journal files that were set aside.", |status, out| {
         out.put_count(status.journal_damaged_files)
+    }),
+    family(GAUGE, "source_up", "Whether a container runtime or the Kubernetes API answers.", |status, out| {
+        status.sources.iter().for_each(|it| out.put_labelled(&[("source", it.name.name())], it.error.is_none().into()))
     }),
     family(GAUGE, "probe_up", "Whether the eBPF probe is loaded.", |status, out| out.put_flag(status.probe.up)),
     family(COUNTER, "probe_lost_samples_total", "Samples dropped because a table was full.", |status, out| {
@@ -85,6 +91,17 @@ pub static OF_AGENT: &[Family<Status>] = &[
 ];
 
 pub static OF_CGROUP: &[Family<CgroupStatus>] = &[
+    family(GAUGE, "cgroup_info", "Always 1, with the names that a cgroup is known by.", |cgroup, out| {
+        let unit = Unit::of(&cgroup.cgroup);
+        let names = [
+            ("name", Some(cgroup.shown_name())),
+            ("unit", unit.as_ref().map(Unit::name)),
+            ("container", cgroup.container.as_deref()),
+            ("pod", cgroup.pod.as_deref()),
+            ("namespace", cgroup.namespace.as_deref()),
+        ];
+        out.put_labelled(&names.map(|(label, name)| (label, name.unwrap_or_default())), 1.0)
+    }),
     family(GAUGE, "enforced", "Whether all of a cgroup's limits are in force.", |cgroup, out| {
         out.put_flag(cgroup.enforced)
     }),

@@ -4,12 +4,14 @@
 mod pattern;
 mod read;
 mod section;
+mod selector;
 mod syntax;
 
 use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
 pub use pattern::{Pattern, Patterns};
-pub use read::{default_address, parse_address, read};
+pub use read::{default_address, parse_address, parse_relax, read};
+pub use selector::Selector;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
@@ -47,6 +49,8 @@ pub struct Config {
     pub host: Host,
     pub floor: Floor,
     pub tuning: Tuning,
+    /// Without it the API is never called.
+    pub kubernetes: Option<Kubernetes>,
     pub rules: Vec<Rule>,
     /// Whether the file has no key at all, as when it is caught while being written.
     pub is_blank: bool,
@@ -58,6 +62,14 @@ pub struct Agent {
     pub listen: SocketAddr,
     pub state_dir: PathBuf,
     pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kubernetes {
+    /// `None` for `$NODE_NAME`.
+    pub node: Option<String>,
+    /// `None` for the pod's service account.
+    pub kubeconfig: Option<PathBuf>,
 }
 
 /// What is on offer to cgroups.
@@ -80,11 +92,24 @@ pub struct Floor {
 pub struct Rule {
     pub name: String,
     pub cgroup: Pattern,
+    /// With one, the rule is for containers alone.
+    pub selector: Option<Selector>,
     pub create: bool,
     pub on_conflict: OnConflict,
     pub cpu: Cpu,
     pub memory: Memory,
     pub lines: Lines,
+}
+
+impl Rule {
+    /// What it is for, in words.
+    pub fn target(&self) -> String {
+        match &self.selector {
+            None => self.cgroup.to_string(),
+            Some(selector) if self.cgroup == Pattern::everything() => selector.to_string(),
+            Some(selector) => format!("{}, {selector}", self.cgroup),
+        }
+    }
 }
 
 /// What to do about a limit that someone else has lowered.
@@ -154,6 +179,8 @@ pub enum Request {
     Cores(Milli),
     /// Whatever the cgroup's owner wrote to `cpu.max`.
     Inherit,
+    /// The container's Kubernetes request.
+    Pod,
 }
 
 /// The three ways to give a hard CPU limit.
@@ -190,6 +217,10 @@ pub struct Lines {
 }
 
 impl Lines {
+    pub fn has(&self, key: &str) -> bool {
+        self.keys.contains_key(key)
+    }
+
     pub fn of(&self, key: &str) -> Option<usize> {
         self.keys.get(key).copied().or(self.table)
     }

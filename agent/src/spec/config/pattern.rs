@@ -63,6 +63,10 @@ impl Pattern {
         Ok(Self { text, tokens })
     }
 
+    pub fn everything() -> Self {
+        Self { text: CgroupPath::new("**"), tokens: vec![SLASH, Token::Across] }
+    }
+
     pub fn exact(&self) -> Option<&CgroupPath> {
         self.tokens.iter().all(|token| matches!(token, Token::Char(_))).then_some(&self.text)
     }

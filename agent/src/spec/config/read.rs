@@ -8,8 +8,8 @@ use toml::{
 };
 
 use super::{
-    Agent, Ceiling, Config, Cpu, DEFAULT_LISTEN, Floor, Host, Machine, Memory, Mode, OnConflict, Pattern, Request,
-    Rule, Share,
+    Agent, Ceiling, Config, Cpu, DEFAULT_LISTEN, Floor, Host, Kubernetes, Lines, Machine, Memory, Mode, OnConflict,
+    Pattern, Request, Rule, Selector, Share,
     section::{Section, nearest},
     syntax::Source,
 };
@@ -23,6 +23,8 @@ use crate::model::{
 };
 
 const DEFAULT_STATE_DIR: &str = "/run/cgflex";
+/// The rule that comes last wherever there is a `[kubernetes]` section.
+const OTHER_PODS: &str = "(pods)";
 const MOST_RULES: usize = 10_000;
 
 /// The config leaves out what could not be read, so that the rest can still be judged.
@@ -40,6 +42,7 @@ pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
     let host = read_host(&mut top, machine);
     let floor = read_floor(&mut top, host.memory);
     let tuning = read_tuning(&mut top);
+    let kubernetes = Some(read_kubernetes(&mut top)).filter(|_| table.contains_key("kubernetes"));
     let lines = top.finish();
 
     let mut rules = Vec::new();
@@ -47,9 +50,10 @@ pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
         let group = Section::new(&source, table, Some(line), &mut diagnostics);
         rules.extend(read_rule(group, rules.len() + 1, host.memory));
     }
+    rules.extend(kubernetes.as_ref().map(|_| other_pods()));
     diagnostics.retain(|found| found.line.is_none_or(|line| !source.is_broken(line)));
     diagnostics.extend(syntax_errors);
-    (Config { agent, machine, host, floor, tuning, rules, is_blank, lines }, diagnostics)
+    (Config { agent, machine, host, floor, tuning, kubernetes, rules, is_blank, lines }, diagnostics)
 }
 
 fn group_tables<'a>(
@@ -81,7 +85,9 @@ fn group_tables<'a>(
 fn read_agent(top: &mut Section) -> Agent {
     Agent {
         listen: top.get("agent.listen", parse_address).unwrap_or_else(default_address),
-        state_dir: top.get("agent.state_dir", parse_absolute_path).unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
+        state_dir: top
+            .get("agent.state_dir", |text| parse_absolute_path(text, DEFAULT_STATE_DIR))
+            .unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
         dry_run: top.get("agent.dry_run", parse_switch).unwrap_or(false),
     }
 }
@@ -119,18 +125,46 @@ fn read_tuning(top: &mut Section) -> Tuning {
     }
 }
 
+fn read_kubernetes(top: &mut Section) -> Kubernetes {
+    Kubernetes {
+        node: top.get("kubernetes.node", parse_node),
+        kubeconfig: top.get("kubernetes.kubeconfig", |text| parse_absolute_path(text, "/etc/cgflex/kubeconfig")),
+    }
+}
+
+/// It limits nothing, but has each container followed and its request protected.
+fn other_pods() -> Rule {
+    Rule {
+        name: OTHER_PODS.to_owned(),
+        cgroup: Pattern::everything(),
+        selector: Some(Selector::any_pod()),
+        create: false,
+        on_conflict: OnConflict::default(),
+        cpu: Cpu::default(),
+        memory: Memory::default(),
+        lines: Lines::default(),
+    }
+}
+
 fn read_rule(mut group: Section, number: usize, host_memory: u64) -> Option<Rule> {
     let name = group.require("name", "api", parse_name);
-    let cgroup = group.require("cgroup", "apps/api", Pattern::parse);
+    let cpu = read_cpu(&mut group);
+    let mut selector = Selector::read(&mut group);
+    if cpu.request == Some(Request::Pod) {
+        selector.get_or_insert_default().needs_pod = true;
+    }
+    let cgroup = match selector {
+        Some(_) => group.get("cgroup", Pattern::parse).or(Some(Pattern::everything())),
+        None => group.require("cgroup", "apps/api", Pattern::parse),
+    };
     let create = group.get("create", parse_switch).unwrap_or(false);
     let on_conflict = group.get("on_conflict", parse_on_conflict).unwrap_or_default();
-    let cpu = read_cpu(&mut group);
     let memory = read_memory(&mut group, host_memory);
     let lines = group.finish();
     // Stand-ins let the rule's other keys be judged; the file is refused in any case.
     let stand_in = format!("(group {number})");
     let cgroup = cgroup.or_else(|| Pattern::parse(&stand_in).ok())?;
-    Some(Rule { name: name.unwrap_or(stand_in), cgroup, create, on_conflict, cpu, memory, lines })
+    Some(Rule { name: name.unwrap_or(stand_in), cgroup, selector, create, on_conflict, cpu, memory, lines })
 }
 
 fn read_cpu(group: &mut Section) -> Cpu {
@@ -225,7 +259,7 @@ fn parse_priority(text: &str) -> Result<i8, Problem> {
     }
 }
 
-fn parse_relax(text: &str) -> Result<Milli, Problem> {
+pub fn parse_relax(text: &str) -> Result<Milli, Problem> {
     match parse_ratio(text)? {
         factor if factor >= Milli::ONE => Ok(factor),
         factor => Err(Problem::new(
@@ -238,12 +272,13 @@ fn parse_relax(text: &str) -> Result<Milli, Problem> {
 fn parse_request(text: &str) -> Result<Request, Problem> {
     match text.to_lowercase().as_str() {
         "inherit" => Ok(Request::Inherit),
+        "pod" => Ok(Request::Pod),
         word if is_unlimited(word) => Err(Problem::new(
             format!("a request is counted against the host, so it cannot be {text:?}"),
             "give cores, and write cpu.limit = \"max\"",
         )),
-        word if nearest(word, &["inherit"]).is_some() => {
-            Err(Problem::new(format!("{text:?} is not a request"), "did you mean \"inherit\"?"))
+        word if let Some(meant) = nearest(word, &["inherit", "pod"]) => {
+            Err(Problem::new(format!("{text:?} is not a request"), format!("did you mean {meant:?}?")))
         }
         _ => parse_cores(text).map(Request::Cores),
     }
@@ -280,6 +315,16 @@ fn parse_name(text: &str) -> Result<String, Problem> {
     Ok(text.to_owned())
 }
 
+/// It goes into a field selector, where other characters have a meaning.
+fn parse_node(text: &str) -> Result<String, Problem> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+    if (1..=253).contains(&text.len()) && text.chars().all(is_allowed) {
+        return Ok(text.to_lowercase());
+    }
+    let remedy = "write it as `kubectl get nodes` shows it, or leave the key out to use $NODE_NAME";
+    Err(Problem::new(format!("{text:?} cannot be a node's name"), remedy))
+}
+
 pub fn default_address() -> SocketAddr {
     DEFAULT_LISTEN.parse().expect("a valid address")
 }
@@ -295,9 +340,9 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, Problem> {
     })
 }
 
-fn parse_absolute_path(text: &str) -> Result<PathBuf, Problem> {
+fn parse_absolute_path(text: &str, example: &str) -> Result<PathBuf, Problem> {
     if text.starts_with('/') && !text.contains('\0') {
         return Ok(text.into());
     }
-    Err(Problem::new(format!("{text:?} is not an absolute path"), format!("write it like \"{DEFAULT_STATE_DIR}\"")))
+    Err(Problem::new(format!("{text:?} is not an absolute path"), format!("write it like {example:?}")))
 }

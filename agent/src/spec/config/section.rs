@@ -8,7 +8,9 @@ use super::{Lines, MOST_DIAGNOSTICS, syntax::Source};
 use crate::model::problem::{Diagnostic, Problem, Severity};
 
 /// What the kernel, Docker and Kubernetes call the same thing.
-const OTHER_NAMES: [(&str, &str); 13] = [
+const OTHER_NAMES: [(&str, &str); 15] = [
+    ("container", "container.name"),
+    ("pod", "pod.name"),
     ("cpu.max", "cpu.limit"),
     ("cpu.max.burst", "cpu.burst"),
     ("cpu.idle", "cpu.revocable"),
@@ -23,6 +25,11 @@ const OTHER_NAMES: [(&str, &str); 13] = [
     ("resources.limits.cpu", "cpu.limit"),
     ("resources.limits.memory", "memory.limit"),
 ];
+
+/// No key of ours is nearly this long, and one table's name is copied into all of its keys.
+const LONGEST_KEY: usize = 100;
+/// Kubernetes allows a label's key 317 characters.
+const LONGEST_LABEL: usize = 317;
 
 /// Such a line has an error of its own.
 const BROKEN: &str = "broken line";
@@ -50,8 +57,8 @@ impl<'a> Section<'a> {
 
     fn flatten(&mut self, source: &Source, table: &DeTable, prefix: &str) {
         for (name, value) in table {
-            // No key is nearly this long, and one table's name is copied into all of its keys.
-            let key = format!("{:.100}", format!("{prefix}{:.100}", name.get_ref()));
+            let most = LONGEST_KEY + if prefix.contains("labels.") { LONGEST_LABEL } else { 0 };
+            let key = format!("{:.most$}", format!("{prefix}{:.most$}", name.get_ref()));
             let text = match value.get_ref() {
                 DeValue::Table(table) => {
                     self.flatten(source, table, &format!("{key}."));
@@ -83,6 +90,35 @@ impl<'a> Section<'a> {
             Problem::new(format!("takes one value, not this {kind}"), "write a number, or text in quotes")
         });
         text.and_then(|text| parse(text.trim())).map_err(|problem| self.refuse(key, problem)).ok()
+    }
+
+    /// For a table whose keys are the user's. Those with dots in them may be in quotes or not.
+    pub fn get_table<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, Problem>) -> Vec<(String, T)> {
+        let remedy = format!("write it like {key} = {{ app = \"shop\" }}");
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.text = Ok(String::new());
+        }
+        self.get(key, |_| Err::<(), _>(Problem::new("is not a table", &remedy)));
+        let prefix = format!("{key}.");
+        let entries: Vec<_> = self.entries.extract_if(.., |name, _| name.starts_with(&prefix)).collect();
+        let read = |(name, entry): (String, Entry)| {
+            self.lines.keys.insert(key, entry.line);
+            let name = &name[prefix.len()..];
+            let value = match entry.text {
+                _ if name.len() > LONGEST_LABEL => {
+                    Err(Problem::new(format!("has a key of more than {LONGEST_LABEL} bytes"), "use a shorter label"))
+                }
+                Ok(text) => parse(&text),
+                Err(kind) => Err(Problem::new(format!("{name:?} takes one value, not this {kind}"), &remedy)),
+            };
+            let value = value.map_err(|problem| self.has_room().then(|| self.refuse(key, problem))).ok()?;
+            Some((name.to_owned(), value))
+        };
+        entries.into_iter().filter_map(read).collect()
+    }
+
+    pub fn has_keys_under(&self, table: &str) -> bool {
+        self.entries.keys().any(|key| key.split('.').next() == Some(table))
     }
 
     pub fn require<T>(

@@ -1,0 +1,55 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "cgflex.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "cgflex.labels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "cgflex.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .Release.Name | quote }}
+      hostNetwork: {{ .Values.hostNetwork }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      containers:
+        - name: cgflex
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [run, --config=/etc/cgflex/config.toml, --watch{{ if .Values.dryRun }}, --dry-run{{ end }}]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.port }}}
+          resources: {{ toJson .Values.resources }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            initialDelaySeconds: 30
+            timeoutSeconds: 5
+          securityContext:
+            # Root owns the cgroup files, and the two capabilities load the probe.
+            runAsUser: 0
+            capabilities: {drop: [ALL], add: [BPF, PERFMON]}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {{ toJson .Values.seLinuxOptions }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/cgflex, readOnly: true}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            - {name: journal, mountPath: /run/cgflex}
+      volumes:
+        - name: config
+          configMap: {name: {{ .Release.Name | quote }}}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        # Kubelet's original values must outlive a pod that is killed.
+        - name: journal
+          hostPath: {path: /run/cgflex, type: DirectoryOrCreate}

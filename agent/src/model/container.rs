@@ -1,0 +1,86 @@
+//! What a runtime or Kubernetes says of a container.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::quantity::Milli;
+
+pub const RELAX_ANNOTATION: &str = "cgflex/cpu-relax";
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Who knows a container by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Docker,
+    Podman,
+    Kubernetes,
+}
+
+impl Source {
+    pub const ALL: [Self; 3] = [Self::Docker, Self::Podman, Self::Kubernetes];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+            Self::Kubernetes => "kubernetes",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Identity {
+    /// Its source has not said yet. Kubernetes never names a pod's pause container, so that stays unknown.
+    #[default]
+    Unknown,
+    /// Its cgroup is named like a container's, but the source has no such container.
+    Foreign,
+    /// It only holds the namespaces of a Podman pod.
+    Pause,
+    Known(Arc<Container>),
+}
+
+impl Identity {
+    pub fn container(&self) -> Option<&Container> {
+        if let Self::Known(container) = self { Some(container) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    pub name: String,
+    /// Docker's or Podman's.
+    pub labels: Labels,
+    pub pod: Option<Arc<Pod>>,
+    /// Its Kubernetes request.
+    pub cpu_request: Option<Milli>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub labels: Labels,
+    /// The text of [`RELAX_ANNOTATION`].
+    pub relax: Option<String>,
+    pub is_guaranteed: bool,
+}
+
+impl Container {
+    pub fn title(&self) -> String {
+        self.pod
+            .as_ref()
+            .map_or_else(|| self.name.clone(), |pod| format!("{}/{}/{}", pod.namespace, pod.name, self.name))
+    }
+
+    /// How many CPUs kubelet's static policy would give it for itself, if it would.
+    pub fn exclusive_cpus(&self) -> Option<u64> {
+        let is_guaranteed = self.pod.as_ref().is_some_and(|pod| pod.is_guaranteed);
+        self.cpu_request
+            .filter(|request| is_guaranteed && request.0.is_multiple_of(1000))
+            .map(|request| request.0 / 1000)
+    }
+}

@@ -1,0 +1,133 @@
+//! What a cgroup is to a container runtime or to kubelet, judged by its path under either cgroup driver.
+
+use super::{container::Source, path::CgroupPath};
+
+const PREFIXES: [(&str, Option<Source>); 6] = [
+    ("docker-", Some(Source::Docker)),
+    ("libpod-", Some(Source::Podman)),
+    ("libpod-payload-", Some(Source::Podman)),
+    ("cri-containerd-", None),
+    ("crio-", None),
+    ("", Some(Source::Docker)),
+];
+const ID_DIGITS: usize = 64;
+/// crun runs a container in a cgroup of this name below its scope, and sets the limits there or on both.
+const INNER_NAME: &str = "container";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ContainerId {
+    pub source: Source,
+    pub digits: String,
+}
+
+fn split(path: &CgroupPath) -> Option<(&str, Option<Source>)> {
+    let name = path.name().strip_suffix(".scope").unwrap_or(path.name());
+    let (prefix, digits) = name.split_at_checked(name.len().checked_sub(ID_DIGITS)?)?;
+    let (_, source) = PREFIXES.iter().find(|(known, _)| *known == prefix)?;
+    digits.bytes().all(|digit| digit.is_ascii_hexdigit()).then_some((digits, *source))
+}
+
+pub fn container_digits(path: &CgroupPath) -> Option<&str> {
+    split(path).map(|(digits, _)| digits)
+}
+
+/// `None` unless it is a container that some source can name.
+pub fn container_id(path: &CgroupPath) -> Option<ContainerId> {
+    let (digits, source) = split(path)?;
+    let source = if pod_of(path).is_some() { Source::Kubernetes } else { source? };
+    Some(ContainerId { source, digits: digits.to_owned() })
+}
+
+/// Whether it is in the tree whose weights and systemd properties kubelet owns.
+pub fn is_kubelets(path: &CgroupPath) -> bool {
+    let is_top = |name: &str| name == "kubepods" || name.ends_with("kubepods.slice");
+    path.as_str().contains("kubepods") && path.as_str().split('/').any(is_top)
+}
+
+pub fn is_pod(path: &CgroupPath) -> bool {
+    let name = path.name();
+    let last_word = name.strip_suffix(".slice").map_or(name, |stem| stem.rsplit('-').next().unwrap_or(stem));
+    last_word.starts_with("pod") && is_kubelets(path)
+}
+
+/// The pod that a cgroup is a child of.
+pub fn pod_of(path: &CgroupPath) -> Option<CgroupPath> {
+    is_kubelets(path).then(|| path.parent()).flatten().filter(is_pod)
+}
+
+/// A pod's own cgroup, a QoS class's, or the top of them all.
+pub fn holds_pods_or_containers(path: &CgroupPath) -> bool {
+    is_kubelets(path) && !path.ancestors().any(|above| is_pod(&above))
+}
+
+/// conmon watches over a container from outside it.
+pub fn is_conmon(path: &CgroupPath) -> bool {
+    let name = path.name();
+    name.starts_with("libpod-conmon-")
+        || name.starts_with("crio-conmon-")
+        || path.as_str().ends_with("/libpod_parent/conmon")
+}
+
+/// The other cgroups whose quotas may bind a container: its pod's, and crun's inner one.
+pub fn companions(container: &CgroupPath) -> impl Iterator<Item = CgroupPath> + use<> {
+    let both = split(container).map(|_| [pod_of(container), inner_of(container)]);
+    both.into_iter().flatten().flatten()
+}
+
+pub fn inner_of(container: &CgroupPath) -> Option<CgroupPath> {
+    (container.name().ends_with(".scope") && split(container).is_some()).then(|| container.child(INNER_NAME.as_ref()))
+}
+
+/// The container that has this as crun's inner cgroup.
+pub fn outer_of(inner: &CgroupPath) -> Option<CgroupPath> {
+    (inner.name() == INNER_NAME).then(|| inner.parent()).flatten().filter(|outer| inner_of(outer).is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(text: &str) -> CgroupPath {
+        CgroupPath::new(&text.replace("ID", &"ab".repeat(32)))
+    }
+
+    #[test]
+    fn containers_are_known_under_both_drivers() {
+        let cases = [
+            ("system.slice/docker-ID.scope", Some(Source::Docker)),
+            ("docker/ID", Some(Source::Docker)),
+            ("machine.slice/libpod-ID.scope", Some(Source::Podman)),
+            ("libpod_parent/libpod-ID", Some(Source::Podman)),
+            ("kubepods/burstable/pod12-34/ID", Some(Source::Kubernetes)),
+            ("kubepods/pod12-34/crio-ID", Some(Source::Kubernetes)),
+            ("kubepods.slice/kubepods-pod12_34.slice/cri-containerd-ID.scope", Some(Source::Kubernetes)),
+            (
+                "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod1.slice/docker-ID.scope",
+                Some(Source::Kubernetes),
+            ),
+            ("machine.slice/libpod-conmon-ID.scope", None),
+            ("kubepods/pod12-34/crio-conmon-ID", None),
+            ("machine.slice/libpod-ID.scope/container", None),
+            ("system.slice/docker.service", None),
+            ("docker/éID", None),
+        ];
+        for (text, source) in cases {
+            assert_eq!(container_id(&path(text)).map(|id| id.source), source, "{text}");
+        }
+    }
+
+    #[test]
+    fn kubelets_own_cgroups_end_at_the_pod() {
+        let holds = |text| holds_pods_or_containers(&path(text));
+        assert!(holds("kubepods.slice") && holds("kubepods/besteffort") && holds("kubepods/burstable/pod1"));
+        assert!(!holds("kubepods/burstable/pod1/ID") && !holds("apps/pod1") && !holds("my-kubepods-notes"));
+    }
+
+    #[test]
+    fn a_container_may_have_a_pod_above_it_and_an_inner_cgroup_below() {
+        let [pod, scope] = ["", "/crio-ID.scope"].map(|end| path(&format!("kubepods.slice/kubepods-pod1.slice{end}")));
+        let inner = scope.child("container".as_ref());
+        assert_eq!(companions(&scope).collect::<Vec<_>>(), [pod, inner.clone()]);
+        assert_eq!([outer_of(&inner), outer_of(&path("apps/container"))], [Some(scope), None]);
+    }
+}

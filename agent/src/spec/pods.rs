@@ -1,0 +1,50 @@
+//! What is different for a container in a pod.
+
+use std::sync::Arc;
+
+use super::{
+    Spec,
+    config::{Ceiling, Cpu, Request, parse_relax},
+    cpu::weight_for,
+};
+use crate::model::{
+    container::{Container, Pod, RELAX_ANNOTATION},
+    knob::Knob,
+    quantity::Milli,
+};
+
+/// Whether the rule lends by a multiple of the soft limit, or beyond the limit that the pod's author set.
+pub fn heeds_annotation(cpu: &Cpu) -> bool {
+    matches!(cpu.ceiling, Some(Ceiling::Relax(_))) || cpu.request == Some(Request::Inherit)
+}
+
+/// The factor in a pod's annotation, or a warning.
+pub fn annotated_relax(pod: &Pod) -> Result<Option<Milli>, String> {
+    let parse = |text: &str| {
+        parse_relax(text).map_err(|_| {
+            format!(
+                "{}/{}: the annotation {RELAX_ANNOTATION} is {text:?}, and is ignored; write a factor of 1 or more",
+                pod.namespace, pod.name
+            )
+        })
+    };
+    pod.relax.as_deref().map(parse).transpose()
+}
+
+/// Leaves to kubelet what is kubelet's, and protects the container's Kubernetes request.
+pub fn fit(mut spec: Spec, container: Option<&Container>) -> Spec {
+    let request = container.and_then(|container| container.cpu_request);
+    if [Knob::CpuWeight, Knob::CpuIdle].iter().any(|knob| spec.settings.contains_key(knob)) {
+        Arc::make_mut(&mut spec.settings).retain(|knob, _| !matches!(knob, Knob::CpuWeight | Knob::CpuIdle));
+    }
+    if let Some(terms) = &mut spec.terms {
+        (terms.least_weight, terms.weight) = (None, request.map_or(terms.weight, weight_for));
+    }
+    spec.request = spec.request.or(request.map(Milli::as_f64));
+    // A node's limits commonly add up to more than it has. Only the requests are held to it.
+    if container.is_some() {
+        spec.claim.cpu = request;
+    }
+    (spec.is_in_pod, spec.heeds_only_requests) = (true, container.is_some());
+    spec
+}

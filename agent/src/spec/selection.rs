@@ -1,0 +1,113 @@
+//! The rules that choose containers by name or label, and what can be wrong with them.
+
+use super::config::{Config, Pattern, Patterns, Rule};
+use crate::model::{
+    container::{Container, Source},
+    layout,
+    path::CgroupPath,
+    problem::{Diagnostic, Problem, Severity},
+};
+
+/// Where each source's containers commonly are.
+const USUAL_PLACES: [(Source, &str); 3] = [
+    (Source::Docker, "system.slice/docker-ID.scope"),
+    (Source::Podman, "machine.slice/libpod-ID.scope"),
+    (
+        Source::Kubernetes,
+        "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod0.slice/cri-containerd-ID.scope",
+    ),
+];
+
+#[derive(Debug, Default)]
+pub struct Selection {
+    /// The index of each such rule, and its `cgroup` pattern.
+    rules: Vec<(usize, Patterns)>,
+    all: Patterns,
+}
+
+impl Selection {
+    pub fn add(&mut self, pattern: &Pattern, index: usize) {
+        let mut own = Patterns::default();
+        own.add(pattern, index);
+        self.rules.push((index, own));
+        self.all.add(pattern, index);
+    }
+
+    /// The first that may be for the container at `path`. Without `container`, names and labels are not looked at.
+    pub fn first(
+        &self,
+        rules: &[Rule],
+        path: &CgroupPath,
+        source: Source,
+        container: Option<&Container>,
+    ) -> Option<usize> {
+        let passes = |index: usize| {
+            let selector = rules[index].selector.as_ref();
+            selector.is_some_and(|it| it.may_select(source) && container.is_none_or(|container| it.selects(container)))
+        };
+        self.rules.iter().filter(|(index, _)| passes(*index)).find_map(|(_, pattern)| pattern.first_to_match(path))
+    }
+
+    pub fn may_match(&self, path: &CgroupPath) -> bool {
+        layout::container_digits(path).is_some() && self.all.first_to_match(path).is_some()
+    }
+
+    /// What is inside a container is its own affair.
+    pub fn may_match_below(&self, path: &CgroupPath) -> bool {
+        !self.rules.is_empty() && layout::container_digits(path).is_none() && self.all.may_match_below(path)
+    }
+}
+
+/// `by_path` holds the patterns of the rules that have no selector.
+pub fn review(config: &Config, by_path: &Patterns) -> Vec<Diagnostic> {
+    let usual = USUAL_PLACES.map(|(source, place)| {
+        (source, by_path.first_to_match(&CgroupPath::new(&place.replace("ID", &"0".repeat(64)))))
+    });
+    let mut found = Vec::new();
+    for (index, rule) in config.rules.iter().enumerate().filter(|(_, rule)| rule.lines.has("name")) {
+        let Some(selector) = &rule.selector else { continue };
+        let first_of = |keys: &[&'static str]| keys.iter().copied().find(|key| rule.lines.has(key));
+        let mut report = |severity, key, cause: String, remedy: &str| {
+            found.push(rule.lines.diagnose(severity, key, Problem::new(cause, remedy)))
+        };
+        if let Some(path) = rule.cgroup.exact() {
+            let remedy = format!("write \"{}**\" for the containers below it, or remove cgroup", path.prefix());
+            report(
+                Severity::Error,
+                "cgroup",
+                "names one cgroup, in a rule that chooses containers".to_owned(),
+                &remedy,
+            );
+        }
+        if rule.create {
+            report(Severity::Error, "create", "cgflex cannot create a container".to_owned(), "remove create");
+        }
+        if selector.needs_pod && config.kubernetes.is_none() {
+            let key = first_of(&["pod.namespace", "pod.name", "pod.labels"]).unwrap_or("cpu.request");
+            let cause = "needs the Kubernetes API, which is called only if there is a [kubernetes] section";
+            report(Severity::Error, key, cause.to_owned(), "add a line that says [kubernetes]");
+        }
+        if selector.needs_pod && !selector.may_select(Source::Kubernetes) {
+            let cause = "is for Docker and Podman, and the containers of a pod have none";
+            report(Severity::Error, "container.labels", cause.to_owned(), "use pod.labels");
+        }
+        if let Some(key) = first_of(&["cpu.weight", "cpu.shares", "cpu.demote"]).filter(|_| selector.needs_pod) {
+            report(
+                Severity::Warning,
+                key,
+                "has no effect on pods, whose weights are kubelet's".to_owned(),
+                "remove it",
+            );
+        }
+        let can_occur =
+            |source| selector.may_select(source) && (source != Source::Kubernetes || config.kubernetes.is_some());
+        let hiders = usual.iter().filter(|(source, _)| can_occur(*source) && rule.cgroup == Pattern::everything());
+        if let Some(hider) = hiders.filter_map(|(_, first)| *first).find(|first| *first < index) {
+            let hider = &config.rules[hider];
+            let cause =
+                format!("containers that match {} go to {:?}, since the first match wins", hider.cgroup, hider.name);
+            report(Severity::Warning, "name", cause, "move this rule above that one");
+        }
+    }
+    found
+}
