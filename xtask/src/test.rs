@@ -129,6 +129,8 @@ fn lint(workspace: &Workspace, tally: &mut Tally) {
     // `--all-targets` leaves out a test target that has `test = false`.
     let guest = ["clippy", "--locked", "--workspace", "--test=guest", "--features=cgflex-ebpf/probe"];
     tally.step("clippy on the guest tests", |_| workspace.cargo().args(guest).args(["--", "-D", "warnings"]).run());
+    let lean = ["clippy", "--locked", "--package=cgflex", "--no-default-features"];
+    tally.step("clippy without Kubernetes", |_| workspace.cargo().args(lean).args(["--", "-D", "warnings"]).run());
     tally.step("the layout", |_| layout::check(&workspace.root));
     tally.step("the probe's stamp", |_| probe::check_fresh(&workspace.root));
 }

@@ -68,6 +68,8 @@ impl Engine {
                 engine.out.push(Effect::Forget(older.inode));
             }
             let stopped = StoppedUnit { entry, since: engine.now, release: None };
+            // Its rule may have changed or gone just before it stopped.
+            engine.agenda.push_back(Task::ReviewStoppedUnit(stopped.entry.cgroup.clone()));
             engine.stopped_units.0.insert(stopped.entry.cgroup.clone(), stopped);
         });
     }
