@@ -67,14 +67,17 @@ impl Workspace {
         Ok(directory)
     }
 
-    /// The given binary, or else one built the way users install it, so that this way is tested too.
+    /// The given binary, or else one built the way users install it.
     pub fn agent(&self, ready_made: Option<&Path>) -> Result<PathBuf> {
         if let Some(file) = ready_made {
             return Ok(file.to_owned());
         }
         say("Building the agent with `cargo install --locked --path agent`");
-        let prefix = self.cache("install")?;
-        let mut install = self.cargo();
+        self.install(self.cargo(), "install")
+    }
+
+    fn install(&self, mut install: Command, directory: &str) -> Result<PathBuf> {
+        let prefix = self.cache(directory)?;
         install.args(["install", "--locked", "--force", "--no-track", "--path", "agent"]);
         install.arg("--root").arg(&prefix).arg("--target-dir").arg(&self.target);
         // Otherwise cargo advises the user to put our scratch directory on PATH.
@@ -85,30 +88,31 @@ impl Workspace {
     /// It needs no library, so it runs in an empty image.
     pub fn static_agent(&self, arch: Arch) -> Result<PathBuf> {
         say(format!("Building a static agent for {}", arch.name()));
-        binaries(self.static_build(arch)?.args(["--package", "cgflex"]))?
-            .remove("cgflex")
-            .context("cargo built no agent")
+        self.install(self.for_musl(arch)?, &format!("install-{}", arch.name()))
     }
 
     /// Binaries of the `cgflex-tests` crate by target name; `selection` is like `--bins`.
     /// They are optimised, because emulation makes everything slow enough.
     pub fn harness(&self, arch: Arch, selection: &[&str]) -> Result<BTreeMap<String, PathBuf>> {
         say("Building the programs that run in guests");
-        let mut build = if arch == Arch::NATIVE { self.release_build() } else { self.static_build(arch)? };
-        binaries(build.args(["--package", "cgflex-tests"]).args(selection))
+        let mut build = if arch == Arch::NATIVE { self.cargo() } else { self.for_musl(arch)? };
+        build.args(["build", "--locked", "--release", "--package", "cgflex-tests"]).args(selection);
+        let mut binaries = BTreeMap::new();
+        let status = build.arg("--message-format=json-render-diagnostics").follow(|line| {
+            if let Ok(Artifact { target, executable }) = serde_json::from_str(line) {
+                binaries.insert(target.name, executable);
+            }
+        })?;
+        ensure!(status.success(), "cgflex-tests does not compile");
+        Ok(binaries)
     }
 
-    fn release_build(&self) -> Command {
-        let mut build = self.cargo();
-        build.args(["build", "--locked", "--release"]);
-        build
-    }
-
-    fn static_build(&self, arch: Arch) -> Result<Command> {
+    /// A `cargo` command that builds static programs.
+    fn for_musl(&self, arch: Arch) -> Result<Command> {
         let target = format!("{}-unknown-linux-musl", arch.machine());
         Command::new("rustup").args(["target", "add", &target]).current_dir(&self.root).read()?;
-        let (mut build, variable) = (self.release_build(), target.replace('-', "_"));
-        build.args(["--target", &target]);
+        let (mut build, variable) = (self.cargo(), target.replace('-', "_"));
+        build.env("CARGO_BUILD_TARGET", &target);
         // The TLS library has some C in it.
         if arch == Arch::NATIVE {
             build.env(format!("CC_{variable}"), host::installed_program("musl-gcc", "musl-tools")?);
@@ -122,18 +126,6 @@ impl Workspace {
         }
         Ok(build)
     }
-}
-
-/// Runs a build, and gives its binaries by target name.
-fn binaries(build: &mut Command) -> Result<BTreeMap<String, PathBuf>> {
-    let mut binaries = BTreeMap::new();
-    let status = build.arg("--message-format=json-render-diagnostics").follow(|line| {
-        if let Ok(Artifact { target, executable }) = serde_json::from_str(line) {
-            binaries.insert(target.name, executable);
-        }
-    })?;
-    ensure!(status.success(), "the build failed");
-    Ok(binaries)
 }
 
 #[derive(Deserialize)]

@@ -16,24 +16,14 @@ use crate::{
     process::{Run, say},
 };
 
-/// Kernel series, and the module of tests that each is limited to.
-const MATRIX: [(&str, Option<&str>); 4] =
-    [("5.10", Some("probe")), ("6.1", None), ("6.12", Some("probe")), ("7", None)];
-/// Tests that are slow or do not depend on the kernel's version, and the series that is spared them.
-const TESTED_ONCE: [&str; 11] = [
-    "churn::five",
-    "compatibility::",
-    "cost::",
-    "hosts::under_sched_ext",
-    "replay::",
-    "crashes::a_hundred",
-    "dashboards::each",
-    "harness::",
-    "refusals::",
-    "serving::",
-    "top::",
+/// Kernel series, and the tests that each is limited to. Linux 6.1 has the older scheduler, and the guests with
+/// systemd and Kubernetes run on it too.
+const MATRIX: [(&str, Option<&str>); 4] = [
+    ("5.10", Some("probe::")),
+    ("6.1", Some("probe::,elastic::,weights::,memory::")),
+    ("6.12", Some("probe::")),
+    ("7", None),
 ];
-const SPARED_SERIES: &str = "6.1";
 /// These modules of tests need a whole Debian system, and each gets a guest of its own.
 const DEBIAN_MODULES: [(&str, Planter); 2] = [("systemd", debian_tree), ("kubernetes", kubernetes_tree)];
 /// Enough to show that the probe loads and measures there, and that loans are recalled.
@@ -54,7 +44,7 @@ pub struct Options {
     /// Run only the tests whose names contain this, or one of several parted by commas; lints are left out
     filter: Option<String>,
     /// Run the guest tests on this kernel: 5.10, 6.1, 6.12, 7 or an image; may be repeated
-    /// [default: all tests on 7, most on 6.1, and those of the probe on 5.10 and 6.12 too]
+    /// [default: all tests on 7, some on 6.1, and those of the probe on 5.10 and 6.12 too]
     #[arg(long = "kernel", value_name = "SERIES|IMAGE")]
     kernels: Vec<Kernel>,
     /// Run only the guest tests
@@ -152,15 +142,21 @@ fn kernels(options: &Options) -> Vec<(Kernel, Option<&'static str>)> {
     if !options.kernels.is_empty() {
         return options.kernels.iter().map(|kernel| (kernel.clone(), None)).collect();
     }
-    // libtest cannot intersect two filters, so a limited kernel joins in only for its own module.
-    let wanted = |module: &str| options.filter.as_ref().is_none_or(|filter| filter.starts_with(module));
-    let rows = MATRIX.into_iter().filter(|(_, module)| module.is_none_or(wanted));
+    // libtest cannot intersect two filters, so a limited kernel joins in only for its own modules.
+    let wanted = |modules: &str| {
+        options
+            .filter
+            .as_ref()
+            .is_none_or(|filter| modules.split(',').any(|it| filter.starts_with(it.trim_end_matches(':'))))
+    };
+    let rows = MATRIX.into_iter().filter(|(_, modules)| modules.is_none_or(wanted));
     rows.map(|(series, module)| (Kernel::series(series), module)).collect()
 }
 
 fn own_programs(workspace: &Workspace, options: &Options) -> Result<Programs> {
     host::qemu(workspace, Arch::Amd64)?;
-    let agent = workspace.agent(options.guest.agent.as_deref())?;
+    // The image needs a static one, and a second build would take minutes.
+    let agent = options.guest.agent.clone().map_or_else(|| workspace.static_agent(Arch::Amd64), Ok)?;
     let mut programs = workspace.harness(Arch::Amd64, &["--bin=workload", "--test=guest"])?;
     programs.insert("cgflex".to_owned(), agent);
     Ok(programs)
@@ -220,13 +216,10 @@ fn guest_tests(
     command.extend(filter.iter().flat_map(|filter| filter.split(',')));
     let others = DEBIAN_MODULES.map(|(other, _)| (module != Some(other)).then(|| format!("{other}::")));
     command.extend(others.iter().flatten().flat_map(|other| ["--skip", other]));
-    if options.kernels.is_empty() && *kernel == Kernel::series(SPARED_SERIES) {
-        command.extend(TESTED_ONCE.into_iter().flat_map(|name| ["--skip", name]));
-    }
     tree.set_command(&command)?;
 
     let before = tally.passed;
-    let (longest_silence, longest_run) = (Duration::from_secs(300), Duration::from_secs(1200));
+    let (longest_silence, longest_run) = (Duration::from_secs(300), Duration::from_secs(1800));
     let guest = Guest { kernel, tree, accel: options.guest.accel, longest_silence, longest_run };
     guest.run(workspace, |line| tally.count(line))?;
     // A filter may well be meant for unit tests alone.
