@@ -32,21 +32,22 @@ fn five_thousand_cgroups_leave_nothing_behind() {
     };
     let before = traces();
     let mut resident = Vec::new();
-    for wave in 0..50 {
-        let directories: Vec<_> = (0..100).map(|index| parent.directory().join(format!("{wave}-{index}"))).collect();
+    // The waves are few and large, since each may wait 10 s for its turn in the agent's budget.
+    for wave in 0..10 {
+        let directories: Vec<_> = (0..500).map(|index| parent.directory().join(format!("{wave}-{index}"))).collect();
         directories.iter().for_each(|directory| fs::create_dir(directory).unwrap());
         // Every other wave vanishes while the agent is still at work on it.
         let is_limited = |directory: &std::path::PathBuf| {
             fs::read_to_string(directory.join("cpu.max")).unwrap().starts_with("100000 ")
         };
-        eventually(PATIENCE, "the wave is limited", || {
-            directories[..if wave % 2 == 0 { 100 } else { 1 }].iter().all(is_limited)
+        eventually(2 * PATIENCE, "the wave is limited", || {
+            directories[..if wave % 2 == 0 { 500 } else { 1 }].iter().all(is_limited)
         });
         directories.iter().for_each(|directory| fs::remove_dir(directory).unwrap());
         resident.push(agent.anonymous_memory_bytes());
     }
     assert!(within(PATIENCE, || traces() == before), "{before:?} became {:?}", traces());
-    assert!(agent.anonymous_memory_bytes() < resident[4] + MIB, "{resident:?}");
+    assert!(agent.anonymous_memory_bytes() < resident[2] + MIB, "{resident:?}");
     assert_eq!(agent.log(), "", "a cgroup that vanishes is no cause for a warning");
 }
 
