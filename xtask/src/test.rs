@@ -16,8 +16,8 @@ use crate::{
     process::{Run, say},
 };
 
-/// Kernel series, and the tests that each is limited to. Linux 6.1 has the older scheduler, and the guests with
-/// systemd and Kubernetes run on it too.
+/// Kernel series, and the tests that each is limited to. Linux 6.1 has the older scheduler, and the Debian guests
+/// run on it too.
 const MATRIX: [(&str, Option<&str>); 4] = [
     ("5.10", Some("probe::")),
     ("6.1", Some("probe::,elastic::,weights::,memory::")),
@@ -26,6 +26,8 @@ const MATRIX: [(&str, Option<&str>); 4] = [
 ];
 /// These modules of tests need a whole Debian system, and each gets a guest of its own.
 const DEBIAN_MODULES: [(&str, Planter); 2] = [("systemd", debian_tree), ("kubernetes", kubernetes_tree)];
+/// It takes a quarter of an hour under emulation, so it runs only when a filter names it.
+const ON_REQUEST: &str = "kubernetes";
 /// Enough to show that the probe loads and measures there, and that loans are recalled.
 const ARM64_TESTS: &str = "elastic::,pods::a_pod_follows,pods::a_kubernetes_request";
 /// It has systemd 247, which one test switches to.
@@ -97,7 +99,8 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
                 });
             }
         }
-        for (module, plant) in DEBIAN_MODULES.into_iter().filter(|(module, _)| is_named(module) != Some(false)) {
+        let is_wanted = |module: &str| is_named(module).unwrap_or(module != ON_REQUEST);
+        for (module, plant) in DEBIAN_MODULES.into_iter().filter(|(module, _)| is_wanted(module)) {
             let kernel = options.kernels.first().cloned().unwrap_or_else(|| Kernel::series(DEBIAN_KERNEL));
             tally.step(&format!("tests with {module} on {kernel}"), |tally| {
                 guest_tests(workspace, options, &plant(workspace, &programs)?, (&kernel, Some(module)), tally)
