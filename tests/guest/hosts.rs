@@ -89,13 +89,7 @@ fn a_realtime_task_that_passes_the_hard_limit_is_named_until_it_is_normal_again(
     let [inner, _outer] = [Cgroup::create_bare("app/inner"), Cgroup::at("app")];
     let agent = Agent::start(&rule("app", "cpu.limit = 0.2"));
     let spinner = inner.spawn(Load::Spin { threads: 1 });
-    let set_policy = |policy, sched_priority| {
-        // SAFETY: the call only reads the parameter, which outlives it.
-        let status = unsafe {
-            nix::libc::sched_setscheduler(spinner.pid() as i32, policy, &nix::libc::sched_param { sched_priority })
-        };
-        assert_eq!(status, 0);
-    };
+    let set_policy = |policy, priority| set_scheduler(spinner.pid() as i32, policy, priority);
     set_policy(nix::libc::SCHED_FIFO, 1);
     agent.wait_for_metric("enforced", &[], |flag| flag == 0.0);
     assert!(problems(&agent).contains(&format!("task {} (workload) has a realtime policy", spinner.pid())));

@@ -41,7 +41,7 @@ pub use prometheus::Prometheus;
 pub use shell::shell;
 pub use system::{
     GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, kernel_version, require_guest,
-    run_first,
+    run_first, set_scheduler,
 };
 pub use wait::{PATIENCE, assert_steady, eventually, holds_for, millis, seconds, within};
 pub use watch::{Watch, Write};

@@ -47,10 +47,14 @@ pub fn idle_seconds() -> f64 {
 /// taken for the hog's victim. Threads and processes that it starts are ordinary again.
 pub fn run_first() {
     require_guest();
-    let priority = libc::sched_param { sched_priority: 1 };
-    // SAFETY: the call only reads `priority`, which outlives it.
-    let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &priority) };
-    assert_eq!(status, 0, "cannot get real-time priority: {}", std::io::Error::last_os_error());
+    set_scheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
+}
+
+/// Task 0 is the caller. This makes the system call itself, since musl's function of the name always fails.
+pub fn set_scheduler(task: i32, policy: i32, priority: i32) {
+    // SAFETY: the kernel's `sched_param` is one `int`. The call only reads it, and it outlives the call.
+    let status = unsafe { libc::syscall(libc::SYS_sched_setscheduler, task, policy, &raw const priority) };
+    assert_eq!(status, 0, "cannot set the scheduling policy: {}", std::io::Error::last_os_error());
 }
 
 /// The command will run as root, but with no capability.

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
-use nix::libc::{SCHED_DEADLINE, SCHED_FIFO, SCHED_RESET_ON_FORK, SCHED_RR, sched_getscheduler};
+use nix::libc::{SCHED_DEADLINE, SCHED_FIFO, SCHED_RESET_ON_FORK, SCHED_RR, SYS_sched_getscheduler, syscall};
 use procfs::process::Process;
 
 use super::{Cgroup, Tree};
@@ -45,8 +45,9 @@ impl Tree {
             threads.extend(goes_on.then(|| self.open(path)).into_iter().flatten().flat_map(|it| it.threads()));
             goes_on
         });
-        // SAFETY: the call takes only a number. Zero stands for a thread outside our pid namespace.
-        let policy = |thread: &i32| unsafe { sched_getscheduler(*thread) } & !SCHED_RESET_ON_FORK;
+        // SAFETY: the call takes only a number. musl's function of this name always fails.
+        let policy = |thread: &i32| unsafe { syscall(SYS_sched_getscheduler, *thread) } as i32 & !SCHED_RESET_ON_FORK;
+        // Zero stands for a thread outside our pid namespace.
         let is_realtime =
             |thread: &i32| *thread != 0 && [SCHED_FIFO, SCHED_RR, SCHED_DEADLINE].contains(&policy(thread));
         let thread = threads.into_iter().take(MOST_LOOKED_AT).find(is_realtime)?;
