@@ -48,7 +48,9 @@ fn five_thousand_cgroups_leave_nothing_behind() {
     }
     assert!(within(PATIENCE, || traces() == before), "{before:?} became {:?}", traces());
     assert!(agent.anonymous_memory_bytes() < resident[2] + MIB, "{resident:?}");
-    assert_eq!(agent.log(), "", "a cgroup that vanishes is no cause for a warning");
+    // A whole wave does request more than the guest has.
+    let log = agent.log();
+    assert!(log.lines().all(|line| line.contains("CPU requests add up")), "a cgroup that vanishes is no fault: {log}");
 }
 
 #[test]
