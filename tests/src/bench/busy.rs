@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     fs,
+    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread::{self, sleep},
     time::{Duration, Instant},
@@ -29,6 +30,7 @@ const NEIGHBOURS_SPAN: Duration = Duration::from_secs(10);
 const STORM_GAP: Duration = Duration::from_millis(17);
 const STORM_LIFETIME: Duration = Duration::from_secs(5);
 const PATTERN_RULES: usize = 2000;
+const REPAIRS_AFTER_RELOAD: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Disturbance {
@@ -53,10 +55,10 @@ pub fn measure(cgroups: usize, disturbance: Disturbance) -> Vec<(Figure, f64)> {
         + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
     let mut agent = Launch::by(home.command("cgflex")).config(&config).env("RUST_LOG", "warn").spawn();
     agent.wait_ready(LONGEST_START);
-    let mut dozers = Workload::spawn(Load::Doze { directories, interval: seconds(2) });
+    let mut dozers = Workload::spawn(Load::Doze { directories: directories.clone(), interval: seconds(2) });
     dozers.wait_until_holding();
     if disturbance == Disturbance::Reload {
-        return vec![(Figure::RepairDelay, longest_repair_during_reload(&mut agent, &config, &victim))];
+        return vec![(Figure::RepairDelay, longest_repair_during_reload(&mut agent, &config, &directories))];
     }
 
     let (done, port) = (AtomicBool::new(false), agent.port());
@@ -116,20 +118,24 @@ fn millis_to_recall(hog: &Cgroup, victim: &Cgroup) -> f64 {
     millis_to_first_cut(&watch.writes(), came, quota, 100)
 }
 
-/// Changes a knob as often as the agent repairs it at once.
-fn longest_repair_during_reload(agent: &mut Agent, config: &str, victim: &Cgroup) -> f64 {
+/// Changes a knob of one cgroup after another, from the signal until a while after the new config is in force.
+fn longest_repair_during_reload(agent: &mut Agent, config: &str, directories: &[PathBuf]) -> f64 {
     run_first();
     let patterns = (0..PATTERN_RULES).map(|number| rule(&format!("**/team-{number}-*.scope"), "cpu.limit = 1"));
     agent.reload(&(patterns.collect::<String>() + config));
-    let repair = |pause| {
-        sleep(millis(pause));
-        let start = Instant::now();
-        victim.write("cpu.weight", 1);
-        eventually(4 * PATIENCE, "the weight is repaired", || victim.read("cpu.weight") == "100");
+    let repair = |directory: &PathBuf| {
+        sleep(millis(200));
+        let knob = directory.join("cpu.weight");
+        let weight = || fs::read_to_string(&knob).expect("the cgroup is there");
+        let (right, start) = (weight(), Instant::now());
+        fs::write(&knob, "777").expect("a valid weight");
+        eventually(4 * PATIENCE, "the weight is repaired", || weight() == right);
         1e3 * start.elapsed().as_secs_f64()
     };
-    let longest = [100, 300, 300, 300].map(repair).into_iter().fold(0.0, f64::max);
-    let rules = agent.get("/api/v1/status").json()["rules"].as_array().expect("a list").len();
-    assert!(rules > PATTERN_RULES, "the repairs were over before the reload took effect");
-    longest
+    // The last cgroups are the last that the reload's own pass would reach.
+    let (mut delays, mut longest) = (directories.iter().rev().map(repair), 0.0);
+    while !agent.log().contains("team-0-") {
+        longest = delays.next().expect("the reload takes effect").max(longest);
+    }
+    delays.take(REPAIRS_AFTER_RELOAD).fold(longest, f64::max)
 }

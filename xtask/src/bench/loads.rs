@@ -215,7 +215,7 @@ fn busy_hosts() -> [Load; 5] {
                        weight 1000. In `scrapers`, two clients fetch the metrics in a loop. In `storm`, 58 more \
                        cgroups are made each second, and each lives for 5 s. The neighbour serves 140 requests of \
                        5 ms a second, and the cut is that of a hog which it then joins. In `reload`, 2,000 pattern \
-                       rules are added, and the figure is the slowest of four repairs meanwhile.";
+                       rules are added, and the figure is the slowest of a series of repairs meanwhile.";
     [
         ("1000", 1000, Disturbance::None),
         ("10000", 10_000, Disturbance::None),
