@@ -100,7 +100,7 @@ impl Delivery {
         let borrowed = |id: &Id| {
             let (borrower, loan) = (members.0.get(id)?, loans.get(id).filter(|loan| loan.has_room())?);
             let rate = borrower.rate.max(borrower.steady_rate).min(loan.allowed_cores());
-            (rate > loan.request_cores() && borrower.debt.stage() <= last_stage)
+            (rate > loan.request_cores() && !borrower.owes_a_trifle() && borrower.debt.stage() <= last_stage)
                 .then(|| (borrower.tier(), *id, rate, rate - loan.request_cores()))
         };
         let mut culprits: Vec<_> = self.recent.waits[&victim].keys().filter_map(borrowed).collect();

@@ -8,6 +8,8 @@ use super::{Delay, Entitlement, Id, Sample, Usage, debt::Debt, grants::Grants};
 pub const MARGIN: f64 = 1.15;
 /// How many seconds' worth of its request a cgroup may run ahead and still count as within it.
 const LEEWAY_SECONDS: f64 = 0.25;
+/// In CPU seconds. A tiny request is passed at every wake-up, and a recall would cost more than it frees.
+const LEAST_LOAN: f64 = 0.005;
 /// The time constant of the running averages, in seconds. One period sets the least that means
 /// anything, since a throttled cgroup runs and rests once in each.
 const AVERAGE_SECONDS: f64 = 0.1;
@@ -97,7 +99,7 @@ impl Member {
         );
 
         let Some(request) = self.entitlement.request else { return self.debt = Debt::default() };
-        self.ahead = (self.ahead + usage.total - MARGIN * request * elapsed).clamp(0.0, 2.0 * LEEWAY_SECONDS * request);
+        self.ahead = (self.ahead + usage.total - MARGIN * request * elapsed).clamp(0.0, 2.0 * leeway(request));
         self.debt.observe(usage.total, request, self.is_borrowing(), elapsed);
         // One sample in which its queue ran dry shows that it keeps up. But the waits for a parent's quota
         // end only once a period.
@@ -122,7 +124,12 @@ impl Member {
 
     /// Whether it uses more than its request, or would if it were not held back.
     pub fn is_borrowing(&self) -> bool {
-        self.entitlement.request.is_some_and(|request| self.ahead > LEEWAY_SECONDS * request || self.wants_more())
+        self.entitlement.request.is_some_and(|request| self.ahead > leeway(request) || self.wants_more())
+    }
+
+    /// Whether it has borrowed so little that no recall is worth its writes.
+    pub fn owes_a_trifle(&self) -> bool {
+        self.debt.seconds < LEAST_LOAN && !self.is_borrowing()
     }
 
     fn wants_more(&self) -> bool {
@@ -136,6 +143,10 @@ impl Member {
     pub fn is_held_at_request(&self) -> bool {
         self.wants_more() && self.steady_rate <= MARGIN * self.request()
     }
+}
+
+fn leeway(request: f64) -> f64 {
+    (LEEWAY_SECONDS * request).max(LEAST_LOAN)
 }
 
 #[derive(Default)]

@@ -112,3 +112,31 @@ fn the_weight_goes_first_and_the_quota_only_if_the_harm_remains() {
     assert_eq!(recall("a/web", None), [cut]);
     assert_eq!(recall("b/web", Some(1)), [cut], "a weight does nothing across parents");
 }
+
+#[test]
+fn a_tiny_request_is_recalled_for_real_borrowing_and_not_for_waking_up() {
+    // The neighbour is harmed in one case, and short of its request in the other.
+    for (assured, wait) in [(None, 0.6), (Some(0.5), 0.001)] {
+        let is_recalled = |used: fn(usize) -> f64| {
+            let mut tuner = Tuner::default();
+            tuner.set_entitlement(HOG, Entitlement { request: Some(0.001), ..Entitlement::default() });
+            tuner.set_entitlement(NEIGHBOUR, Entitlement { request: Some(1.0), assured, ..Entitlement::default() });
+            tuner.lend(HOG, Terms { request: 1000, limit: 1_000_000, period: 1_000_000, ..TERMS }, None, true);
+            let usage = |total| Usage { total, own: total, ..Usage::default() };
+            let behind = |culprit, seconds| Delay { victim: NEIGHBOUR, culprit, seconds };
+            (0..100).any(|step| {
+                let sample = Sample {
+                    elapsed: Duration::from_secs_f64(STEP),
+                    cpus: 2.0,
+                    busy: 2.0 * STEP,
+                    usage: [(HOG, usage(used(step))), (NEIGHBOUR, usage(0.5 * STEP))].into_iter().collect(),
+                    delays: Some(vec![behind(HOG, wait), behind(UNTRACKED, STEP)]),
+                    squeezes: Vec::new(),
+                };
+                !tuner.step(&sample).is_empty()
+            })
+        };
+        assert!(!is_recalled(|step| if step % 20 == 0 { 0.001 } else { 0.0 }), "{assured:?}");
+        assert!(is_recalled(|_| 0.002), "{assured:?}");
+    }
+}

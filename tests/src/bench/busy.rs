@@ -71,12 +71,14 @@ pub fn measure(cgroups: usize, disturbance: Disturbance) -> Vec<(Figure, f64)> {
         }
         sleep(WARM_UP);
         let (before, start) = (agent.cpu_seconds(), Instant::now());
+        let median = || 1e3 * percentile(&victim.spawn(Load::poisson(0.7, NEIGHBOURS_SPAN)).latencies(), 50.0);
         // Scrapes come seldom once they are slowed, and each is costly.
-        sleep(if disturbance == Disturbance::Scrapers { 3 * SPAN } else { SPAN });
+        sleep(if disturbance == Disturbance::Scrapers { 2 * SPAN } else { SPAN });
+        // The agent has more to do once a neighbour waits, so its CPU is measured through that too.
+        let beside_agent = (disturbance != Disturbance::None).then(median);
         let mut figures = vec![(Figure::AgentCores, (agent.cpu_seconds() - before) / start.elapsed().as_secs_f64())];
-        if disturbance != Disturbance::None {
-            let median = || 1e3 * percentile(&victim.spawn(Load::poisson(0.7, NEIGHBOURS_SPAN)).latencies(), 50.0);
-            figures.push((Figure::NeighbourMedian, median()));
+        if let Some(beside_agent) = beside_agent {
+            figures.push((Figure::NeighbourMedian, beside_agent));
             figures.push((Figure::RecallDelay, millis_to_recall(&hog, &victim)));
             figures.push((Figure::NeighbourMedianAlone, agent.while_stopped(median)));
         }
