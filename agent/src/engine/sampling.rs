@@ -21,6 +21,8 @@ pub struct Sampling {
     last: Time,
     /// A tick takes a sample in any case.
     pub due: Option<Time>,
+    /// How soon after each the tuner wants the next.
+    wanted_within: Option<Duration>,
     /// Whose quotas above a cgroup throttle it.
     pub squeezers: Throttlers,
     /// Without the probe: the host's CPU time at the last sample.
@@ -131,9 +133,12 @@ impl Engine {
     }
 
     pub(super) fn finish_sample(&mut self) {
-        self.send_roles();
+        if !self.tuner.is_in_a_lull() {
+            self.send_roles();
+            self.sampling.wanted_within = self.tuner.next_sample_within();
+        }
         let least = if self.setup.has_probe { Duration::ZERO } else { LEAST_BLIND_INTERVAL };
-        self.sampling.due = self.tuner.next_sample_within().map(|delay| self.sampling.last + delay.max(least));
+        self.sampling.due = self.sampling.wanted_within.map(|delay| self.sampling.last + delay.max(least));
     }
 
     /// Tells the probe whose waiting to call about.

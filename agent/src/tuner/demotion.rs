@@ -220,12 +220,12 @@ pub fn review(now: f64, tuning: &Tuning, sample: &Sample, recent: &Tally, member
     for (id, loan) in loans.iter_mut().filter(|(_, loan)| loan.terms.least_weight.is_some()) {
         let quota = loan.dependable_cores();
         let (Some(member), terms, demotion) = (members.0.get(id), &loan.terms, &mut loan.demotion) else { continue };
-        if member.is_borrowing() || demotion.lowered.is_some() {
-            let used = sample.usage.get(id).map_or(0.0, |usage| usage.total);
-            demotion.window.observe(now, sample.elapsed.as_secs_f64(), used / member.request());
-        } else {
+        if !member.is_borrowing() && demotion.lowered.is_none() {
             demotion.window.clear();
+            continue;
         }
+        let used = sample.usage.get(id).map_or(0.0, |usage| usage.total);
+        demotion.window.observe(now, sample.elapsed.as_secs_f64(), used / member.request());
         let family = families.get(member.entitlement.path.sibling_prefix());
         let is_opposed =
             member.is_borrowing() && !member.is_outweighed() && family.is_some_and(|family| family.oppose(member));

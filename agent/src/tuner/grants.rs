@@ -87,6 +87,13 @@ impl Grants {
         self.excess = since_earlier.max(within_sample);
     }
 
+    /// For a sample that has another after it, in which any of the writes may have been made.
+    pub fn observe_earlier(&mut self, used: Option<f64>, elapsed: f64, throttled_cpus: f64) {
+        let unsampled = self.unsampled;
+        self.observe(used, elapsed, throttled_cpus);
+        self.unsampled = unsampled;
+    }
+
     pub fn record(&mut self, now: f64, grant: Grant) {
         let pool = grant.before.unwrap_or(0) as f64;
         let limit_before = self.limit_in_force(&grant).max(pool / grant.period as f64);

@@ -89,6 +89,11 @@ impl Loan {
         self.hold.is_some()
     }
 
+    /// Whether nothing can change it but borrowing.
+    pub fn is_settled(&self) -> bool {
+        self.quota == self.terms.limit && self.restraint().is_none() && self.demotion.weight().is_none()
+    }
+
     pub fn held_for(&self) -> Option<Reason> {
         self.hold.map(|(_, reason)| reason)
     }

@@ -9,7 +9,7 @@ pub const MARGIN: f64 = 1.15;
 /// How many seconds' worth of its request a cgroup may run ahead and still count as within it.
 const LEEWAY_SECONDS: f64 = 0.25;
 /// In CPU seconds. A tiny request is passed at every wake-up, and a recall would cost more than it frees.
-const LEAST_LOAN: f64 = 0.005;
+pub const LEAST_LOAN: f64 = 0.005;
 /// The time constant of the running averages, in seconds. One period sets the least that means
 /// anything, since a throttled cgroup runs and rests once in each.
 const AVERAGE_SECONDS: f64 = 0.1;
@@ -84,7 +84,14 @@ pub struct Member {
 }
 
 impl Member {
-    fn observe(&mut self, usage: Usage, waited: f64, sample: &Sample, [fresh, steady_fresh]: [f64; 2]) {
+    fn observe(
+        &mut self,
+        usage: Usage,
+        waited: f64,
+        sample: &Sample,
+        [fresh, steady_fresh]: [f64; 2],
+        is_latest: bool,
+    ) {
         let elapsed = sample.elapsed.as_secs_f64();
         self.latest_rate = (elapsed <= LONGEST_TELLING_SAMPLE).then(|| usage.total / elapsed);
         self.rate += (usage.total / elapsed - self.rate) * fresh;
@@ -92,7 +99,9 @@ impl Member {
         self.steady_rate += (usage.total / elapsed - self.steady_rate) * steady_fresh;
         self.throttled += (usage.throttled / elapsed - self.throttled) * steady_fresh;
         let throttled_cpus = if self.throttled > 0.01 { (self.steady_rate + self.throttled).ceil() } else { 0.0 };
-        self.grants.observe(
+        let observe = if is_latest { Grants::observe } else { Grants::observe_earlier };
+        observe(
+            &mut self.grants,
             (!self.entitlement.unseen).then_some(usage.total),
             elapsed,
             throttled_cpus.min(sample.cpus),
@@ -153,7 +162,7 @@ fn leeway(request: f64) -> f64 {
 pub struct Members(pub FxHashMap<Id, Member>);
 
 impl Members {
-    pub fn observe(&mut self, sample: &Sample, delays: &[Delay]) {
+    pub fn observe(&mut self, sample: &Sample, delays: &[Delay], is_latest: bool) {
         let elapsed = sample.elapsed.as_secs_f64();
         let freshness = [AVERAGE_SECONDS, STEADY_SECONDS].map(|seconds| 1.0 - (-elapsed / seconds).exp());
         let (mut waited, mut squeezed) = (FxHashMap::<Id, f64>::default(), FxHashMap::<Id, f64>::default());
@@ -166,7 +175,7 @@ impl Members {
         for (id, member) in &mut self.0 {
             let mut usage = sample.usage.get(id).copied().unwrap_or_default();
             usage.throttled = (usage.throttled - squeezed.get(id).unwrap_or(&0.0)).max(0.0);
-            member.observe(usage, waited.get(id).copied().unwrap_or(0.0), sample, freshness);
+            member.observe(usage, waited.get(id).copied().unwrap_or(0.0), sample, freshness, is_latest);
         }
     }
 

@@ -37,6 +37,7 @@ mod evidence;
 mod grants;
 mod harm;
 mod loan;
+mod lull;
 mod member;
 mod rank;
 mod reason;
@@ -57,6 +58,7 @@ use evidence::Evidence;
 pub use grants::Grant;
 use harm::Harm;
 use loan::Loan;
+use lull::Lull;
 use member::{Member, Members};
 pub use reason::Reason;
 
@@ -128,6 +130,7 @@ pub struct Tuner {
     loans: Loans,
     harm: Harm,
     delivery: Delivery,
+    lull: Lull,
     alarm_gap: Duration,
 }
 
@@ -149,6 +152,7 @@ impl Tuner {
         let loan =
             self.loans.entry(id).or_insert_with(|| Loan::new(terms, usable.or((!has_probe).then_some(terms.request))));
         loan.set_terms(terms, usable);
+        self.lull.is_settled &= loan.is_settled();
         loan.quota
     }
 
@@ -179,7 +183,10 @@ impl Tuner {
     /// To be called when an elastic cgroup has come to have a new quota.
     pub fn note_quota(&mut self, id: Id, quota: u64, since_sample: Duration) {
         let now = self.now + since_sample.as_secs_f64();
-        self.loans.entry(id).and_modify(|loan| loan.wrote(now, quota));
+        if let Some(loan) = self.loans.get_mut(&id) {
+            loan.wrote(now, quota);
+            self.lull.is_settled &= loan.is_settled();
+        }
     }
 
     /// To be called when a weight that was proposed could not be written.
@@ -188,42 +195,71 @@ impl Tuner {
     }
 
     pub fn step(&mut self, sample: &Sample) -> Vec<Proposal> {
-        let elapsed = sample.elapsed.as_secs_f64();
-        if elapsed <= 0.0 {
+        if sample.elapsed.is_zero() {
             return Vec::new();
         }
-        self.now += elapsed;
-        let Self { tuning, now, members, loans, harm, delivery, .. } = self;
+        let began = self.now;
+        self.now += sample.elapsed.as_secs_f64();
+        if self.lull.admits(sample, &self.loans) {
+            self.lull.add(sample);
+            if self.lull.goes_on() {
+                self.pace_alarms(sample, true);
+                return Vec::new();
+            }
+            self.lull.end().inspect(|sum| self.judge(sum, self.now, true));
+        } else {
+            // In one sum with the lull, a cgroup that has just begun to run hard would seem to run gently.
+            self.lull.end().inspect(|sum| self.judge(sum, began, false));
+            self.judge(sample, self.now, true);
+        }
+        let proposals = self.propose();
+        self.lull.is_settled = self.loans.values().all(Loan::is_settled);
+        let is_behind = |it: &Member| it.shortfall.behind > 0.0 && it.is_outweighed() && it.is_borrowing();
+        self.pace_alarms(sample, proposals.is_empty() && !self.members.0.values().any(is_behind));
+        proposals
+    }
+
+    /// `now` is the end of the sample.
+    fn judge(&mut self, sample: &Sample, now: f64, is_latest: bool) {
+        let Self { tuning, members, loans, harm, delivery, .. } = self;
         let delays = sample.all_delays(members, loans);
-        members.observe(sample, &delays);
+        members.observe(sample, &delays, is_latest);
         for (id, loan) in loans.iter_mut() {
-            loan.spend(sample.usage.get(id).map_or(0.0, |usage| usage.total), elapsed);
+            loan.spend(sample.usage.get(id).map_or(0.0, |usage| usage.total), sample.elapsed.as_secs_f64());
         }
         if sample.delays.is_some() {
-            let evidence = Evidence { now: *now, sample, delays: &delays };
+            let evidence = Evidence { now, sample, delays: &delays };
             harm.judge(tuning, &evidence, members, loans);
             delivery.judge(tuning, &evidence, members, loans);
-            demotion::review(*now, tuning, sample, &harm.recent, members, loans);
+            demotion::review(now, tuning, sample, &harm.recent, members, loans);
         } else {
-            cautious::share_spare(*now, tuning, sample, members, loans);
+            cautious::share_spare(now, tuning, sample, members, loans);
         }
+    }
 
+    fn propose(&mut self) -> Vec<Proposal> {
         let mut proposals = Vec::new();
-        for (&id, loan) in loans {
-            let Some(member) = members.0.get_mut(&id) else { continue };
+        for (&id, loan) in &mut self.loans {
+            let Some(member) = self.members.0.get_mut(&id) else { continue };
             let weight = loan.demotion.weight().unwrap_or(loan.terms.weight);
             (member.is_demoted, member.is_yielding) = (weight < loan.terms.weight, loan.demotion.weight().is_some());
             let of_weight = loan.demotion.take_news().map(|reason| (Adjustment::Weight(weight), reason));
-            let of_quota = loan.propose(*now, &member.grants).map(|(quota, reason)| (Adjustment::Quota(quota), reason));
+            let of_quota =
+                loan.propose(self.now, &member.grants).map(|(quota, reason)| (Adjustment::Quota(quota), reason));
             let changes = of_weight.into_iter().chain(of_quota);
             proposals.extend(changes.map(|(adjustment, reason)| Proposal { id, adjustment, reason }));
         }
-        let is_any_behind =
-            self.members.0.values().any(|it| it.is_outweighed() && it.is_borrowing() && it.shortfall.behind > 0.0);
-        let was_in_vain =
-            proposals.is_empty() && !is_any_behind && sample.elapsed < self.alarm_gap() + LEAST_INTERVAL / 2;
-        self.alarm_gap = if was_in_vain { self.alarm_gap().mul_f64(ALARM_GAP_GROWTH) } else { LEAST_INTERVAL };
         proposals
+    }
+
+    fn pace_alarms(&mut self, sample: &Sample, had_nothing_to_do: bool) {
+        let was_in_vain = had_nothing_to_do && sample.elapsed < self.alarm_gap() + LEAST_INTERVAL / 2;
+        self.alarm_gap = if was_in_vain { self.alarm_gap().mul_f64(ALARM_GAP_GROWTH) } else { LEAST_INTERVAL };
+    }
+
+    /// Whether the last sample was only added to others, so that the roles and the need for samples are unchanged.
+    pub fn is_in_a_lull(&self) -> bool {
+        self.lull.goes_on()
     }
 
     /// How long after the last sample a call from the probe is to be answered.

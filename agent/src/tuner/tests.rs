@@ -140,3 +140,48 @@ fn a_tiny_request_is_recalled_for_real_borrowing_and_not_for_waking_up() {
         assert!(is_recalled(|_| 0.002), "{assured:?}");
     }
 }
+
+/// Plays `idle` steps in which the neighbour waits only behind cgroups that wake, and then some with the hog at
+/// `cores`. Gives the step of the first recall, counted from the hog's start, and how many samples were judged before.
+fn recall_among(dozers: u64, idle: u64, cores: f64) -> (Option<u64>, u64) {
+    let (mut tuner, first_dozer) = (Tuner::default(), 10);
+    for id in (first_dozer..first_dozer + dozers).chain([HOG]) {
+        tuner.set_entitlement(id, Entitlement { request: Some(0.3), ..Entitlement::default() });
+        tuner.lend(id, TERMS, None, true);
+    }
+    tuner.set_entitlement(NEIGHBOUR, Entitlement { request: Some(1.0), ..Entitlement::default() });
+    let mut judged = 0;
+    for step in 0..idle + 100 {
+        let (culprit, rate, wait) =
+            if step < idle { (first_dozer + step % dozers, 0.01, 0.01) } else { (HOG, cores, 6.0) };
+        let usage = |rate| Usage { total: rate * STEP, own: rate * STEP, ..Usage::default() };
+        let proposals = tuner.step(&Sample {
+            elapsed: Duration::from_secs_f64(STEP),
+            cpus: 2.0,
+            busy: (rate + 0.5) * STEP,
+            usage: [(culprit, usage(rate)), (NEIGHBOUR, usage(0.5))].into_iter().collect(),
+            delays: Some(vec![Delay { victim: NEIGHBOUR, culprit, seconds: wait * STEP }]),
+            squeezes: Vec::new(),
+        });
+        judged += u64::from(step < idle && !tuner.is_in_a_lull());
+        if let Some(proposal) = proposals.first() {
+            assert_eq!(proposal.id, HOG);
+            return (Some(step - idle), judged);
+        }
+    }
+    (None, judged)
+}
+
+#[test]
+fn a_crowd_that_does_not_borrow_is_judged_about_once_a_second() {
+    assert_eq!(recall_among(1, 91, 0.0), (None, 91));
+    assert_eq!(recall_among(lull::CROWD as u64, 91, 0.0), (None, 11));
+}
+
+#[test]
+fn a_lull_does_not_delay_a_recall() {
+    for (idle, cores) in (20..30).flat_map(|idle| [(idle, 1.5), (idle, 0.5)]) {
+        let [alone, in_a_crowd] = [1, lull::CROWD as u64].map(|dozers| recall_among(dozers, idle, cores).0);
+        assert!(alone.is_some() && in_a_crowd == alone, "{idle}, {cores}: {alone:?}, {in_a_crowd:?}");
+    }
+}
