@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Findings, Owner, Spec, floored, pods};
+use super::{Findings, Owner, Spec, floored};
 use crate::{
     model::{
         knob::Knob,
@@ -190,6 +190,11 @@ fn warn_of_idle_keys(cpu: &Cpu, mode: Option<Mode>, findings: &mut Findings) {
     }
 }
 
+/// Whether the rule lends by a multiple of the soft limit, or beyond the limit that the pod's author set.
+fn heeds_annotation(cpu: &Cpu) -> bool {
+    matches!(cpu.ceiling, Some(Ceiling::Relax(_))) || cpu.request == Some(Request::Inherit)
+}
+
 /// The soft and hard limits before floors.
 fn quotas(cpu: &Cpu, owner: Owner, period: u64, findings: &mut Findings) -> (Option<Quota>, Option<Quota>) {
     let mut soft = match cpu.request {
@@ -219,7 +224,7 @@ fn quotas(cpu: &Cpu, owner: Owner, period: u64, findings: &mut Findings) -> (Opt
         };
         // An owner's period can be too short for the limit, and no config error can foresee that.
         let micros = if owner.quota.is_some() { micros.max(Bound::At(LEAST_QUOTA_MICROS)) } else { micros };
-        let relax = owner.relax.filter(|_| pods::heeds_annotation(cpu));
+        let relax = owner.relax.filter(|_| heeds_annotation(cpu));
         let annotated = relax.zip(soft.as_ref()).map(|(factor, soft)| soft.micros.map(|quota| factor.of(quota)));
         let quota = Quota { micros, key: ceiling.key(), origin: format!("{} = {shown}", ceiling.key()) };
         Some(quota.at_most(annotated, "the pod's annotation"))

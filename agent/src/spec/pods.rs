@@ -2,21 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{
-    Spec,
-    config::{Ceiling, Cpu, Request, parse_relax},
-    cpu::weight_for,
-};
+use super::{Spec, config::parse_relax, cpu::weight_for};
 use crate::model::{
     container::{Container, Pod, RELAX_ANNOTATION},
     knob::Knob,
     quantity::Milli,
 };
-
-/// Whether the rule lends by a multiple of the soft limit, or beyond the limit that the pod's author set.
-pub fn heeds_annotation(cpu: &Cpu) -> bool {
-    matches!(cpu.ceiling, Some(Ceiling::Relax(_))) || cpu.request == Some(Request::Inherit)
-}
 
 /// The factor in a pod's annotation, or a warning.
 pub fn annotated_relax(pod: &Pod) -> Result<Option<Milli>, String> {
