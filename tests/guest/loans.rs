@@ -76,6 +76,7 @@ fn without_leave_to_load_the_probe_limits_hold_and_tuning_goes_on() {
 
 #[test]
 fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weight() {
+    run_first();
     let (groups, _modest) = (["120", "240", "360"].map(Cgroup::create), Cgroup::create("modest"));
     let rules = ["120", "240", "360"]
         .map(|weight| rule(weight, &format!("cpu.request = 0.1; cpu.limit = 1.8; cpu.weight = {weight}")));

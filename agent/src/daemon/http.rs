@@ -32,7 +32,7 @@ use super::{
     bulletin::Bulletin,
     pacing::Pacer,
 };
-use crate::model::problem::Problem;
+use crate::{host::threads::side_runtime, model::problem::Problem};
 
 const MOST_CONNECTIONS: usize = 32;
 /// Bounds a request's head, and what is buffered of a response.
@@ -48,7 +48,7 @@ const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Gives the address that was bound.
 pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = side_runtime()?;
     let bound = {
         let _context = runtime.enter();
         listen(address)

@@ -10,6 +10,7 @@ pub mod probe;
 pub mod recording;
 mod shrink;
 mod systemd;
+pub mod threads;
 mod title;
 mod unit_files;
 mod workers;

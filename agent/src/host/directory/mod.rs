@@ -13,6 +13,7 @@ use tokio::sync::{
     watch,
 };
 
+use super::threads::side_runtime;
 use crate::{
     engine::protocol::Event,
     model::{Id, container::Source, layout::ContainerId, problem::Problem},
@@ -43,7 +44,7 @@ struct Queue {
 impl Directory {
     pub fn start(events: UnboundedSender<Event>) -> io::Result<Self> {
         let ((requests, received), (kubernetes, settings)) = (unbounded_channel(), watch::channel(None));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = side_runtime()?;
         thread::Builder::new()
             .name("directory".to_owned())
             .spawn(move || runtime.block_on(serve(received, settings, &events)))?;
