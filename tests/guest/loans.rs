@@ -81,7 +81,7 @@ fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weigh
     let rules = ["120", "240", "360"]
         .map(|weight| rule(weight, &format!("cpu.request = 0.1; cpu.limit = 1.8; cpu.weight = {weight}")));
     let mut loads = groups.each_ref().map(|group| group.prepare(Load::Spin { threads: 4 }));
-    // Kernel threads now and then wait long enough to have the quotas cut for a second, which would skew the shares.
+    // Tasks with no rule now and then wait long enough to have the quotas cut for a second, which skews the shares.
     let patient = "[tuning]\ntolerated_wait = '500ms'\n";
     let _agent = Agent::start(&(rules.concat() + &rule("modest", "cpu.request = 0.3") + patient));
     loads.iter_mut().for_each(Workload::go);

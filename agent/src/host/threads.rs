@@ -4,7 +4,8 @@ use std::{io, mem::ManuallyDrop};
 
 use tokio::runtime::{Builder, Runtime};
 
-/// It is never dropped. If its thread fails to start, the drop would be inside the control loop's runtime, and panic.
+/// It is never dropped. After an error on the way to its thread, such as a port that is taken, the drop would be inside
+/// the control loop's runtime, where tokio panics.
 pub fn side_runtime() -> io::Result<ManuallyDrop<Runtime>> {
     Builder::new_current_thread().enable_all().build().map(ManuallyDrop::new)
 }
