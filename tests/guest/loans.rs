@@ -93,24 +93,26 @@ fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weigh
     assert_eq!(weights(), ["10", "20", "30"]);
 }
 
-/// The kernel shares by weight on its own, so this goes by the quotas.
+/// The kernel shares by weight on its own, so this goes by the quotas. Each figure is of a recall of its own, since a
+/// loan that is tried again alone can come to rest anywhere in the band within which the tuner leaves a quota be.
 #[test]
 fn what_a_victim_leaves_is_lent_by_weight() {
-    let [light, heavy, victim] = ["light", "heavy", "victim"].map(Cgroup::create);
-    let borrower = |name, weight| {
-        rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))
-    };
-    let agent = Agent::start(&(borrower("light", 100) + &borrower("heavy", 300)));
-    let mut neighbour = victim.prepare(Load::Spin { threads: cpus() });
-    let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
-    agent.wait_for_metric("cpu_debt_seconds", &[("group", "light")], |debt| debt > 1.5);
-    neighbour.go();
-    eventually(PATIENCE, "both loans are cut", || light.quota() + heavy.quota() < 1.2);
-    // A first cut can leave so little that rounding decides the split.
-    eventually(PATIENCE, "some of the loans return", || light.quota() + heavy.quota() > 0.3);
     assert_steady("the heavier has three quarters of what is lent", 0.7..=0.8, || {
-        std::thread::sleep(seconds(1));
-        let [light, heavy] = [&light, &heavy].map(|group| group.quota() - 0.05);
+        let [light, heavy, victim] = ["light", "heavy", "victim"].map(Cgroup::create);
+        let borrower = |name, weight| {
+            rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))
+        };
+        let agent = Agent::start(&(borrower("light", 100) + &borrower("heavy", 300)));
+        let mut neighbour = victim.prepare(Load::Spin { threads: cpus() });
+        let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
+        agent.wait_for_metric("cpu_debt_seconds", &[("group", "light")], |debt| debt > 1.5);
+        neighbour.go();
+        let lent = || [&light, &heavy].map(|group| group.quota() - 0.05);
+        eventually(PATIENCE, "both loans are cut", || lent().iter().sum::<f64>() < 1.1);
+        // A first cut can leave so little that rounding decides the split.
+        eventually(PATIENCE, "some of the loans return", || lent().iter().sum::<f64>() > 0.2);
+        std::thread::sleep(millis(200));
+        let [light, heavy] = lent();
         heavy / (light + heavy).max(0.01)
     });
 }
