@@ -1,7 +1,7 @@
 //! The words and figures that `status` and `top` share.
 
 use crate::report::{
-    Cause, cores,
+    Cause, cores, orders,
     status::{CgroupStatus, Status},
 };
 
@@ -28,7 +28,12 @@ pub fn memory(cgroup: &CgroupStatus) -> String {
 }
 
 pub fn holdup(cgroup: &CgroupStatus) -> &'static str {
-    if cgroup.enforced == Some(false) { "UNENFORCED" } else { Cause::of(cgroup).brief() }
+    match cgroup.overridden {
+        _ if cgroup.enforced == Some(false) => "UNENFORCED",
+        Some(_) if cgroup.is_held() => "HOLD",
+        Some(_) => "PAUSED",
+        None => Cause::of(cgroup).brief(),
+    }
 }
 
 pub fn summary(status: &Status) -> String {
@@ -56,5 +61,6 @@ pub fn notices(status: &Status) -> Vec<String> {
         .then(|| format!("{} cgroups are skipped for lack of file descriptors", status.skipped_cgroups));
     let rules = status.rules.iter().filter_map(|rule| Some(format!("{}: {}", rule.name, rule.problem.as_ref()?)));
     let sources = status.sources.iter().filter_map(|source| source.error.clone());
-    reload.chain(probe).chain(sources).chain(skipped).chain(rules).collect()
+    let overrides = status.overrides.iter().map(orders::describe);
+    overrides.chain(reload).chain(probe).chain(sources).chain(skipped).chain(rules).collect()
 }

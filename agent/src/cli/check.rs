@@ -109,7 +109,7 @@ fn warn_of_weak_parents(loaded: &mut Loaded, tree: &Tree) {
         let is_foreign =
             tree.open(&parent).is_ok_and(|cgroup| !journal.load(cgroup.id).is_some_and(|entry| entry.created));
         let asks = |(rule, spec): &(&Rule, &Spec)| {
-            spec.protection(knob) > 0 && rule.cgroup.exact().is_some_and(|path| path.is_below(&parent))
+            spec.protection(knob) > 0 && rule.cgroup.named.iter().any(|path| path.is_below(&parent))
         };
         let value_at = |path: &CgroupPath| tree.open(path).ok()?.knob(knob).ok()?;
         if is_foreign

@@ -12,7 +12,7 @@ use hyper::{Request, StatusCode, header::HOST};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use crate::{model::problem::Problem, report::status::Status};
+use crate::{daemon::http::STATUS, model::problem::Problem, report::status::Status};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 256 << 20;
@@ -32,7 +32,7 @@ impl Client {
     }
 
     pub fn status(self) -> Result<Status> {
-        self.parse(&self.json()?)
+        self.parse(&self.get(STATUS)?)
     }
 
     pub fn parse(self, json: &[u8]) -> Result<Status> {
@@ -42,13 +42,13 @@ impl Client {
     }
 
     #[tokio::main(flavor = "current_thread")]
-    pub async fn json(self) -> Result<Bytes> {
+    pub async fn get(self, route: &str) -> Result<Bytes> {
         let address = self.address;
         let stuck = |_| anyhow!("the agent at {address} did not answer in time; see `systemctl status cgflex`");
-        tokio::time::timeout(TIMEOUT, self.fetch()).await.map_err(stuck)?
+        tokio::time::timeout(TIMEOUT, self.fetch(route)).await.map_err(stuck)?
     }
 
-    async fn fetch(self) -> Result<Bytes> {
+    async fn fetch(self, route: &str) -> Result<Bytes> {
         let address = self.address;
         let stream = TcpStream::connect(address).await.map_err(|error| {
             let remedy = "start one with `systemctl start cgflex` or `sudo cgflex run`, or give its --address";
@@ -60,7 +60,7 @@ impl Client {
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(|error| broken(&error))?;
         tokio::spawn(connection);
-        let request = Request::get("/api/v1/status").header(HOST, address.to_string()).body(Empty::<Bytes>::new())?;
+        let request = Request::get(route).header(HOST, address.to_string()).body(Empty::<Bytes>::new())?;
         let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
         ensure!(
             response.status() != StatusCode::SERVICE_UNAVAILABLE,

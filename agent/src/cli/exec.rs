@@ -15,13 +15,14 @@ use anyhow::Result;
 use crate::{
     engine::{
         Engine,
-        protocol::{Mission, Setup},
+        protocol::{Event, Mission, Setup},
     },
     host::{
         Host,
         cgroupfs::Tree,
         config_file::{Loaded, Refused},
         journal::{Journal, Lock},
+        overrides,
     },
     model::{
         path::CgroupPath,
@@ -98,7 +99,7 @@ fn find_group<'a>(loaded: &'a Loaded, name: &str) -> Result<(&'a CgroupPath, boo
         refuse(
             &rule.lines,
             "cgroup",
-            format!("{} is a pattern", rule.cgroup),
+            format!("{} is a pattern or a list", rule.cgroup),
             "exec needs a group with an exact path".into(),
         )
     };
@@ -111,8 +112,9 @@ fn put_in_force(policy: &Arc<Policy>, tree: &Arc<Tree>, path: &CgroupPath, creat
     let launch = |journal: Journal, agent_runs: bool, dry_run: bool| -> Result<(Option<Problem>, bool)> {
         let mut host = Host::new(tree.clone(), journal)?;
         let mission = Mission::Launch { path: path.clone(), create, agent_runs };
-        let mut engine = Engine::new(Setup { mission, dry_run, ..host.setup(usize::MAX) }, policy.clone());
-        let was_in_force = host.run_once(&mut engine).is_empty();
+        let setup = Setup { mission, dry_run, overrides: overrides::load(state_dir), ..host.setup(usize::MAX) };
+        let mut engine = Engine::new(setup, policy.clone());
+        let was_in_force = host.run_once(&mut engine, Event::Timer).is_empty();
         Ok((engine.problems().next().map(|(path, problem)| in_cgroup(path, problem.clone())), was_in_force))
     };
     let deadline = Instant::now() + AGENTS_TURN;

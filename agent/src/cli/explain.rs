@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::client::Client;
-use crate::report;
+use crate::{model::problem::printable, report};
 
 const MOST_EXPLAINED: usize = 3;
 
@@ -13,12 +13,15 @@ pub fn run(client: Client, name: &str) -> Result<()> {
     let status = client.status()?;
     let found = report::find(&status, name)?;
     let mut parts: Vec<_> =
-        found.iter().take(MOST_EXPLAINED).map(|cgroup| report::explain(&status, cgroup).join("\n")).collect();
-    if found.len() > MOST_EXPLAINED {
-        parts.push(format!(
-            "Those wait most among {} matches. Give a path from `cgflex status` for any other.",
-            found.len()
-        ));
+        found.cgroups.iter().take(MOST_EXPLAINED).map(|cgroup| report::explain(&status, cgroup).join("\n")).collect();
+    if let count @ 2.. = found.cgroups.len() {
+        let shown = if count > MOST_EXPLAINED {
+            format!(" The {MOST_EXPLAINED} that wait most follow.")
+        } else {
+            String::new()
+        };
+        let heading = format!("{name:?} matches {count} cgroups: {}. Give a path for one alone.{shown}", found.list());
+        parts.insert(0, printable(&heading));
     }
     Ok(writeln!(io::stdout(), "{}", parts.join("\n\n\n"))?)
 }

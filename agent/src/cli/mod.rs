@@ -3,11 +3,14 @@
 mod cells;
 mod check;
 mod client;
+mod diff;
 mod doctor;
 mod exec;
 mod explain;
 mod generate;
 mod logging;
+mod orders;
+mod recommend;
 mod replay;
 mod restore;
 mod status;
@@ -15,10 +18,11 @@ mod top;
 
 use std::{
     ffi::OsString,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind},
     net::SocketAddr,
     path::PathBuf,
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -29,11 +33,13 @@ use crate::{
     daemon,
     host::config_file::{self, Loaded, Refused, WatchedFile},
     model::problem::printable,
-    report,
+    report::orders::Order,
     spec::config,
 };
 
 const BAD_CONFIG: u8 = 2;
+/// For `diff`, 1 means that there are changes.
+const DIFF_FAILED: u8 = 3;
 
 /// Soft and hard CPU and memory limits on cgroup v2, tuned from eBPF runqueue data
 #[derive(Parser)]
@@ -61,6 +67,14 @@ enum Command {
     },
     /// Validate a config, and print the kernel values that it means
     Check {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what a reload with a config would change; exit 0 for nothing, 1 for changes, 2 for a bad config
+    Diff {
         #[command(flatten)]
         config: ConfigFile,
         /// Print JSON
@@ -98,10 +112,38 @@ enum Command {
         /// A rule's name, a cgroup's path, or a unit's, container's or pod's name
         name: String,
     },
-    /// Print a config for the workloads that the running agent has watched
+    /// Print the config in force, with rules added for the workloads that the agent has watched
     Recommend {
         #[command(flatten)]
         agent: AgentAddress,
+    },
+    /// Pin a cgroup's CPU quota, whatever its rule says
+    Hold {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// A rule's name, a cgroup's path, or a unit's, container's or pod's name
+        name: String,
+        /// The quota, which may be under the request and is at most the hard limit
+        #[arg(long, value_name = "CORES|request|limit")]
+        cpu: String,
+        #[command(flatten)]
+        span: Span,
+    },
+    /// Stop tuning and repairing a cgroup, or all of them
+    Pause {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// A rule's name, a cgroup's path, or a unit's, container's or pod's name [default: every cgroup]
+        name: Option<String>,
+        #[command(flatten)]
+        span: Span,
+    },
+    /// End a hold or a pause
+    Resume {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// What was held or paused [default: everything]
+        name: Option<String>,
     },
     /// Say what this host supports, and how to mend what it lacks
     Doctor,
@@ -134,6 +176,17 @@ impl ConfigFile {
     fn load(&self) -> Result<Loaded, Refused> {
         config_file::load(self.file.as_deref())
     }
+
+    fn give(&self, order: Order) -> Result<()> {
+        orders::run(&config_file::agent_settings(self.file.as_deref())?.state_dir, order)
+    }
+}
+
+#[derive(Args)]
+struct Span {
+    /// How long it lasts, such as 10m [default: until `cgflex resume`]
+    #[arg(long = "for", value_name = "TIME", value_parser = orders::parse_span)]
+    time: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -176,7 +229,11 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Status { agent, json } => status::run(agent.client()?, json)?,
         Command::Top { agent } => top::run(agent.client()?)?,
         Command::Explain { agent, name } => explain::run(agent.client()?, &name)?,
-        Command::Recommend { agent } => write!(io::stdout(), "{}", report::recommend(&agent.client()?.status()?)?)?,
+        Command::Recommend { agent } => recommend::run(agent.client()?)?,
+        Command::Diff { config, json } => return diff::run(config.load()?, json),
+        Command::Hold { config, name, cpu, span } => config.give(Order::Hold { name, cpu, span: span.time })?,
+        Command::Pause { config, name, span } => config.give(Order::Pause { name, span: span.time })?,
+        Command::Resume { config, name } => config.give(Order::Resume { name })?,
         Command::Doctor => return doctor::run(),
         Command::Restore { config, loans } => {
             restore::run(&config_file::agent_settings(config.file.as_deref())?, loans)?
@@ -192,6 +249,7 @@ pub fn main() -> ExitCode {
     if !matches!(command, Command::Run { .. }) {
         logging::start();
     }
+    let failure = if matches!(command, Command::Diff { .. }) { DIFF_FAILED.into() } else { ExitCode::FAILURE };
     dispatch(command).unwrap_or_else(|error| {
         if let Some(refused) = error.downcast_ref::<Refused>() {
             eprintln!("{refused}");
@@ -202,6 +260,6 @@ pub fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         eprintln!("cgflex: {}", printable(&format!("{error:#}")));
-        ExitCode::FAILURE
+        failure
     })
 }

@@ -11,28 +11,32 @@ use anyhow::{Result, ensure};
 use crate::{
     engine::{
         Engine,
-        protocol::{Decision, Mission, Setup},
+        protocol::{Decision, Event, Mission, Setup},
     },
     host::{
         self, Host,
         cgroupfs::Tree,
         journal::{Journal, Lock},
-        machine,
+        machine, overrides,
     },
-    model::problem::printable,
+    model::{overrides::Overrides, problem::printable},
     spec::{config, policy::Policy},
 };
 
-/// With `loans_only`, limits stay in force as after a clean stop.
+/// With `loans_only`, limits, holds and pauses stay in force as after a clean stop.
 pub fn run(settings: &config::Agent, loans_only: bool) -> Result<()> {
     let (mut decisions, mut is_complete) = (Vec::new(), true);
     if Journal::exists_in(&settings.state_dir) {
         let _lock = Lock::sole(&settings.state_dir)?;
         let mut host = Host::new(Arc::new(Tree::find()?), Journal::open(&settings.state_dir)?)?;
         let mission = if loans_only { Mission::CloseLoans } else { Mission::Enforce };
-        let setup = Setup { mission, ..host.setup(host::make_room_for_cgroups()) };
+        if !loans_only {
+            overrides::save(&settings.state_dir, &Overrides::default())?;
+        }
+        let overrides = overrides::load(&settings.state_dir);
+        let setup = Setup { mission, overrides, ..host.setup(host::make_room_for_cgroups()) };
         let mut engine = Engine::new(setup, Arc::new(Policy::empty(machine::read(Some(&host.tree)))));
-        decisions = host.run_once(&mut engine);
+        decisions = host.run_once(&mut engine, Event::Timer);
         engine.problems().for_each(|(path, problem)| eprintln!("cgflex: {path}: {}", printable(&problem.to_string())));
         is_complete = engine.problems().next().is_none() && host.journal.damaged == 0;
     }

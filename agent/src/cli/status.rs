@@ -7,6 +7,7 @@ use ratatui::text::Span;
 
 use super::{cells, client::Client};
 use crate::{
+    daemon::http::STATUS,
     model::problem::printable,
     report::{cores, status::CgroupStatus},
 };
@@ -32,7 +33,7 @@ fn row(cgroup: &CgroupStatus) -> [String; 11] {
 }
 
 pub fn run(client: Client, json: bool) -> Result<()> {
-    let bytes = client.json()?;
+    let bytes = client.get(STATUS)?;
     let status = client.parse(&bytes)?;
     let mut out = BufWriter::new(io::stdout());
     if json {

@@ -11,7 +11,11 @@ use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use hyper::body::{Body, Frame};
 
-use crate::report::{metrics, status::Status};
+use crate::{
+    model::usage::History,
+    report::{metrics, status::Status},
+    spec::policy::Policy,
+};
 
 pub type Pieces = Box<dyn Iterator<Item = io::Result<Vec<u8>>> + Send>;
 
@@ -67,6 +71,12 @@ pub fn json(status: Arc<Status>) -> Pieces {
         serde_json::to_writer(&mut piece, &status.cgroups[index]).map(|()| piece)
     });
     Box::new([head].into_iter().chain(cgroups).chain([Ok(EMPTY_LIST_AND_END.to_vec())]).map(|piece| Ok(piece?)))
+}
+
+/// One JSON value for the policy, and then one for each workload.
+pub fn history(policy: Arc<Policy>, history: Arc<History>) -> Pieces {
+    let workloads = (0..history.0.len()).map(move |index| serde_json::to_vec(&history.0.iter().nth(index)));
+    Box::new([serde_json::to_vec(&policy)].into_iter().chain(workloads).map(|piece| Ok(piece?)))
 }
 
 #[cfg(test)]

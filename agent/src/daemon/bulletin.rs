@@ -8,14 +8,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::report::status::Status;
+use crate::{model::usage::History, report::status::Status, spec::policy::Policy};
 
 /// The control loop runs at least once a second.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
-/// No lock is held for longer than a swap.
+/// No lock that the control loop takes is held for longer than a swap.
 pub struct Bulletin {
-    status: Mutex<Option<Arc<Status>>>,
+    /// With the policy that it was taken under.
+    status: Mutex<Option<(Arc<Status>, Arc<Policy>)>>,
+    history: Mutex<Arc<History>>,
     last_beat: Mutex<Instant>,
     ready: AtomicBool,
     pub slowed_scrapes: AtomicU64,
@@ -25,6 +27,7 @@ impl Default for Bulletin {
     fn default() -> Self {
         Self {
             status: Mutex::default(),
+            history: Mutex::default(),
             last_beat: Mutex::new(Instant::now()),
             ready: AtomicBool::default(),
             slowed_scrapes: AtomicU64::default(),
@@ -33,8 +36,8 @@ impl Default for Bulletin {
 }
 
 impl Bulletin {
-    pub fn post(&self, status: Status) {
-        let old = self.status.lock().unwrap_or_else(PoisonError::into_inner).replace(Arc::new(status));
+    pub fn post(&self, status: Status, policy: Arc<Policy>) {
+        let old = self.status.lock().unwrap_or_else(PoisonError::into_inner).replace((Arc::new(status), policy));
         drop(old);
     }
 
@@ -50,8 +53,16 @@ impl Bulletin {
         self.ready.load(Relaxed)
     }
 
-    pub fn status(&self) -> Option<Arc<Status>> {
+    pub fn status(&self) -> Option<(Arc<Status>, Arc<Policy>)> {
         self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn history(&self) -> Arc<History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn change_history(&self, change: impl FnOnce(&mut History)) {
+        change(Arc::make_mut(&mut self.history.lock().unwrap_or_else(PoisonError::into_inner)));
     }
 
     pub fn is_alive(&self) -> bool {

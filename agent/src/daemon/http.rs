@@ -42,7 +42,9 @@ const CONNECTION_TIME: Duration = Duration::from_secs(60);
 /// Lets the control loop win a busy CPU.
 const NICENESS: i32 = 5;
 const METRICS: &str = "/metrics";
-const STATUS: &str = "/api/v1/status";
+pub const STATUS: &str = "/api/v1/status";
+/// For the `recommend` of the same version alone.
+pub const HISTORY: &str = "/api/internal/history";
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -119,7 +121,7 @@ async fn converse(stream: TcpStream, bulletin: Arc<Bulletin>, pacer: Arc<Pacer>,
         has_asked.store(true, Relaxed);
         let (bulletin, pacer) = (bulletin.clone(), pacer.clone());
         async move {
-            if [METRICS, STATUS].contains(&request.uri().path()) && pacer.admit().await {
+            if [METRICS, STATUS, HISTORY].contains(&request.uri().path()) && pacer.admit().await {
                 bulletin.slowed_scrapes.fetch_add(1, Relaxed);
             }
             Ok::<_, Infallible>(respond(&request, &bulletin))
@@ -146,12 +148,15 @@ fn respond<B>(request: &Request<B>, bulletin: &Bulletin) -> Response<Streamed> {
     let gzip =
         request.headers().get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok()).any(accepts_gzip);
     match (request.uri().path(), bulletin.status()) {
-        (METRICS, Some(status)) => streamed(METRICS_TEXT, body::metrics(status), gzip),
-        (STATUS, Some(status)) => streamed("application/json", body::json(status), gzip),
+        (METRICS, Some((status, _))) => streamed(METRICS_TEXT, body::metrics(status), gzip),
+        (STATUS, Some((status, _))) => streamed("application/json", body::json(status), gzip),
+        (HISTORY, Some((_, policy))) => streamed(PLAIN_TEXT, body::history(policy, bulletin.history()), gzip),
         ("/healthz", _) if bulletin.is_alive() => text(StatusCode::OK, "ok\n"),
         ("/healthz", _) => text(StatusCode::SERVICE_UNAVAILABLE, "the control loop is stuck\n"),
         ("/readyz", _) if bulletin.is_ready() => text(StatusCode::OK, "ok\n"),
-        ("/readyz" | METRICS | STATUS, _) => text(StatusCode::SERVICE_UNAVAILABLE, "the agent is still starting\n"),
+        ("/readyz" | METRICS | STATUS | HISTORY, _) => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "the agent is still starting\n")
+        }
         ("/", _) => text(StatusCode::OK, "cgflex serves /metrics, /healthz, /readyz and /api/v1/status\n"),
         _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /api/v1/status\n"),
     }

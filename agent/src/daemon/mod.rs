@@ -1,9 +1,12 @@
 //! The running agent. It wakes the engine for the clock, signals, cgroup notices, the probe's alarm, finished
-//! jobs and news of containers, and publishes the engine's state for the HTTP thread.
+//! jobs, news of containers and orders, and publishes the engine's state for the HTTP thread.
 
 mod body;
 mod bulletin;
-mod http;
+pub mod control;
+mod historian;
+pub mod http;
+mod obeying;
 mod pacing;
 mod publisher;
 mod settings;
@@ -20,6 +23,8 @@ use std::{
 
 use anyhow::Result;
 use bulletin::Bulletin;
+use control::Control;
+use historian::Historian;
 use log::{error, info, warn};
 use publisher::Publisher;
 use sd_notify::NotifyState;
@@ -41,12 +46,13 @@ use crate::{
         self, Host,
         cgroupfs::{Tree, Watch},
         config_file::{self, Loaded, Refused, WatchedFile},
-        machine,
+        machine, overrides,
         probe::{self, Probe},
         recording::Recorder,
     },
     report::{
-        snapshot::Surroundings,
+        orders,
+        snapshot::{self, Surroundings},
         status::{AgentStatus, ProbeStatus},
     },
     spec::config::Machine,
@@ -67,6 +73,8 @@ struct Daemon {
     wiring: Wiring,
     settings: Settings,
     publisher: Publisher,
+    control: Control,
+    historian: Historian,
     probe_error: Option<String>,
     dropped_log_lines: ErrorCounter,
     /// The tick at which the host was last checked.
@@ -106,6 +114,7 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
             () = readable(&alarm) => daemon.send(Event::Alarm),
             () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
             Some(event) = daemon.wiring.host.events.recv() => daemon.send(event),
+            Some((request, caller)) = daemon.control.calls.recv() => drop(caller.send(daemon.answer(request))),
             _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
             Some(config) = configs.recv() => {
                 is_reading = false;
@@ -119,6 +128,8 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
     daemon.send(Event::Stop);
     info!("stopped; limits stay in force, with elastic groups at their request");
     daemon.wiring.recorder.take().into_iter().for_each(Recorder::finish);
+    daemon.historian.add(daemon.wiring.observations);
+    daemon.historian.finish();
     Ok(())
 }
 
@@ -157,7 +168,9 @@ impl Daemon {
         }
         (host.probe, host.watch) = (probe.ok(), Some(Watch::new()));
         host.start_directory()?;
-        let setup = Setup { dry_run, own_cgroup: host.tree.own_path(), ..host.setup(most_cgroups) };
+        let historian = Historian::start(loaded.policy.config.agent.history_dir.clone(), !dry_run, bulletin.clone())?;
+        let (own_cgroup, overrides) = (host.tree.own_path(), settings.stored_overrides());
+        let setup = Setup { dry_run, own_cgroup, overrides, ..host.setup(most_cgroups) };
         let start = (setup, loaded.policy.clone());
         let recorder = options.record.map(|path| Recorder::create(path, &start)).transpose()?;
         loaded.check_matches(&host.tree);
@@ -166,15 +179,27 @@ impl Daemon {
             warn!("{}; use Linux 6.6 or later", probe::SCALED_THROTTLE_CLOCK);
         }
         let (engine, wiring) = (Engine::new(start.0, start.1), Wiring::new(host, recorder));
-        Ok(Self {
+        let in_force = snapshot::overrides(engine.overrides(), engine.since_boot());
+        in_force.iter().for_each(|it| info!("by an operator's order, {}", orders::describe(it)));
+        let mut daemon = Self {
             engine,
             wiring,
             settings,
             publisher: Publisher::new(bulletin),
+            control: Control::new(),
+            historian,
             probe_error,
             dropped_log_lines: options.dropped_log_lines.clone(),
             checked_at: 0,
-        })
+        };
+        daemon.tend_control_socket();
+        Ok(daemon)
+    }
+
+    fn tend_control_socket(&mut self) {
+        if !self.engine.setup().dry_run {
+            self.control.tend(self.settings.state_dir(), self.settings.has_journal());
+        }
     }
 
     fn send(&mut self, event: Event) {
@@ -186,6 +211,7 @@ impl Daemon {
         self.send(Event::Timer);
         if std::mem::replace(&mut self.checked_at, self.engine.host().ticks) != self.checked_at {
             self.check_host();
+            self.historian.add(std::mem::take(&mut self.wiring.observations));
         }
         let ready = self.wiring.ready.take();
         if ready.is_some() || self.publisher.due(&self.engine).is_some_and(|due| due <= Instant::now()) {
@@ -208,7 +234,9 @@ impl Daemon {
         if self.settings.mend_state_dir(&mut self.wiring.host.journal) {
             warn!("the journal was deleted, and has been written anew; leave agent.state_dir alone while cgflex runs");
             self.send(Event::JournalLost);
+            overrides::save(self.settings.state_dir(), self.engine.overrides()).unwrap_or_else(|it| warn!("{it}"));
         }
+        self.tend_control_socket();
         // A balloon driver changes the memory all the time, and limits that are a share of it must not follow.
         let known = self.engine.policy().config.machine;
         let machine = Machine { memory: known.memory, ..machine::read(Some(&self.wiring.host.tree)) };
@@ -230,7 +258,8 @@ impl Daemon {
         };
         let (config, journal_damaged_files) = (self.settings.status(), host.journal.damaged);
         let shed = [("log_lines".into(), self.dropped_log_lines.dropped_lines() as u64)].into();
-        let agent = AgentStatus { cpu_seconds: machine::agents_cpu_time().as_secs_f64(), shed };
+        let agent =
+            AgentStatus { cpu_seconds: machine::agents_cpu_time().as_secs_f64(), shed, ..AgentStatus::default() };
         self.publisher.publish(&self.engine, Surroundings { config, probe, journal_damaged_files, agent });
     }
 
@@ -252,8 +281,7 @@ impl Daemon {
     }
 
     fn reload(&mut self, read: Result<Loaded, Refused>) {
-        let has_rules = !self.engine.policy().config.rules.is_empty();
-        match self.settings.reload(read, has_rules, &mut self.wiring.host) {
+        match self.settings.reload(read, self.engine.policy(), &mut self.wiring.host) {
             Ok(loaded) => {
                 info!("reloading {}", loaded.name());
                 loaded.log_warnings();

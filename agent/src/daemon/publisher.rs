@@ -54,7 +54,7 @@ impl Publisher {
         self.shed += (engine.host().ticks - self.ticks).saturating_sub(1);
         let shed = [("snapshots", self.shed), ("scrapes", self.bulletin.slowed_scrapes.load(Relaxed))];
         surroundings.agent.shed.extend(shed.map(|(work, count)| (work.into(), count)));
-        self.bulletin.post(self.snapshots.take(engine, surroundings));
+        self.bulletin.post(self.snapshots.take(engine, surroundings), engine.policy().clone());
         (self.ticks, self.revision, self.last) = (engine.host().ticks, engine.cgroups().revision(), Instant::now());
         self.gap = (GAP_FACTOR * machine::threads_cpu_time().saturating_sub(used)).clamp(LEAST_GAP, LONGEST_GAP);
     }

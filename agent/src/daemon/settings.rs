@@ -10,10 +10,11 @@ use crate::{
         cgroupfs::Tree,
         config_file::{Loaded, Refused},
         journal::{Journal, Lock},
+        overrides,
     },
-    model::problem::{Problem, Severity},
+    model::{overrides::Overrides, problem::Problem},
     report::status::ConfigStatus,
-    spec::config,
+    spec::{config, policy::Policy},
 };
 
 pub struct Settings {
@@ -38,6 +39,34 @@ impl Settings {
         Ok((Self { file, agent, dry_run, lock, reload_error: None }, journal))
     }
 
+    pub fn state_dir(&self) -> &Path {
+        &self.agent.state_dir
+    }
+
+    pub fn has_journal(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Those that an agent before this one left.
+    pub fn stored_overrides(&self) -> Overrides {
+        if self.has_journal() { overrides::load(self.state_dir()) } else { Overrides::default() }
+    }
+
+    /// An agent that only observes has no journal until it is given an order.
+    pub fn take_journal(&mut self, host: &mut Host) -> Result<(), Problem> {
+        if self.lock.is_none() {
+            if Journal::read_only(self.state_dir()).load_all().iter().any(|entry| !entry.knobs.is_empty()) {
+                let cause = "limits are in force that this agent's config does not have";
+                return Err(Problem::new(
+                    cause,
+                    "reload the agent with the config that set them, or run `cgflex restore`",
+                ));
+            }
+            (host.journal, self.lock) = lock_journal(self.state_dir(), &host.tree)?;
+        }
+        Ok(())
+    }
+
     pub fn status(&self) -> ConfigStatus {
         let file = self.file.as_ref().map(|file| file.display().to_string());
         ConfigStatus { file, reload_error: self.reload_error.clone() }
@@ -58,32 +87,17 @@ impl Settings {
         new.map(|new| journal.replace_with(new)).is_some()
     }
 
-    pub fn reload(&mut self, read: Result<Loaded, Refused>, has_rules: bool, host: &mut Host) -> Result<Loaded> {
-        let result = read.map_err(Into::into).and_then(|loaded| self.try_reload(loaded, has_rules, host));
+    pub fn reload(&mut self, read: Result<Loaded, Refused>, old: &Policy, host: &mut Host) -> Result<Loaded> {
+        let result = read.map_err(Into::into).and_then(|loaded| self.try_reload(loaded, old, host));
         self.reload_error = result.as_ref().err().map(ToString::to_string);
         result
     }
 
-    fn try_reload(&mut self, loaded: Loaded, has_rules: bool, host: &mut Host) -> Result<Loaded> {
-        if has_rules {
-            loaded.check_not_blank()?;
-        }
+    fn try_reload(&mut self, loaded: Loaded, old: &Policy, host: &mut Host) -> Result<Loaded> {
+        loaded.check_follows(old, self.has_journal())?;
         loaded.check_controllers(&host.tree)?;
         loaded.check_kubernetes()?;
-        let (old, new) = (&self.agent, &loaded.policy.config.agent);
-        let fixed = [
-            ("agent.listen", old.listen != new.listen),
-            ("agent.state_dir", old.state_dir != new.state_dir && self.lock.is_some()),
-            ("agent.dry_run", old.dry_run != new.dry_run),
-        ];
-        let problem =
-            || Problem::new("cannot change while the agent runs", "restart the agent, or put the old value back");
-        let changed = fixed.iter().filter(|(_, changed)| *changed);
-        let diagnostics: Vec<_> =
-            changed.map(|(key, _)| loaded.policy.config.lines.diagnose(Severity::Error, key, problem())).collect();
-        if !diagnostics.is_empty() {
-            return Err(loaded.refusal(diagnostics).into());
-        }
+        let new = &loaded.policy.config.agent;
         if self.lock.is_some() {
             Journal::open(&new.state_dir)?;
         } else {
@@ -100,10 +114,20 @@ fn open_journal(loaded: &Loaded, tree: &Tree, dry_run: bool) -> Result<(Journal,
     if dry_run {
         return Ok((Journal::read_only(state_dir), None));
     }
-    let may_give_back = loaded.file.is_some() && Journal::exists_in(state_dir) && tree.check_writable().is_ok();
+    // The built-in default may stand in for a file that has vanished, so it takes over nothing but orders.
+    let has_only_orders = || {
+        let (orders, entries) = (overrides::load(state_dir).0, Journal::read_only(state_dir).load_all());
+        !orders.is_empty() && entries.iter().all(|entry| entry.knobs.is_empty() || orders.contains_key(&entry.cgroup))
+    };
+    let may_give_back =
+        Journal::exists_in(state_dir) && (loaded.file.is_some() || has_only_orders()) && tree.check_writable().is_ok();
     if loaded.policy.only_observes() && !may_give_back {
         return Ok((Journal::default(), None));
     }
+    lock_journal(state_dir, tree)
+}
+
+fn lock_journal(state_dir: &Path, tree: &Tree) -> Result<(Journal, Option<Lock>), Problem> {
     tree.check_writable()?;
     let lock = Lock::sole(state_dir)?;
     Ok((Journal::open(state_dir)?, Some(lock)))

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::historian::Observations;
 use crate::{
     engine::{
         Driver, Time,
@@ -16,11 +17,12 @@ pub struct Wiring {
     pub started: Instant,
     /// How many cgroups match, if the engine has just said that it is ready.
     pub ready: Option<usize>,
+    pub observations: Observations,
 }
 
 impl Wiring {
     pub fn new(host: Host, recorder: Option<Recorder>) -> Self {
-        Self { host, recorder, started: Instant::now(), ready: None }
+        Self { host, recorder, started: Instant::now(), ready: None, observations: Vec::new() }
     }
 }
 
@@ -37,6 +39,8 @@ impl Driver for Wiring {
             (Effect::Ready(count), _) => self.ready = Some(*count),
             _ => {}
         }
-        self.host.perform(effect)
+        let Effect::Observed(workload, observation) = effect else { return self.host.perform(effect) };
+        self.observations.push((workload, *observation));
+        None
     }
 }

@@ -6,7 +6,7 @@ use cgflex_ebpf::SLOTS;
 
 use super::{Engine, cgroup::Tracking, protocol::Effect};
 use crate::{
-    model::Id,
+    model::{Id, overrides::Kind},
     spec::{
         Spec,
         policy::{Choice, Facts},
@@ -50,6 +50,10 @@ impl Engine {
             container: cgroup.identity.container(),
         };
         let mut spec = cgroup.rule.map_or_else(Arc::default, |rule| self.policy.spec(rule, &cgroup.path, facts));
+        let held = self.overrides.of(&cgroup.path).and_then(Kind::cores).filter(|_| !cgroup.is_pending);
+        if let Some(cores) = held {
+            spec = Arc::new(spec.held_at(cores, cgroup.owners_quota));
+        }
         let follows = spec.mode.is_none() && !spec.inherits && self.has_leaders(&cgroup.path);
         if follows {
             spec = Arc::new(Spec { inherits: true, ..Spec::clone(&spec) });

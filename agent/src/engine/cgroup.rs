@@ -51,7 +51,7 @@ pub struct Cgroup {
     pub title: Option<String>,
     pub identity: Identity,
     /// Whether its rule depends on an identity that has yet to come. Its loan is closed meanwhile, and no more is done.
-    pub(super) is_pending: bool,
+    pub is_pending: bool,
     /// Whether its quota follows that of a container; see [`super::followers`].
     pub(super) follows: bool,
     /// The table's revision when it may last have changed.

@@ -14,6 +14,10 @@ use crate::model::{
 impl Engine {
     pub(super) fn creations(&mut self) -> Vec<Task> {
         self.discovery.is_creation_due = false;
+        self.discovery.unborn.clear();
+        if self.overrides.pauses_everything() {
+            return Vec::new();
+        }
         let paths: Vec<_> = self.policy.paths_to_create().cloned().collect();
         self.discovery.uncreated.retain(|path, _| paths.contains(path));
         paths.into_iter().map(Task::Create).collect()
@@ -22,6 +26,7 @@ impl Engine {
     pub(super) fn create(&mut self, path: CgroupPath) {
         self.ask(Question::Identify(path.clone()), move |engine, identity: CgroupResult<Id>| match identity {
             Ok(_) => engine.note_creation(path, Created::default()),
+            Err(_) if engine.setup.is_preview => engine.imagine(path),
             Err(_) if engine.setup.dry_run => {
                 let failure = Some(Problem::new(format!("would create {path}"), "a dry run makes nothing"));
                 engine.note_creation(path, Created { made: Vec::new(), failure });

@@ -23,6 +23,7 @@ impl Engine {
         let at = self.now;
         match change.knob {
             Knob::CpuMax => {
+                *self.host.quota_changes.entry(reason).or_default() += 1;
                 cgroup.meter.note_restraint(self.tuner.restraint(id).map(Reason::label));
                 let (from, to) = (change.from.bandwidth().and_then(|from| from.cores()), cgroup.in_force.quota);
                 cgroup.history.quota.add(Step { at, from, to, reason, evidence: evidence.as_str().into() });
@@ -55,6 +56,9 @@ impl Engine {
             (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
             (_, Knob::CpuMax, _) if cgroup.follows => {
                 ("follow", "it binds a container whose quota has changed".to_owned())
+            }
+            (_, Knob::CpuMax, Some(setting)) if self.overrides.of(&cgroup.path).is_some() => {
+                ("hold", setting.reason.clone())
             }
             _ if cgroup.is_pending => ("config", "its container is not known yet, so it rests".to_owned()),
             _ if let Some((_, cause)) = demotion => {

@@ -1,6 +1,6 @@
 //! Keeps the engine's cgroups in step with the tree.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     Arrival, Engine, Task, Time,
@@ -8,11 +8,14 @@ use super::{
     ledger::Ledger,
     protocol::{Effect, Listing, Mission, Notice, Notices, Opened, Question},
 };
-use crate::model::{
-    Id,
-    entry::Entry,
-    path::CgroupPath,
-    problem::{CgroupError, CgroupResult, Problem},
+use crate::{
+    model::{
+        Id,
+        entry::Entry,
+        path::CgroupPath,
+        problem::{CgroupError, CgroupResult, Problem},
+    },
+    spec::Spec,
 };
 
 /// Makes up for any change that the kernel did not report.
@@ -32,6 +35,8 @@ pub struct Discovery {
     /// Those that could not be taken up, as for lack of file descriptors.
     pub missed: BTreeMap<CgroupPath, Problem>,
     pub uncreated: BTreeMap<CgroupPath, Problem>,
+    /// In a preview, those that would be created, their parents among them.
+    pub(super) unborn: BTreeMap<CgroupPath, Arc<Spec>>,
     pub(super) is_creation_due: bool,
     /// Whether some cgroup has no watch.
     must_poll: bool,

@@ -16,7 +16,8 @@ const UNLIMITED: Bandwidth = Bandwidth { quota: Bound::Max, period: 100_000 };
 /// To be asked before [`Ledger::take_drift`]. It brings the ledger's record of the quota up to date.
 pub fn owners_quota(ledger: &mut Ledger, found: &Values, note: Option<&str>) -> Bandwidth {
     let Some(current) = found.get(&Knob::CpuMax).copied() else { return UNLIMITED };
-    if ledger.held(Knob::CpuMax).is_none_or(|held| held == current) {
+    // Until systemd has given our property up, it may write that again.
+    if ledger.held(Knob::CpuMax).is_none_or(|held| held == current) || ledger.entry.was_told(Knob::CpuMax, current) {
         if !ledger.entry.knobs.contains_key(&Knob::CpuMax)
             && let Some(owner) = note.and_then(|note| owner_in_note(note, current))
         {

@@ -1,6 +1,9 @@
 //! Reads the kernel's counters once a second, but only for the cgroups that ran, and only within the budget.
 
-use std::{collections::BinaryHeap, time::Duration};
+use std::{
+    collections::{BTreeMap, BinaryHeap},
+    time::Duration,
+};
 
 use super::{
     Engine, SLICE, TICK, Task, Time,
@@ -23,6 +26,8 @@ use crate::{
 
 /// An idle cgroup's memory can still change. A prime spreads inodes evenly over the ticks.
 const IDLE_TICKS: u64 = 31;
+/// `memory.stat` is costly to read, so a running cgroup's is read once in so many ticks.
+const WORKING_SET_TICKS: u64 = 13;
 
 /// What is known of the host as a whole.
 #[derive(Default)]
@@ -32,6 +37,8 @@ pub struct HostFigures {
     pub cpu_seconds: Option<f64>,
     pub recent_cores: f64,
     pub waits: Waits,
+    /// By reason.
+    pub quota_changes: BTreeMap<&'static str, u64>,
     pub allocation: Allocation,
     /// Whether the allocation, and all else that is added up over the cgroups, must be worked out again.
     pub(super) are_totals_stale: bool,
@@ -100,14 +107,18 @@ impl Engine {
 
     /// `then` gets the counters that were there before, and the seconds in which they have grown.
     fn read_counters(&mut self, id: Id, then: impl FnOnce(&mut Self, Counters, f64) + 'static) {
-        self.ask(Question::ReadCounters(id), move |engine, counters: CgroupResult<Counters>| match counters {
-            Ok(counters) => {
-                let Some(cgroup) = engine.cgroups.get_mut(id) else { return };
-                let (before, elapsed) = cgroup.meter.note_reading(counters, engine.now);
-                then(engine, before, elapsed.as_secs_f64());
+        let is_running = self.cgroups.get(id).is_some_and(|cgroup| !cgroup.meter.recent_ticks().is_empty());
+        let with_working_set = is_running && (id + self.host.ticks).is_multiple_of(WORKING_SET_TICKS);
+        self.ask(Question::ReadCounters { id, with_working_set }, move |engine, counters: CgroupResult<Counters>| {
+            match counters {
+                Ok(counters) => {
+                    let Some(cgroup) = engine.cgroups.get_mut(id) else { return };
+                    let (before, elapsed) = cgroup.meter.note_reading(counters, engine.now);
+                    then(engine, before, elapsed.as_secs_f64());
+                }
+                Err(CgroupError::Gone) => engine.bury(id),
+                Err(error) => engine.out.warn_once(error.to_string()),
             }
-            Err(CgroupError::Gone) => engine.bury(id),
-            Err(error) => engine.out.warn_once(error.to_string()),
         });
     }
 
@@ -115,7 +126,9 @@ impl Engine {
         self.read_counters(id, move |engine, before, elapsed| {
             let restraint = engine.tuner.restraint(id).map(Reason::label);
             let Some(cgroup) = engine.cgroups.get_mut(id) else { return };
-            let (tick, own_throttling) = cgroup.take_tick(&before, restraint, elapsed.max(f64::EPSILON), engine.now);
+            let (tick, own_throttling) = cgroup.take_tick(&before, restraint, elapsed.max(f64::EPSILON));
+            engine.remember(id, &tick, own_throttling);
+            let Some(cgroup) = engine.cgroups.get_mut(id) else { return };
             let may_be_throttled = tick.throttled_wait > 0.0 || (cgroup.tracking != Tracking::Yes && tick.used > 0.0);
             let used = tick.used;
             if !may_be_throttled {
@@ -143,13 +156,7 @@ impl Engine {
 
 impl Cgroup {
     /// Also gives the seconds for which its own quota throttled it.
-    fn take_tick(
-        &mut self,
-        before: &Counters,
-        restraint: Option<&'static str>,
-        elapsed: f64,
-        now: Time,
-    ) -> (Tick, f64) {
+    fn take_tick(&mut self, before: &Counters, restraint: Option<&'static str>, elapsed: f64) -> (Tick, f64) {
         let meter = &mut self.meter;
         meter.note_restraint(restraint);
         let mut tick = Tick { elapsed, ..meter.take_tick() };
@@ -158,7 +165,9 @@ impl Cgroup {
         let grown =
             |figure: fn(&Counters) -> Option<f64>| growth(meter.counters.as_ref().and_then(figure), figure(before));
         let own_throttling = grown(|counters| counters.cpu.throttled_seconds);
-        tick.used = grown(|counters| counters.cpu.usage_seconds);
+        // The kernel times each cgroup exactly, but samples the root at its timer tick, which short runs can slip past.
+        let at_least = if self.path.is_root() { tick.used } else { 0.0 };
+        tick.used = grown(|counters| counters.cpu.usage_seconds).max(at_least);
         tick.memory_stall = grown(|counters| counters.memory.as_ref()?.stall_seconds);
         if self.tracking != Tracking::Yes {
             tick.throttled_wait = own_throttling;
@@ -167,7 +176,6 @@ impl Cgroup {
         if let Some(request) = self.spec.request.filter(|request| self.spec.limit != Some(*request)) {
             meter.borrowed += (tick.used - request * elapsed).max(0.0);
         }
-        meter.profile.add(now.as_secs_f64(), elapsed, tick.used, own_throttling);
         (tick, own_throttling)
     }
 }

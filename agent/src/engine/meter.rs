@@ -4,13 +4,18 @@ use std::{collections::VecDeque, time::Duration};
 
 use rustc_hash::FxHashMap;
 
-use super::{Time, profile::Profile, protocol::Counters};
+use super::{
+    Time,
+    culprits::Culprits,
+    profile::{Appetite, Profile},
+    protocol::Counters,
+};
 use crate::{
     model::{Id, path::CgroupPath, waits::Waits},
     tuner::Usage,
 };
 
-const RECENT_TICKS: usize = 5;
+pub const RECENT_TICKS: usize = 5;
 
 /// Seconds spent during one tick.
 #[derive(Default)]
@@ -40,6 +45,8 @@ pub struct Meter {
     /// Since when they may have grown.
     unread_since: Option<Time>,
     pub profile: Profile,
+    pub(super) appetite: Appetite,
+    pub culprits: Culprits,
     /// CPU seconds used past its request.
     pub borrowed: f64,
     pub waits: Waits,

@@ -22,6 +22,7 @@ mod budget;
 pub mod cgroup;
 mod conflict;
 mod creating;
+pub mod culprits;
 mod decisions;
 mod discovery;
 mod escapes;
@@ -37,10 +38,13 @@ mod newcomers;
 mod oom;
 mod order;
 mod outbox;
+mod overriding;
 mod pass;
 mod plan;
+pub mod preview;
 pub mod profile;
 pub mod protocol;
+mod remembering;
 mod sampling;
 mod schedule;
 mod shrinking;
@@ -71,7 +75,7 @@ use stopped_units::StoppedUnits;
 pub use table::Cgroups;
 
 use crate::{
-    model::{Id, entry::Entry, path::CgroupPath, problem::Problem},
+    model::{Id, entry::Entry, overrides::Overrides, path::CgroupPath, problem::Problem},
     spec::policy::Policy,
     tuner::Tuner,
 };
@@ -144,6 +148,7 @@ type Continuation = Box<dyn FnOnce(&mut Engine, Answer)>;
 pub struct Engine {
     setup: Setup,
     policy: Arc<Policy>,
+    overrides: Overrides,
     now: Time,
     agenda: VecDeque<Task>,
     /// What to do with the answer to the open question.
@@ -169,6 +174,7 @@ impl Engine {
     pub fn new(setup: Setup, policy: Arc<Policy>) -> Self {
         let mut engine = Self {
             out: Outbox::new(setup.dry_run),
+            overrides: setup.overrides.clone().unexpired(setup.started),
             setup,
             policy: policy.clone(),
             now: Time::ZERO,
@@ -218,7 +224,7 @@ impl Engine {
     pub fn next_timer(&self) -> Time {
         let others =
             [self.sampling.due, self.schedule.next(), self.notices_due(), self.newcomers_due(), self.readings_due()];
-        others.into_iter().flatten().fold(self.host.last_tick + TICK, Time::min)
+        others.into_iter().chain([self.expiry_due()]).flatten().fold(self.host.last_tick + TICK, Time::min)
     }
 
     fn take_in(&mut self, event: Event) {
@@ -229,6 +235,7 @@ impl Engine {
                 }
             }
             Event::Reload(policy) => self.put_in_force(policy),
+            Event::Overridden(overrides) => self.set_overrides(overrides),
             Event::Timer => self.do_what_is_due(),
             Event::Alarm => self.sampling.sample_within(self.tuner.alarm_gap()),
             Event::NoticesWaiting => self.discovery.are_notices_waiting = true,
@@ -320,6 +327,7 @@ impl Engine {
     }
 
     fn do_what_is_due(&mut self) {
+        self.expire_overrides();
         let is_due = |at: Option<Time>| at.is_some_and(|at| at <= self.now);
         let ticks = self.now >= self.host.last_tick + TICK;
         let tasks = [
@@ -331,7 +339,9 @@ impl Engine {
             Some(Task::WelcomeSome),
             Some(Task::MeasureSome),
         ];
-        self.do_next(tasks.into_iter().flatten());
+        // A preview's clock stands still, so no tick adds up what its passes have learned.
+        let second_round = self.setup.is_preview.then_some([Task::AddUp, Task::PassDue(Some(self.now))]);
+        self.do_next(tasks.into_iter().flatten().chain(second_round.into_iter().flatten()));
     }
 
     fn tick(&mut self) {
@@ -388,7 +398,11 @@ impl Engine {
         &self.setup
     }
 
-    pub fn policy(&self) -> &Policy {
+    pub fn overrides(&self) -> &Overrides {
+        &self.overrides
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
     }
 

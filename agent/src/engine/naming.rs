@@ -34,6 +34,12 @@ impl Engine {
         self.out.push(Effect::WatchPods(kubernetes));
     }
 
+    /// Whether some container's rule depends on a source that may yet answer.
+    pub fn awaits_names(&self) -> bool {
+        let pending = self.cgroups.iter().filter(|it| it.is_pending).filter_map(|it| layout::container_id(&it.path));
+        pending.into_iter().any(|container| !self.outages.contains_key(&container.source))
+    }
+
     pub(super) fn look_up(&mut self, id: Id) {
         if let Some(container) = self.cgroups.get(id).and_then(|cgroup| layout::container_id(&cgroup.path)) {
             self.out.push(Effect::LookUp(id, container));

@@ -72,6 +72,7 @@ impl Engine {
                 let in_force = found.get(&Knob::CpuMax).and_then(|value| value.bandwidth());
                 let in_force = in_force.filter(|found| found.period == terms.period).and_then(|it| it.quota.amount());
                 let in_force = in_force.map(|quota| mark.map_or(quota, |mark| mark.take_off(quota)));
+                let in_force = in_force.filter(|_| !self.setup.is_preview);
                 let standing = self.tuner.lend(id, terms, in_force, self.setup.has_probe);
                 let chosen = purpose.proposed_quota().unwrap_or(standing);
                 order.resting.insert(Knob::CpuMax, Value::quota(terms.request, terms.period));
@@ -139,6 +140,7 @@ impl Engine {
         let is_vetted = purpose.is_stopping()
             || purpose.proposed_quota().is_some()
             || cgroup.follows
+            || self.setup.is_preview
             || self.setup.mission != Mission::Enforce;
         let differs = |knob: &Knob| {
             order.wanted.get(knob).is_some_and(|wanted| found.get(knob).is_some_and(|found| found != wanted))

@@ -91,6 +91,9 @@ impl Engine {
         }
         let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
         pass.found = cgroup.ledger.as_pretended(values);
+        if self.keeps_hands_off(pass.id, &pass.found, pass.purpose) {
+            return;
+        }
         let owner_changed = self.follow_owner(pass.id, &pass.found, note.as_deref());
         let Some(cgroup) = self.cgroups.get_mut(pass.id) else { return };
         // The tuner hears of new terms only in a pass, so its proposal may pass a limit that has just been lowered.

@@ -13,11 +13,13 @@ use crate::{
         entry::Entry,
         knob::{Change, Controller, Knob, Values},
         layout::ContainerId,
+        overrides::Overrides,
         path::CgroupPath,
         problem::{CgroupResult, Problem},
         terms::Tuning,
         unit::Unit,
         unit_files::UnitFiles,
+        usage::{Observation, Workload},
         waits::Waits,
     },
     spec::{config::Kubernetes, policy::Policy},
@@ -37,6 +39,11 @@ pub struct Setup {
     pub own_cgroup: Option<CgroupPath>,
     /// As many as there are file descriptors for.
     pub most_cgroups: usize,
+    /// How long after the boot it started, and the overrides that were in force then.
+    pub started: Duration,
+    pub overrides: Overrides,
+    /// For a dry run that shows what the config alone decides: every loan is open, and no write waits.
+    pub is_preview: bool,
 }
 
 impl Setup {
@@ -60,6 +67,8 @@ pub enum Mission {
 pub enum Event {
     /// A new config has passed every check.
     Reload(Arc<Policy>),
+    /// An operator has given an order, and these are all the overrides now.
+    Overridden(Overrides),
     /// Do what is due. It is sent after each other event from outside, and at `Engine::next_timer`.
     Timer,
     /// The probe says that harm may have begun.
@@ -106,6 +115,8 @@ pub enum Effect {
     SetRoles(Vec<(Id, Role)>),
     /// A knob was written, or in a dry run would have been.
     Decided(Decision),
+    /// For the history of use.
+    Observed(Workload, Box<Observation>),
     /// Every cgroup has been tried under the config in force, and this many match a rule.
     Ready(usize),
     Log(Level, String),
@@ -152,7 +163,7 @@ pub enum Question {
     /// `CpuStats`: of cgroups that need not be held.
     ReadCpuStats(Vec<CgroupPath>),
     /// `Counters`.
-    ReadCounters(Id),
+    ReadCounters { id: Id, with_working_set: bool },
     /// `Vitals`.
     ReadVitals,
     /// `OomKills`: for each cgroup that is there, its inode and the kills in and below it.

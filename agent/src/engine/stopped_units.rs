@@ -113,7 +113,7 @@ impl Engine {
     pub(super) fn review_stopped_unit(&mut self, path: CgroupPath) {
         let Some(stopped) = self.stopped_units.0.get(&path).filter(|stopped| stopped.release.is_none()) else { return };
         let is_current = self.policy.rule_for(&path).is_some_and(|rule| {
-            let is_named = self.policy.config.rules[rule].cgroup.exact().is_some();
+            let is_named = self.policy.names(rule, &path);
             (is_named || self.now < stopped.since + INSTANCE_LIFETIME)
                 && unit_plan::still_holds(&stopped.entry.unit_values, &self.policy.spec(rule, &path, Facts::default()))
         });

@@ -89,13 +89,15 @@ impl Engine {
         wanted
     }
 
-    fn specs(&self) -> Specs<'_> {
+    pub(super) fn specs(&self) -> Specs<'_> {
         let held = self.cgroups.iter().map(|cgroup| (&cgroup.path, cgroup.spec.as_ref()));
         match self.setup.mission {
             // A running agent's sums also take in the cgroups that patterns find, so parents are left to it.
             Mission::Launch { agent_runs: true, .. } => Specs::default(),
             Mission::Launch { .. } => self.policy.exact_specs().into_iter().chain(held).collect(),
-            Mission::Enforce | Mission::CloseLoans => held.collect(),
+            Mission::Enforce | Mission::CloseLoans => {
+                held.chain(self.discovery.unborn.iter().map(|(path, spec)| (path, spec.as_ref()))).collect()
+            }
         }
     }
 
@@ -112,8 +114,10 @@ impl Engine {
     }
 
     /// The values for the parents that cgflex made, and where other parents fall short.
-    fn needs_of_parents(&self, specs: &Specs, ancestors: &ValuesByPath) -> (ValuesByPath, Vec<Shortfall>) {
-        let is_created = |path: &CgroupPath| self.cgroups.at(path).is_some_and(|cgroup| cgroup.ledger.entry.created);
+    pub(super) fn needs_of_parents(&self, specs: &Specs, ancestors: &ValuesByPath) -> (ValuesByPath, Vec<Shortfall>) {
+        let is_created = |path: &CgroupPath| {
+            self.cgroups.at(path).map_or_else(|| self.discovery.unborn.contains_key(path), |it| it.ledger.entry.created)
+        };
         let (mut derived, mut shortfalls) = (ValuesByPath::new(), Vec::new());
         for (need, bytes) in protection_needs(specs) {
             let (path, knob) = need.clone();
@@ -174,10 +178,8 @@ impl Engine {
         if layout::is_kubelets(&cgroup.path) {
             return None;
         }
-        let effect = match self.policy.config.rules[rule].cgroup.exact() {
-            Some(_) => "its limits can delay recalls",
-            None => "no pattern limits it",
-        };
+        let effect =
+            if self.policy.names(rule, &cgroup.path) { "its limits can delay recalls" } else { "no pattern limits it" };
         Some(format!(
             "the agent runs in {} or below, so {effect}; run the agent elsewhere, as its unit does",
             cgroup.path

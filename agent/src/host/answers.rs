@@ -55,7 +55,9 @@ impl Host {
             Question::ReadCpuStats(paths) => {
                 Answer::CpuStats(paths.iter().map(|path| self.peek(path, Cgroup::cpu_stat)).collect())
             }
-            Question::ReadCounters(id) => Answer::Counters(self.held(id).and_then(counters)),
+            Question::ReadCounters { id, with_working_set } => {
+                Answer::Counters(self.held(id).and_then(|cgroup| counters(cgroup, with_working_set)))
+            }
             Question::ReadVitals => Answer::Vitals(machine::vitals(&self.tree)),
             Question::ReadOomKills(paths) => Answer::OomKills(
                 paths.iter().map(|path| self.peek(path, |it| Ok(Some((it.id, it.oom_kills().unwrap_or(0)))))).collect(),
@@ -131,8 +133,8 @@ fn write(cgroup: &Cgroup, Write { change, condition }: Write) -> CgroupResult<bo
     Ok(may_write)
 }
 
-fn counters(cgroup: &Cgroup) -> CgroupResult<Counters> {
-    Ok(Counters { cpu: cgroup.cpu_stat()?, memory: cgroup.memory_stat()?.map(Arc::new) })
+fn counters(cgroup: &Cgroup, with_working_set: bool) -> CgroupResult<Counters> {
+    Ok(Counters { cpu: cgroup.cpu_stat()?, memory: cgroup.memory_stat(with_working_set)?.map(Arc::new) })
 }
 
 /// `None` if its CPU time is still `known`.

@@ -4,8 +4,11 @@ mod answers;
 pub mod cgroupfs;
 pub mod config_file;
 mod directory;
+pub mod history;
 pub mod journal;
 pub mod machine;
+mod once;
+pub mod overrides;
 pub mod probe;
 pub mod recording;
 mod shrink;
@@ -27,10 +30,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use workers::Workers;
 
 use crate::{
-    engine::{
-        Driver, Engine, Time,
-        protocol::{Decision, Effect, Event, Level, Setup},
-    },
+    engine::protocol::{Effect, Event, Level, Setup},
     model::Id,
 };
 
@@ -72,6 +72,7 @@ impl Host {
             has_systemd: sd_notify::booted().unwrap_or(false),
             protects_recursively: self.tree.protects_recursively,
             most_cgroups,
+            started: machine::since_boot(),
             ..Setup::default()
         }
     }
@@ -96,48 +97,10 @@ impl Host {
             Effect::ConfigureProbe(tuning) => self.probe.as_ref()?.configure(&tuning),
             Effect::SetRoles(roles) => self.probe.as_ref()?.set_roles(roles),
             Effect::Decided(decision) => log::info!("{decision}"),
-            Effect::Ready(_) => {}
+            Effect::Ready(_) | Effect::Observed(..) => {}
             Effect::Log(Level::Warn, message) => log::warn!("{message}"),
             Effect::Log(Level::Info, message) => log::info!("{message}"),
             Effect::Log(Level::Debug, message) => log::debug!("{message}"),
-        }
-        None
-    }
-
-    /// Drives an engine until it has tried everything once, and gives what it wrote. Its clock stands still, so
-    /// nothing is sampled, measured or retried.
-    pub fn run_once(&mut self, engine: &mut Engine) -> Vec<Decision> {
-        let mut once = Once { host: self, decisions: Vec::new(), jobs: 0 };
-        loop {
-            engine.drive(Event::Timer, &mut once);
-            let Some(finished) = (once.jobs > 0).then(|| once.host.events.blocking_recv()).flatten() else {
-                return once.decisions;
-            };
-            once.jobs -= 1;
-            engine.drive(finished, &mut once);
-        }
-    }
-}
-
-struct Once<'a> {
-    host: &'a mut Host,
-    decisions: Vec<Decision>,
-    /// Those that have yet to finish.
-    jobs: usize,
-}
-
-impl Driver for Once<'_> {
-    fn time_of(&mut self, _: &Event) -> Time {
-        Time::ZERO
-    }
-
-    fn perform(&mut self, effect: Effect) -> Option<Event> {
-        self.jobs += usize::from(matches!(effect, Effect::Start(_)));
-        match effect {
-            Effect::Decided(decision) => self.decisions.push(decision),
-            // A command says for itself what it did and what failed.
-            Effect::Log(..) => {}
-            effect => return self.host.perform(effect),
         }
         None
     }

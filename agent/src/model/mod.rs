@@ -6,6 +6,7 @@ pub mod counters;
 pub mod entry;
 pub mod knob;
 pub mod layout;
+pub mod overrides;
 pub mod path;
 pub mod problem;
 pub mod quantity;
@@ -14,6 +15,7 @@ pub mod terms;
 pub mod testing;
 pub mod unit;
 pub mod unit_files;
+pub mod usage;
 pub mod value;
 pub mod waits;
 

@@ -1,6 +1,6 @@
 //! What is wrong with an input, and how to mend it.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +62,9 @@ pub enum Severity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
+    /// The included file that it is in, if it is not in the main one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<Arc<str>>,
     pub line: Option<usize>,
     pub key: Option<String>,
     pub message: String,
@@ -72,7 +75,8 @@ impl Diagnostic {
     pub fn new(severity: Severity, line: Option<usize>, key: Option<&str>, problem: Problem) -> Self {
         // They quote the file, in which one value can run to megabytes.
         let short = |text: &str| if text.len() > 1000 { format!("{text:.600}...") } else { text.to_owned() };
-        Self { severity, line, key: key.map(short), message: short(&problem.cause), remedy: short(&problem.remedy) }
+        let (message, remedy) = (short(&problem.cause), short(&problem.remedy));
+        Self { severity, file: None, line, key: key.map(short), message, remedy }
     }
 
     pub fn is_error(&self) -> bool {
@@ -80,7 +84,8 @@ impl Diagnostic {
     }
 
     /// One line, in the `file:line:` form that editors follow.
-    pub fn located_in(&self, file: &str) -> String {
+    pub fn located_in(&self, main_file: &str) -> String {
+        let file = self.file.as_deref().unwrap_or(main_file);
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         let severity = if self.is_error() { "error" } else { "warning" };
         let key = self.key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();

@@ -167,9 +167,29 @@ pub fn parse_cores(text: &str) -> Result<Milli, Problem> {
                 format!("give cores, like {FORMS}"),
             ));
         }
-        _ => return Err(quantity.unknown_unit("plain cores, \"m\" for thousandths or \"%\" for hundredths")),
+        _ => {
+            return Err(
+                quantity.unknown_unit("plain cores, \"m\" for thousandths, \"%\" for hundredths or \"% of host\"")
+            );
+        }
     };
     quantity.thousandths(text, factor)
+}
+
+/// The percentage in "25% of host".
+fn share_of_host(text: &str) -> Option<&str> {
+    let (share, whole) = text.split_at(text.find('%')? + 1);
+    let words: Vec<_> = whole.split_whitespace().map(str::to_lowercase).collect();
+    (words == ["of", "host"] || words == ["of", "the", "host"]).then_some(share)
+}
+
+/// Cores, or a share of the host's.
+pub fn parse_cpu(text: &str, host: Milli) -> Result<Milli, Problem> {
+    match share_of_host(text).map(parse_ratio).transpose()? {
+        None => parse_cores(text),
+        Some(share) if share > Milli::ONE => Err(out_of_range(text, "100% of host")),
+        Some(share) => Ok(Milli(share.of(host.0))),
+    }
 }
 
 pub fn parse_ratio(text: &str) -> Result<Milli, Problem> {
@@ -195,7 +215,7 @@ pub fn parse_count(text: &str) -> Result<u64, Problem> {
 
 /// Percent is of `host_bytes`.
 pub fn parse_bytes(text: &str, host_bytes: u64) -> Result<u64, Problem> {
-    let quantity = Quantity::parse(text, "\"512MiB\" or \"25%\"")?;
+    let quantity = Quantity::parse(share_of_host(text).unwrap_or(text), "\"512MiB\" or \"25%\"")?;
     let scaled = if quantity.unit == "%" {
         quantity.scaled(host_bytes, 100, host_bytes).ok_or_else(|| out_of_range(text, "100%"))
     } else {

@@ -10,6 +10,8 @@ const LEAST_SHARE: f64 = 0.1;
 pub enum Cause<'a> {
     Nothing,
     OwnLimit,
+    /// An operator's.
+    Hold,
     ParentLimit(&'a CgroupPath),
     /// The quota of a cgroup below it.
     ChildLimit,
@@ -49,6 +51,7 @@ impl<'a> Cause<'a> {
         match (&cgroup.recent.throttled_by_ancestor, cgroup.recent.throttled_for.as_deref()) {
             (Some(ancestor), _) => Self::ParentLimit(ancestor),
             _ if !cgroup.recent.throttled_by_own_quota => Self::ChildLimit,
+            _ if cgroup.is_held() => Self::Hold,
             (_, Some(label)) if label == Reason::CREDIT_SPENT => Self::SpentCredit,
             (_, Some(label)) if label == Reason::HOST_BUSY => Self::BusyHost,
             (_, Some(_)) => Self::Recalled,
@@ -61,6 +64,7 @@ impl<'a> Cause<'a> {
         match self {
             Self::Nothing => "-",
             Self::OwnLimit => "own limit",
+            Self::Hold => "hold",
             Self::ParentLimit(_) => "parent limit",
             Self::ChildLimit => "child limit",
             Self::SpentCredit => "spent credit",

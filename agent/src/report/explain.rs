@@ -1,57 +1,11 @@
 //! One cgroup in plain sentences.
 
-use super::{Cause, cores, span};
+use super::{Cause, cores, orders::describe, remedy::remedy, span};
 use crate::{
-    model::{
-        knob::Knob,
-        path::CgroupPath,
-        problem::{Problem, printable},
-    },
+    model::{knob::Knob, path::CgroupPath, problem::printable},
     report::status::{CgroupStatus, Status},
     spec::config::Mode,
 };
-
-/// `name` is a rule's name, a path, or a unit's, container's or pod's name. Those that wait most come first.
-pub fn find<'a>(status: &'a Status, name: &str) -> Result<Vec<&'a CgroupStatus>, Problem> {
-    let path = CgroupPath::new(name);
-    let ways: [&dyn Fn(&CgroupStatus) -> bool; 3] =
-        [&|cgroup| cgroup.group == name, &|cgroup| cgroup.cgroup == path, &|cgroup| {
-            let title = cgroup.title.as_deref().unwrap_or_default();
-            let [container, pod] = [&cgroup.container, &cgroup.pod].map(|name| name.as_deref().unwrap_or_default());
-            let (full_pod, _) = title.rsplit_once('/').unwrap_or_default();
-            let names = [cgroup.cgroup.name(), title, title.trim_end_matches(".service"), container, pod, full_pod];
-            !name.is_empty() && names.contains(&name)
-        }];
-    for way in ways {
-        let mut found: Vec<_> = status.cgroups.iter().map(AsRef::as_ref).filter(|cgroup| way(cgroup)).collect();
-        found.sort_by(|first, second| second.recent.outside_wait().total_cmp(&first.recent.outside_wait()));
-        if !found.is_empty() {
-            return Ok(found);
-        }
-    }
-    if let Some(rule) = status.rules.iter().find(|rule| rule.name == name) {
-        let remedy =
-            rule.problem.as_deref().unwrap_or("it applies as soon as one appears, unless an earlier rule takes it");
-        return Err(Problem::new(
-            format!(
-                "the rule {name:?} is for {}, and matches no cgroup now",
-                rule.selector.as_ref().unwrap_or(&rule.pattern)
-            ),
-            remedy,
-        ));
-    }
-    let known = status
-        .rules
-        .iter()
-        .map(|rule| rule.name.as_str())
-        .chain(status.cgroups.iter().map(|cgroup| cgroup.shown_name()));
-    let guess =
-        known.min_by_key(|known| strsim::osa_distance(name, known)).map(|known| format!("did you mean {known}? "));
-    Err(Problem::new(
-        format!("no rule, cgroup, unit or container is named {name:?}"),
-        guess.unwrap_or_default() + "`cgflex status` lists them",
-    ))
-}
 
 /// Lines, safe to print.
 pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
@@ -62,11 +16,12 @@ pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
             lines.extend(body.into_iter().map(|line| format!("  {line}")));
         }
     };
-    let (holdup, remedy) = holdup(status, cgroup);
-    section("Now", [figures(cgroup), holdup].into_iter().chain(caveats(status, cgroup)).collect());
-    section("What to change", vec![remedy]);
+    let cause = Cause::of(cgroup);
+    let now = [figures(cgroup), holdup(status, cgroup, cause)].into_iter().chain(recalls(status, cgroup, cause));
+    section("Now", now.chain(caveats(status, cgroup)).collect());
+    section("What to change", remedy(status, cgroup, cause));
     let settings = cgroup.settings.iter().map(|(knob, setting)| {
-        let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic);
+        let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic) && !cgroup.is_held();
         let is_lowered = *knob == Knob::CpuWeight && cgroup.cpu.demoted_for.is_some();
         let bound = if is_tuned {
             "at least "
@@ -103,10 +58,11 @@ fn decisions(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
 
 fn identity(status: &Status, cgroup: &CgroupStatus) -> String {
     let rule = status.rules.iter().find(|rule| rule.name == cgroup.group);
-    let place = match (rule.and_then(|rule| rule.line), &status.config.file) {
-        (Some(line), Some(file)) => format!("{file}:{line}"),
-        _ => "the built-in default".to_owned(),
-    };
+    let place =
+        match (rule.and_then(|rule| rule.line), rule.and_then(|it| it.file.as_ref()).or(status.config.file.as_ref())) {
+            (Some(line), Some(file)) => format!("{file}:{line}"),
+            _ => "the built-in default".to_owned(),
+        };
     let mode = match (cgroup.mode, cgroup.enforced) {
         (Some(mode), _) => format!("Its CPU mode is {mode}."),
         (None, Some(_)) => "Its quota is left alone.".to_owned(),
@@ -117,7 +73,7 @@ fn identity(status: &Status, cgroup: &CgroupStatus) -> String {
 }
 
 fn name_of(status: &Status, path: &CgroupPath) -> String {
-    match status.cgroups.iter().find(|cgroup| cgroup.cgroup == *path).and_then(|cgroup| cgroup.title.as_deref()) {
+    match status.at(path).and_then(|cgroup| cgroup.title.as_deref()) {
         Some(title) if title != path.name() => format!("{path} ({title})"),
         _ => path.to_string(),
     }
@@ -136,86 +92,54 @@ fn per_second(wait: f64) -> String {
     format!("{:.0} ms each second", wait * 1e3)
 }
 
-/// What holds it back, and what to change.
-fn holdup(status: &Status, cgroup: &CgroupStatus) -> (String, String) {
+fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
     let recent = &cgroup.recent;
     let throttled = format!("together, its tasks stand throttled for {}", per_second(recent.throttled_wait));
-    let (cause, remedy) = match Cause::of(cgroup) {
-        Cause::Nothing => return ("Nothing holds it back.".to_owned(), "Nothing.".to_owned()),
-        Cause::OwnLimit => (format!("its own limit: {throttled}"), remedy_for_own_limit(cgroup).to_owned()),
-        Cause::ParentLimit(parent) => (
-            format!("the limit of its parent {}: {throttled}", name_of(status, parent)),
-            format!("Raise the CPU limit of {parent}, or lower what else runs under it. Raising this cgroup's own does nothing."),
-        ),
-        Cause::ChildLimit => (format!("the limit of a cgroup below it: {throttled}"), "Explain the cgroups below it; they may need a rule.".to_owned()),
-        Cause::SpentCredit => (
-            format!("spent credit, which keeps it at its request: {throttled}"),
-            "If this load is normal, raise cpu.request; if it is a long burst, raise cpu.credit. Otherwise look for a runaway.".to_owned(),
-        ),
-        Cause::Recalled => (
-            format!("the recall of its loan, because it made others wait: {throttled}"),
-            "Raise cpu.request to what it needs, or raise cpu.priority so that other borrowers give way first.".to_owned(),
-        ),
-        Cause::BusyHost => (
-            format!("a busy host, on which little is lent without the probe: {throttled}"),
-            "Raise cpu.request, or mend the probe; `cgflex doctor` tells how.".to_owned(),
-        ),
+    let cause = match cause {
+        Cause::Nothing => return "Nothing holds it back.".to_owned(),
+        Cause::OwnLimit => format!("its own limit: {throttled}"),
+        Cause::Hold => format!("an operator's hold: {throttled}"),
+        Cause::ParentLimit(parent) => format!("the limit of its parent {}: {throttled}", name_of(status, parent)),
+        Cause::ChildLimit => format!("the limit of a cgroup below it: {throttled}"),
+        Cause::SpentCredit => format!("spent credit, which keeps it at its request: {throttled}"),
+        Cause::Recalled => format!("the recall of its loan, because it made others wait: {throttled}"),
+        Cause::BusyHost => format!("a busy host, on which little is lent without the probe: {throttled}"),
         Cause::Neighbour(culprit) => {
-            let name = |path: &CgroupPath| if path.is_root() { "tasks that no rule matches".to_owned() } else { name_of(status, path) };
-            let waits: Vec<_> = recent.delayed_by.iter().filter(|other| other.wait > 0.1 * recent.neighbour_wait || other.cgroup == *culprit).collect();
-            let waits: Vec<_> = waits.iter().map(|other| format!("{} behind {}", per_second(other.wait), name(&other.cgroup))).collect();
-            (format!("a neighbour, {}: its tasks wait {}", name(culprit), waits.join(", and ")), remedy_for_neighbour(status, cgroup, culprit))
+            let name = |path: &CgroupPath| match path.is_root() {
+                true => "tasks that no rule matches".to_owned(),
+                false => name_of(status, path),
+            };
+            let worst =
+                recent.delayed_by.iter().filter(|it| it.wait > 0.1 * recent.neighbour_wait || it.cgroup == *culprit);
+            let waits: Vec<_> =
+                worst.map(|it| format!("{} behind {}", per_second(it.wait), name(&it.cgroup))).collect();
+            format!("a neighbour, {}: its tasks wait {}", name(culprit), waits.join(", and "))
         }
-        Cause::OwnThreads => (
-            format!("its own threads: they wait {} for a CPU, mostly behind each other", per_second(recent.contention_wait)),
-            "No limit is in the way. Run fewer threads, or give the host more CPUs.".to_owned(),
-        ),
-        Cause::Memory => (
-            format!("memory: it stalls for {}", per_second(recent.memory_stall)),
-            "Raise memory.high or memory.limit if it is near one; otherwise protect it with memory.request.".to_owned(),
-        ),
+        Cause::OwnThreads => {
+            format!(
+                "its own threads: they wait {} for a CPU, mostly behind each other",
+                per_second(recent.contention_wait)
+            )
+        }
+        Cause::Memory => format!("memory: it stalls for {}", per_second(recent.memory_stall)),
     };
-    (format!("It is held back by {cause}."), remedy)
+    format!("It is held back by {cause}.")
 }
 
-fn remedy_for_own_limit(cgroup: &CgroupStatus) -> &'static str {
-    match cgroup.mode {
-        Some(Mode::Elastic) => "Raise its hard limit: cpu.limit or cpu.relax.",
-        Some(_) => "Raise its limit, or use the elastic mode with a cpu.request and a higher cpu.limit.",
-        None => {
-            "Someone else set this quota. Raise it there, or add a rule with cpu.request = \"inherit\" and cpu.relax = 3."
-        }
-    }
-}
-
-fn remedy_for_neighbour(status: &Status, cgroup: &CgroupStatus, culprit: &CgroupPath) -> String {
-    let is_elastic = status.cgroups.iter().any(|other| other.cgroup == *culprit && other.mode == Some(Mode::Elastic));
-    // Weights count among siblings alone, so the one that matters is where the two branches part.
-    let mut above =
-        cgroup.cgroup.ancestors().filter(|above| !above.is_root() && !culprit.is_below(above) && above != culprit);
-    let weight = match above.next().map(|nearest| above.last().unwrap_or(nearest)) {
-        Some(branch) if !culprit.is_root() => format!("the cpu.weight of {branch}"),
-        _ => "this cgroup's cpu.weight".to_owned(),
+/// The recalls that stand now: its own, and that of the neighbour which it waits behind.
+fn recalls(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> {
+    let neighbour = if let Cause::Neighbour(culprit) = cause { status.at(culprit) } else { None };
+    let describe = |it: &CgroupStatus| {
+        let cpu = &it.cpu;
+        let quota = cpu.held_back_by.as_ref().zip(cpu.quota_cores);
+        let quota = quota.map(|(reason, quota)| format!("quota is cut to {} ({reason})", cores(quota)));
+        let weight = cpu.demoted_for.as_ref().zip(cpu.weight);
+        let weight = weight.map(|(reason, weight)| format!("weight is lowered to {weight} ({reason})"));
+        let steps: Vec<_> = weight.into_iter().chain(quota).collect();
+        let whose = if it.cgroup == cgroup.cgroup { "it".to_owned() } else { it.cgroup.to_string() };
+        (!steps.is_empty()).then(|| format!("A recall is in force on {whose}. Its {}.", steps.join(", and its ")))
     };
-    let is_past_request = cgroup.cpu.request_cores.is_some_and(|request| cgroup.recent.cpu_cores > 1.15 * request);
-    if cgroup.cpu.revocable {
-        "Nothing: revocable work runs last. Remove cpu.revocable if it should not.".to_owned()
-    } else if let Some(cap) = cgroup.cpu.share_capped_by.as_ref().filter(|_| !is_past_request) {
-        format!("Its share is capped at {cap}, and no recall can mend that. Follow the warning above.")
-    } else if cgroup.cpu.demoted_for.is_some() {
-        "Its weight is lowered while it borrows. Raise its cpu.request or cpu.priority, or set cpu.demote = false."
-            .to_owned()
-    } else if is_past_request {
-        format!(
-            "It runs past its request, so only heavier debtors give way to it. Raise its cpu.request or cpu.priority, or {weight}."
-        )
-    } else if culprit.is_root() {
-        format!("Add rules that cover those tasks, or raise {weight}.")
-    } else if is_elastic {
-        format!("Raise {weight}, lower the cpu.request of {culprit}, or lower tuning.tolerated_slowdown.")
-    } else {
-        format!("Make {culprit} elastic with a cpu.request and a cpu.limit, or raise {weight}.")
-    }
+    [cgroup].into_iter().chain(neighbour).filter_map(describe).collect()
 }
 
 fn caveats(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
@@ -228,7 +152,7 @@ fn caveats(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
     let dry_run = status.dry_run.then(|| "This is a dry run: the quota is only what the agent would write.".to_owned());
     let kills = cgroup.memory.as_ref().and_then(|memory| memory.events.get("oom_kill")).filter(|kills| **kills > 0);
     let kills = kills.map(|kills| format!("Processes killed in it for lack of memory so far: {kills}."));
-    let demoted = cgroup.cpu.demoted_for.as_ref().zip(cgroup.cpu.weight);
-    let demoted = demoted.map(|(reason, weight)| format!("Its weight is lowered to {weight} ({reason})."));
-    problems.chain(warnings).chain(demoted).chain(blind).chain(dry_run).chain(kills).collect()
+    let overrides = status.overrides.iter().filter(|it| it.cgroup == cgroup.cgroup || it.cgroup.is_root());
+    let overrides = overrides.map(|it| format!("By an operator's order, {}.", describe(it)));
+    overrides.chain(problems).chain(warnings).chain(blind).chain(dry_run).chain(kills).collect()
 }

@@ -2,15 +2,20 @@
 //! back by the engine.
 
 mod cause;
+pub mod diff;
 mod explain;
 pub mod metrics;
+mod names;
+pub mod orders;
 mod recent;
 mod recommend;
+mod remedy;
 pub mod snapshot;
 pub mod status;
 mod words;
 
 pub use cause::Cause;
-pub use explain::{explain, find};
+pub use explain::explain;
+pub use names::find;
 pub use recommend::recommend;
 pub use words::{cores, span};

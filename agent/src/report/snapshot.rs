@@ -1,23 +1,22 @@
 //! Derives the status from the engine's state.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     recent::recent,
     status::{
-        AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, HostStatus, ProbeStatus, Profile, QuotaDecision,
-        RuleStatus, SourceStatus, Status, WeightDecision,
+        AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, HostStatus, OverrideStatus, ProbeStatus, Profile,
+        QuotaDecision, RuleStatus, SourceStatus, Status, WeightDecision,
     },
 };
 use crate::{
     engine::{
         Engine,
         cgroup::{Cgroup, Tracking},
-        history::Steps,
     },
-    model::{Id, UNTRACKED, container::Source, knob::Knob, path::CgroupPath, value::Value},
+    model::{Id, container::Source, knob::Knob, overrides::Overrides, usage::Workload, value::Value},
     tuner::Reason,
 };
 
@@ -71,7 +70,11 @@ impl Snapshots {
             uptime_seconds: engine.now().as_secs_f64(),
             dry_run: engine.setup().dry_run,
             config: surroundings.config,
-            agent: surroundings.agent,
+            agent: AgentStatus {
+                metrics: engine.policy().config.agent.metrics,
+                cgroup: engine.setup().own_cgroup.clone(),
+                ..surroundings.agent
+            },
             probe: ProbeStatus { tracked_cgroups, untracked_cgroups, ..surroundings.probe },
             host: HostStatus {
                 allocation: host.allocation,
@@ -79,14 +82,29 @@ impl Snapshots {
                 recent_cpu_cores: host.recent_cores,
                 oom_kills: engine.oom_kills().on_host,
                 runqueue_wait: has_probe.then_some(host.waits),
+                quota_changes: counts(host.quota_changes.clone(), &Reason::QUOTA_LABELS),
             },
             journal_damaged_files: surroundings.journal_damaged_files,
             skipped_cgroups: engine.discovery().missed.len(),
             sources: sources(engine),
+            overrides: overrides(engine.overrides(), engine.since_boot()),
             rules,
             cgroups,
         }
     }
+}
+
+pub fn overrides(overrides: &Overrides, since_boot: Duration) -> Vec<OverrideStatus> {
+    let statuses = overrides.0.iter().map(|(path, it)| OverrideStatus {
+        cgroup: path.clone(),
+        group: it.group.clone(),
+        title: it.title.clone(),
+        kind: it.kind.label().into(),
+        cores: it.kind.cores().map(|cores| cores.as_f64()),
+        age_seconds: since_boot.saturating_sub(it.since).as_secs_f64(),
+        remaining_seconds: it.until.map(|until| until.saturating_sub(since_boot).as_secs_f64()),
+    });
+    statuses.collect()
 }
 
 fn sources(engine: &Engine) -> Vec<SourceStatus> {
@@ -99,10 +117,16 @@ fn rules(engine: &Engine) -> Vec<RuleStatus> {
         name: rule.name.clone(),
         pattern: rule.cgroup.to_string(),
         selector: rule.selector.as_ref().map(ToString::to_string),
+        file: rule.lines.file.as_deref().map(str::to_owned),
         line: rule.lines.of("name"),
         matches: 0,
         oom_kills: engine.oom_kills().by_rule.get(&rule.name).copied().unwrap_or(0),
-        problem: rule.cgroup.exact().and_then(|path| engine.discovery().uncreated.get(path)).map(ToString::to_string),
+        problem: rule
+            .cgroup
+            .named
+            .iter()
+            .find_map(|path| engine.discovery().uncreated.get(path))
+            .map(ToString::to_string),
     });
     rules.collect()
 }
@@ -136,10 +160,6 @@ impl Loan<'_> {
 fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatus {
     let Cgroup { spec, meter, history, .. } = cgroup;
     let escape = cgroup.escape(engine.host().other_scheduler.as_deref());
-    let path_of = |id| match id {
-        UNTRACKED => Some(CgroupPath::root()),
-        id => engine.cgroups().get(id).map(|culprit| culprit.path.clone()),
-    };
     let decisions = history.quota.latest.iter().map(|step| QuotaDecision {
         at_uptime_seconds: step.at.as_secs_f64(),
         from_cores: step.from,
@@ -163,7 +183,9 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         container: container.map(|container| container.name.clone()),
         pod: pod.map(|pod| pod.name.clone()),
         namespace: pod.map(|pod| pod.namespace.clone()),
+        workload: Workload::of(&cgroup.path, &cgroup.identity),
         mode: spec.mode,
+        overridden: engine.overrides().of(&cgroup.path).map(|kind| kind.label().into()),
         enforced: cgroup.is_enforced().map(|is_written| is_written && escape.is_none()),
         lowered_by_others: cgroup.yielded.clone(),
         problems: cgroup.problems().iter().chain(&escape).map(ToString::to_string).collect(),
@@ -175,7 +197,7 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         cpu: cpu_status(engine, cgroup),
         memory: meter.counters.as_ref().and_then(|counters| counters.memory.clone()),
         runqueue_wait: (cgroup.tracking == Tracking::Yes).then_some(meter.waits),
-        recent: recent(meter, path_of),
+        recent: recent(meter, engine.host().ticks, |id| engine.path_of_culprit(id)),
         profile: Profile::from(&meter.profile),
         decisions: decisions.collect(),
         weight_decisions: weight_decisions.collect(),
@@ -190,6 +212,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
     let Cgroup { spec, meter, history, .. } = cgroup;
     let (loan, is_tracked) = (Loan::of(engine, cgroup.id), cgroup.tracking == Tracking::Yes);
     let may_be_demoted = spec.terms.is_some_and(|terms| terms.least_weight.is_some());
+    let named = meter.culprits.named.iter().map(|culprit| (culprit.cgroup.to_string().into(), culprit.seconds));
     CpuStatus {
         request_cores: spec.request,
         limit_cores: spec.limit,
@@ -199,20 +222,33 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         borrowed_seconds: spec.request.map(|_| meter.borrowed),
         credit_seconds: loan.credit,
         held_back_by: loan.held_back_by.map(str::to_owned),
-        quota_changes: counts(&history.quota, if spec.terms.is_some() { &Reason::QUOTA_LABELS } else { &[] }),
+        quota_changes: counts(
+            history.quota.counts.iter().copied(),
+            if spec.terms.is_some() { &Reason::QUOTA_LABELS } else { &[] },
+        ),
         priority: spec.priority,
         debt_seconds: loan.debt,
         demoted_for: loan.demoted_for.map(str::to_owned),
-        weight_changes: counts(&history.weight, if may_be_demoted { &Reason::WEIGHT_LABELS } else { &[] }),
+        weight_changes: counts(
+            history.weight.counts.iter().copied(),
+            if may_be_demoted { &Reason::WEIGHT_LABELS } else { &[] },
+        ),
         share_capped_by: cgroup.outlook.cap.as_ref().map(|(path, _)| path.clone()),
         delay_inflicted_seconds: is_tracked.then_some(meter.inflicted),
         delay_suffered_seconds: is_tracked.then_some(meter.suffered),
+        delay_by_culprit_seconds: named
+            .chain([("other".into(), meter.culprits.other_seconds)])
+            .filter(|_| is_tracked)
+            .collect(),
         counters: meter.counters.as_ref().map(|counters| counters.cpu).unwrap_or_default(),
     }
 }
 
 /// The `expected` reasons are there from the start, at zero.
-fn counts<T>(steps: &Steps<T>, expected: &[&'static str]) -> BTreeMap<Cow<'static, str>, u64> {
-    let counts = expected.iter().map(|reason| (*reason, 0)).chain(steps.counts.iter().copied());
+fn counts(
+    counted: impl IntoIterator<Item = (&'static str, u64)>,
+    expected: &[&'static str],
+) -> BTreeMap<Cow<'static, str>, u64> {
+    let counts = expected.iter().map(|reason| (*reason, 0)).chain(counted);
     counts.map(|(reason, count)| (reason.into(), count)).collect()
 }

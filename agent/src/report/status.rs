@@ -13,9 +13,14 @@ use crate::{
         counters::{CpuStat, MemoryStat},
         knob::{Knob, Values},
         path::CgroupPath,
+        usage::Workload,
         waits::Waits,
     },
-    spec::{Setting, allocation::Allocation, config::Mode},
+    spec::{
+        Setting,
+        allocation::Allocation,
+        config::{Detail, Mode},
+    },
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,9 +39,32 @@ pub struct Status {
     /// Those that the config needs.
     #[serde(default)]
     pub sources: Vec<SourceStatus>,
+    #[serde(default)]
+    pub overrides: Vec<OverrideStatus>,
     pub rules: Vec<RuleStatus>,
     /// In the order of their paths. It must stay last, since it is streamed after the rest.
     pub cgroups: Vec<Arc<CgroupStatus>>,
+}
+
+impl Status {
+    pub fn at(&self, path: &CgroupPath) -> Option<&CgroupStatus> {
+        self.cgroups.binary_search_by(|it| it.cgroup.cmp(path)).ok().map(|index| self.cgroups[index].as_ref())
+    }
+}
+
+/// A hold or a pause.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OverrideStatus {
+    /// `/` stands for every cgroup.
+    pub cgroup: CgroupPath,
+    pub group: String,
+    pub title: Option<String>,
+    pub kind: Cow<'static, str>,
+    /// What a hold asked for.
+    pub cores: Option<f64>,
+    pub age_seconds: f64,
+    /// Absent if it lasts until `cgflex resume`.
+    pub remaining_seconds: Option<f64>,
 }
 
 /// A container runtime, or the Kubernetes API.
@@ -47,12 +75,16 @@ pub struct SourceStatus {
     pub error: Option<String>,
 }
 
-/// What the agent itself costs.
+/// The agent itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AgentStatus {
     pub cpu_seconds: f64,
     /// How often each kind of work was put off or dropped.
     pub shed: BTreeMap<Cow<'static, str>, u64>,
+    #[serde(default)]
+    pub metrics: Detail,
+    /// The cgroup that it runs in.
+    pub cgroup: Option<CgroupPath>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,6 +116,9 @@ pub struct HostStatus {
     #[serde(default)]
     pub oom_kills: u64,
     pub runqueue_wait: Option<Waits>,
+    /// Of all cgroups, living or gone, by reason.
+    #[serde(default)]
+    pub quota_changes: BTreeMap<Cow<'static, str>, u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +127,8 @@ pub struct RuleStatus {
     pub pattern: String,
     /// Which containers it is for, if it chooses by name or label.
     pub selector: Option<String>,
+    /// The included file that it is in, if it is not in the main one.
+    pub file: Option<String>,
     pub line: Option<usize>,
     pub matches: usize,
     /// Since the agent started, in the cgroups that are gone too.
@@ -111,7 +148,11 @@ pub struct CgroupStatus {
     pub container: Option<String>,
     pub pod: Option<String>,
     pub namespace: Option<String>,
+    /// What its use is remembered under.
+    pub workload: Option<Workload>,
     pub mode: Option<Mode>,
+    /// "hold" or "pause", under an override.
+    pub overridden: Option<Cow<'static, str>>,
     /// Absent if the cgroup is only observed.
     pub enforced: Option<bool>,
     /// Why it is not enforced.
@@ -140,6 +181,10 @@ impl CgroupStatus {
     #[cfg(test)]
     pub fn new(cgroup: CgroupPath) -> Self {
         Self { cgroup, ..Self::default() }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.overridden.as_deref() == Some("hold")
     }
 
     pub fn shown_name(&self) -> &str {
@@ -173,6 +218,9 @@ pub struct CpuStatus {
     pub delay_inflicted_seconds: Option<f64>,
     /// Waiting that its tasks spent behind tasks outside it.
     pub delay_suffered_seconds: Option<f64>,
+    /// The same, by the path of each of a few culprits, and under "other" for the rest.
+    #[serde(default)]
+    pub delay_by_culprit_seconds: BTreeMap<Cow<'static, str>, f64>,
     #[serde(flatten)]
     pub counters: CpuStat,
 }

@@ -6,10 +6,22 @@ pub fn cores(cores: f64) -> String {
     text.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
+/// To a figure that a person would write.
+pub fn round_up(cores: f64) -> f64 {
+    let steps_in_a_core = if cores < 0.2 { 100.0 } else { 20.0 };
+    (cores * steps_in_a_core - 1e-9).ceil().max(1.0) / steps_in_a_core
+}
+
+/// As a config spells it, rounded up.
+pub fn mebibytes(bytes: u64) -> String {
+    format!("{}MiB", bytes.div_ceil(1 << 20))
+}
+
 pub fn span(seconds: f64) -> String {
     match seconds {
         ..120.0 => format!("{seconds:.0} s"),
         ..7200.0 => format!("{:.0} min", seconds / 60.0),
-        _ => format!("{:.1} h", seconds / 3600.0),
+        ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} days", seconds / 86_400.0),
     }
 }

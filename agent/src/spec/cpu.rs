@@ -13,7 +13,7 @@ use crate::{
     spec::config::{Ceiling, Config, Cpu, Mode, Request, Share},
 };
 
-const DEFAULT_PERIOD_MICROS: u64 = 100_000;
+pub(super) const DEFAULT_PERIOD_MICROS: u64 = 100_000;
 /// Half of what the kernel takes, so that a burst fits on top.
 const MOST_QUOTA_MICROS: u64 = (1 << 43) - 1;
 pub(super) const DEFAULT_WEIGHT: u64 = 100;

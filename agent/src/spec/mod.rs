@@ -6,6 +6,7 @@ pub mod config;
 #[cfg(test)]
 mod container_tests;
 mod cpu;
+mod hold;
 mod memory;
 mod pods;
 pub mod policy;

@@ -17,7 +17,7 @@ use crate::{
     spec::{
         self, Owner, Spec,
         allocation::Specs,
-        config::{self, Config, MOST_DIAGNOSTICS, Machine, Patterns, Request, Rule},
+        config::{self, Config, MOST_DIAGNOSTICS, Machine, Request, Rule, Scopes, Texts},
         pods, review,
         selection::{self, Selection},
     },
@@ -44,53 +44,54 @@ pub enum Choice {
     Pending,
 }
 
-/// It is serialized as the text that it came from.
+/// It is serialized as the texts that it came from.
 #[derive(Debug)]
 pub struct Policy {
-    text: String,
+    pub texts: Texts,
     pub config: Config,
     /// By rule. An inheriting rule's limits lack the quota until a cgroup's owner is known.
     specs: Vec<Arc<Spec>>,
     exact: FxHashMap<CgroupPath, usize>,
     above_exact: FxHashSet<CgroupPath>,
-    patterns: Patterns,
+    patterns: Scopes,
     selection: Selection,
 }
 
 impl Policy {
     /// Gives a policy unless one of the diagnostics is an error.
-    pub fn from_text(text: &str, machine: Machine) -> (Option<Self>, Vec<Diagnostic>) {
-        let (policy, diagnostics) = Self::whatever_the_errors(text, machine);
+    pub fn from_texts(texts: Texts, machine: Machine) -> (Option<Self>, Vec<Diagnostic>) {
+        let (policy, diagnostics) = Self::whatever_the_errors(texts, machine);
         ((!diagnostics.iter().any(Diagnostic::is_error)).then_some(policy), abridged(diagnostics))
     }
 
     /// The same rules on a host whose CPUs have changed. They stay in force even if they no longer fit it.
     pub fn on(&self, machine: Machine) -> Self {
-        Self::whatever_the_errors(&self.text, machine).0
+        Self::whatever_the_errors(self.texts.clone(), machine).0
     }
 
-    fn whatever_the_errors(text: &str, machine: Machine) -> (Self, Vec<Diagnostic>) {
-        let (config, mut diagnostics) = config::read(text, machine);
+    fn whatever_the_errors(texts: Texts, machine: Machine) -> (Self, Vec<Diagnostic>) {
+        let (config, mut diagnostics) = config::read(&texts, machine);
         let mut policy = Self {
-            text: text.to_owned(),
+            texts,
             config,
             specs: Vec::new(),
             exact: FxHashMap::default(),
             above_exact: FxHashSet::default(),
-            patterns: Patterns::default(),
+            patterns: Scopes::default(),
             selection: Selection::default(),
         };
         for (index, rule) in policy.config.rules.iter().enumerate() {
             let (spec, found) = spec::resolve(rule, &policy.config, Owner::default());
             policy.specs.push(Arc::new(spec));
             diagnostics.extend(found);
-            match rule.cgroup.exact() {
-                _ if rule.selector.is_some() => policy.selection.add(&rule.cgroup, index),
-                Some(path) => {
-                    policy.exact.entry(path.clone()).or_insert(index);
-                    policy.above_exact.extend(path.ancestors());
-                }
-                None => policy.patterns.add(&rule.cgroup, index),
+            if rule.selector.is_some() {
+                policy.selection.add(&rule.cgroup, index);
+                continue;
+            }
+            policy.patterns.add(&rule.cgroup, index);
+            for path in &rule.cgroup.named {
+                policy.exact.entry(path.clone()).or_insert(index);
+                policy.above_exact.extend(path.ancestors());
             }
         }
         diagnostics.extend(review::identities(&policy.config.rules));
@@ -101,21 +102,29 @@ impl Policy {
 
     /// One with no rules.
     pub fn empty(machine: Machine) -> Self {
-        Self::from_text("", machine).0.expect("no key is required")
+        Self::from_texts(Texts::default(), machine).0.expect("no key is required")
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&Rule, &Spec)> {
         self.config.rules.iter().zip(self.specs.iter().map(Arc::as_ref))
     }
 
-    /// The rules that name one cgroup, less those that a pattern hides.
-    pub fn exact_rules(&self) -> Vec<(&Rule, &Spec)> {
-        let in_force = |index, rule: &Rule| rule.cgroup.exact().is_some_and(|path| self.rule_for(path) == Some(index));
-        self.rules().enumerate().filter(|(index, (rule, _))| in_force(*index, rule)).map(|(_, pair)| pair).collect()
+    /// The cgroups that rules name, less those that a pattern hides.
+    pub fn exact_rules(&self) -> Vec<(&CgroupPath, &Rule, &Spec)> {
+        let named = self.rules().enumerate().flat_map(|(index, (rule, spec))| {
+            let in_force = rule.cgroup.named.iter().filter(move |path| self.rule_for(path) == Some(index));
+            in_force.map(move |path| (path, rule, spec))
+        });
+        named.collect()
     }
 
     pub fn exact_specs(&self) -> Specs<'_> {
-        self.exact_rules().into_iter().filter_map(|(rule, spec)| Some((rule.cgroup.exact()?, spec))).collect()
+        self.exact_rules().into_iter().map(|(path, _, spec)| (path, spec)).collect()
+    }
+
+    /// Whether a rule gives this very path, and does not only match it.
+    pub fn names(&self, rule: usize, path: &CgroupPath) -> bool {
+        self.exact.get(path) == Some(&rule)
     }
 
     /// The index of the first rule that matches by path alone.
@@ -163,7 +172,7 @@ impl Policy {
     pub fn spec(&self, index: usize, path: &CgroupPath, facts: Facts) -> Arc<Spec> {
         let rule = &self.config.rules[index];
         // A pattern that throttled the agent would slow every recall.
-        if rule.cgroup.exact().is_none() && (facts.holds_the_agent || layout::holds_pods_or_containers(path)) {
+        if !self.names(index, path) && (facts.holds_the_agent || layout::holds_pods_or_containers(path)) {
             return Arc::default();
         }
         let is_in_pod = layout::pod_of(path).is_some();
@@ -198,7 +207,7 @@ impl Policy {
     }
 
     pub fn paths_to_create(&self) -> impl Iterator<Item = &CgroupPath> {
-        self.config.rules.iter().filter(|rule| rule.create).filter_map(|rule| rule.cgroup.exact())
+        self.config.rules.iter().filter(|rule| rule.create).flat_map(|rule| &rule.cgroup.named)
     }
 
     /// The first rule that writes to a controller.
@@ -216,9 +225,9 @@ impl Policy {
     }
 }
 
-/// The first errors and the first warnings, in the order of their lines.
+/// The first errors and the first warnings, in the order of their files and lines.
 pub fn abridged(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
-    diagnostics.sort_by_key(|diagnostic| diagnostic.line);
+    diagnostics.sort_by_key(|diagnostic| (diagnostic.file.clone(), diagnostic.line));
     for (severity, kind) in [(Severity::Error, "errors"), (Severity::Warning, "warnings")] {
         let mut count = 0;
         diagnostics.retain(|diagnostic| {
@@ -235,13 +244,13 @@ pub fn abridged(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
 
 impl Serialize for Policy {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.text, self.config.machine).serialize(serializer)
+        (&self.texts, self.config.machine).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (text, machine) = <(String, Machine)>::deserialize(deserializer)?;
-        Ok(Self::whatever_the_errors(&text, machine).0)
+        let (texts, machine) = <(Texts, Machine)>::deserialize(deserializer)?;
+        Ok(Self::whatever_the_errors(texts, machine).0)
     }
 }

@@ -8,14 +8,20 @@ use super::{
 };
 use crate::{
     model::{
+        path::CgroupPath,
         problem::{Diagnostic, Problem, Severity},
         quantity::{Milli, show_bytes},
     },
     spec::config::{Config, Cpu, Memory, Patterns, Rule},
 };
 
-fn line_of(rule: &Rule) -> usize {
-    rule.lines.of("name").unwrap_or_default()
+/// Where a rule stands, for a message about another.
+fn place_of(rule: &Rule, from: &Rule) -> String {
+    let line = rule.lines.of("name").unwrap_or_default();
+    match rule.lines.file.as_deref() {
+        _ if rule.lines.file == from.lines.file => format!("line {line}"),
+        file => format!("line {line} of {}", file.unwrap_or("the main file")),
+    }
 }
 
 /// Names, paths, and rules that can never match.
@@ -27,63 +33,45 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
             found.push(rule.lines.diagnose(severity, key, Problem::new(cause, remedy)))
         };
         if let Some(first) = names.insert(&rule.name, rule) {
-            report(
-                Severity::Error,
-                "name",
-                format!("{:?} also names the group on line {}", rule.name, line_of(first)),
-                "give each group its own name",
-            );
+            let cause = format!("{:?} also names the group on {}", rule.name, place_of(first, rule));
+            report(Severity::Error, "name", cause, "give each group its own name");
         }
         if rule.selector.is_some() {
             continue;
         }
-        if let Some(hider) = patterns.first_to_cover(&rule.cgroup).map(|earlier| &rules[earlier]) {
-            let cause = format!(
-                "group {:?} is hidden by {:?} on line {}, since the first match wins",
-                rule.name,
-                hider.name,
-                line_of(hider)
-            );
+        let hiders: Option<Vec<_>> = rule.cgroup.patterns.iter().map(|it| patterns.first_to_cover(it)).collect();
+        if let Some(hider) = hiders.and_then(|hiders| Some(&rules[*hiders.first()?])) {
+            let (name, place) = (&rule.name, place_of(hider, rule));
+            let cause = format!("group {name:?} is hidden by {:?} on {place}, since the first match wins", hider.name);
             report(Severity::Warning, "cgroup", cause, "move the narrower rule above the wider one");
         }
-        let Some(path) = rule.cgroup.exact() else {
-            if rule.create {
-                report(
-                    Severity::Error,
-                    "create",
-                    format!("{} is a pattern, which cannot be created", rule.cgroup),
-                    "give an exact path, or remove create",
-                );
-            }
-            patterns.add(&rule.cgroup, index);
-            continue;
-        };
-        if let Some(first) = paths.insert(path, rule) {
-            report(
-                Severity::Error,
-                "cgroup",
-                format!("{path} also belongs to {:?} on line {}", first.name, line_of(first)),
-                "merge the two groups",
-            );
+        if let Some(pattern) = rule.cgroup.wildcards().next().filter(|_| rule.create) {
+            let cause = format!("{pattern} is a pattern, which cannot be created");
+            report(Severity::Error, "create", cause, "give an exact path, or remove create");
         }
-        if path.is_root() && (rule.cpu != Cpu::default() || rule.memory != Memory::default()) {
-            report(
-                Severity::Error,
-                "cgroup",
-                "\"/\" is the whole host, which takes no limits".to_owned(),
-                "remove the cpu and memory keys, or name a cgroup below it",
-            );
+        if rule.cgroup.excluded.is_empty() {
+            rule.cgroup.wildcards().for_each(|pattern| patterns.add(pattern, index));
+        }
+        for path in &rule.cgroup.named {
+            if let Some(first) = paths.insert(path, rule) {
+                let cause = format!("{path} also belongs to {:?} on {}", first.name, place_of(first, rule));
+                report(Severity::Error, "cgroup", cause, "merge the two groups");
+            }
+            if path.is_root() && (rule.cpu != Cpu::default() || rule.memory != Memory::default()) {
+                let remedy = "remove the cpu and memory keys, or name a cgroup below it";
+                report(Severity::Error, "cgroup", "\"/\" is the whole host, which takes no limits".to_owned(), remedy);
+            }
         }
     }
     found
 }
 
 /// Requests against the host and against parents. `exact` holds the exact-path rules in force.
-pub fn nesting(config: &Config, exact: &[(&Rule, &Spec)]) -> Vec<Diagnostic> {
-    let specs: Specs = exact.iter().filter_map(|(rule, spec)| Some((rule.cgroup.exact()?, *spec))).collect();
+pub fn nesting(config: &Config, exact: &[(&CgroupPath, &Rule, &Spec)]) -> Vec<Diagnostic> {
+    let specs: Specs = exact.iter().map(|(path, _, spec)| (*path, *spec)).collect();
     let (cpu, memory) = (Draws::of_cpu(&specs), Draws::of_memory(&specs));
     let cores = |millis| format!("{} cores", Milli(millis));
-    let last_with = |has: fn(&Spec) -> bool| exact.iter().rfind(|(_, spec)| has(spec)).map(|(rule, _)| *rule);
+    let last_with = |has: fn(&Spec) -> bool| exact.iter().rfind(|(.., spec)| has(spec)).map(|(_, rule, _)| *rule);
     let mut found = Vec::new();
     found.extend(
         last_with(|spec| spec.claim.cpu.is_some())
@@ -95,8 +83,7 @@ pub fn nesting(config: &Config, exact: &[(&Rule, &Spec)]) -> Vec<Diagnostic> {
     );
 
     let needs = protection_needs(&specs);
-    for (rule, spec) in exact {
-        let Some(path) = rule.cgroup.exact() else { continue };
+    for &(path, rule, spec) in exact {
         let mut warn = |key: &str, cause: String, remedy: &str| {
             found.push(rule.lines.diagnose(Severity::Warning, key, Problem::new(cause, remedy)))
         };

@@ -1,6 +1,6 @@
 //! The rules that choose containers by name or label, and what can be wrong with them.
 
-use super::config::{Config, Pattern, Patterns, Rule};
+use super::config::{Config, Pattern, Rule, Scope, Scopes};
 use crate::model::{
     container::{Container, Source},
     layout,
@@ -20,17 +20,17 @@ const USUAL_PLACES: [(Source, &str); 3] = [
 
 #[derive(Debug, Default)]
 pub struct Selection {
-    /// The index of each such rule, and its `cgroup` pattern.
-    rules: Vec<(usize, Patterns)>,
-    all: Patterns,
+    /// The index of each such rule, and its scope.
+    rules: Vec<(usize, Scopes)>,
+    all: Scopes,
 }
 
 impl Selection {
-    pub fn add(&mut self, pattern: &Pattern, index: usize) {
-        let mut own = Patterns::default();
-        own.add(pattern, index);
+    pub fn add(&mut self, scope: &Scope, index: usize) {
+        let mut own = Scopes::default();
+        own.add(scope, index);
         self.rules.push((index, own));
-        self.all.add(pattern, index);
+        self.all.add(scope, index);
     }
 
     /// The first that may be for the container at `path`. Without `container`, names and labels are not looked at.
@@ -45,7 +45,7 @@ impl Selection {
             let selector = rules[index].selector.as_ref();
             selector.is_some_and(|it| it.may_select(source) && container.is_none_or(|container| it.selects(container)))
         };
-        self.rules.iter().filter(|(index, _)| passes(*index)).find_map(|(_, pattern)| pattern.first_to_match(path))
+        self.rules.iter().filter(|(index, _)| passes(*index)).find_map(|(_, scope)| scope.first_to_match(path))
     }
 
     pub fn may_match(&self, path: &CgroupPath) -> bool {
@@ -59,7 +59,7 @@ impl Selection {
 }
 
 /// `by_path` holds the patterns of the rules that have no selector.
-pub fn review(config: &Config, by_path: &Patterns) -> Vec<Diagnostic> {
+pub fn review(config: &Config, by_path: &Scopes) -> Vec<Diagnostic> {
     let usual = USUAL_PLACES.map(|(source, place)| {
         (source, by_path.first_to_match(&CgroupPath::new(&place.replace("ID", &"0".repeat(64)))))
     });
@@ -70,7 +70,7 @@ pub fn review(config: &Config, by_path: &Patterns) -> Vec<Diagnostic> {
         let mut report = |severity, key, cause: String, remedy: &str| {
             found.push(rule.lines.diagnose(severity, key, Problem::new(cause, remedy)))
         };
-        if let Some(path) = rule.cgroup.exact() {
+        if let Some(path) = rule.cgroup.patterns.iter().find_map(Pattern::exact) {
             let remedy = format!("write \"{}**\" for the containers below it, or remove cgroup", path.prefix());
             report(
                 Severity::Error,
@@ -101,7 +101,7 @@ pub fn review(config: &Config, by_path: &Patterns) -> Vec<Diagnostic> {
         }
         let can_occur =
             |source| selector.may_select(source) && (source != Source::Kubernetes || config.kubernetes.is_some());
-        let hiders = usual.iter().filter(|(source, _)| can_occur(*source) && rule.cgroup == Pattern::everything());
+        let hiders = usual.iter().filter(|(source, _)| can_occur(*source) && rule.cgroup == Scope::everything());
         if let Some(hider) = hiders.filter_map(|(_, first)| *first).find(|first| *first < index) {
             let hider = &config.rules[hider];
             let cause =

@@ -8,12 +8,12 @@ use crate::{
 pub const MACHINE: Machine = Machine { cpus: 4, millicores: 4000, memory: 8 << 30, page_size: 4096 };
 
 pub fn policy(text: &str) -> Policy {
-    let (policy, diagnostics) = Policy::from_text(text, MACHINE);
+    let (policy, diagnostics) = Policy::from_texts(text.into(), MACHINE);
     policy.unwrap_or_else(|| panic!("refused: {diagnostics:#?}"))
 }
 
 pub fn diagnostics(text: &str) -> Vec<Diagnostic> {
-    Policy::from_text(text, MACHINE).1
+    Policy::from_texts(text.into(), MACHINE).1
 }
 
 /// A file with one group, whose own keys start on line 4.

@@ -267,7 +267,7 @@ proptest! {
 
     #[test]
     fn every_accepted_config_gives_values_that_the_kernel_accepts(text in any_config(), quota in 1000..2_000_000u64, period in 1000..=1_000_000u64) {
-        let (policy, _) = Policy::from_text(&text, MACHINE);
+        let (policy, _) = Policy::from_texts(text.as_str().into(), MACHINE);
         prop_assume!(policy.is_some());
         let spec = policy.unwrap().spec(0, &CgroupPath::new("g"), owned(Bandwidth { quota: Bound::At(quota), period }));
         prop_assert!(kernel_takes_unchanged(&spec), "{text}{spec:#?}");
@@ -313,4 +313,23 @@ fn a_parent_needs_the_weight_of_the_nearest_requests_below_it() {
     let text = rules.map(|(path, keys)| format!("[[group]]\nname = '{path}'\ncgroup = '{path}'\n{keys}\n")).concat();
     let expected = [("apps", 170), ("apps/shop", 150)].map(|(path, weight)| (CgroupPath::new(path), weight));
     assert_eq!(allocation::weight_needs(&policy(&text).exact_specs()), expected.into());
+}
+
+#[test]
+fn a_rule_is_for_its_patterns_less_its_exclusions_and_the_rest_falls_through() {
+    let policy = policy(
+        "[[group]]\nname = 'some'\ncgroup = ['a/*', 'b/**', 'c', 'd']\nexclude = ['a/db', 'b/*/tmp', 'd']\n\
+         [[group]]\nname = 'rest'\ncgroup = 'a/*'",
+    );
+    let rules = ["a/web", "a/db", "b/x/y", "b/x/tmp", "c", "d"].map(|path| policy.rule_for(&CgroupPath::new(path)));
+    assert_eq!(rules, [Some(0), Some(1), Some(0), None, Some(0), None]);
+}
+
+#[test]
+fn a_share_of_the_host_follows_its_cpus_and_a_bare_percentage_is_of_one_core() {
+    let text = keys("cpu.request = '25%'; cpu.limit = '25% of host'");
+    let limits = |policy: Policy| policy.rules().map(|(_, spec)| (spec.request, spec.limit)).next();
+    assert_eq!(limits(policy(&text)), Some((Some(0.25), Some(1.0))));
+    let larger = super::config::Machine { cpus: 16, millicores: 16_000, ..MACHINE };
+    assert_eq!(limits(policy(&text).on(larger)), Some((Some(0.25), Some(4.0))));
 }

@@ -45,6 +45,7 @@ spec:
             - {name: config, mountPath: /etc/cgflex, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: journal, mountPath: /run/cgflex}
+            - {name: history, mountPath: /var/lib/cgflex}
       volumes:
         - name: config
           configMap: {name: {{ .Release.Name | quote }}}
@@ -53,3 +54,6 @@ spec:
         # Kubelet's original values must outlive a pod that is killed.
         - name: journal
           hostPath: {path: /run/cgflex, type: DirectoryOrCreate}
+        # Pods have no history of use, so there is little to keep.
+        - name: history
+          emptyDir: {}

@@ -1,6 +1,9 @@
 //! Stands in for the adapters of one agent, and checks each write against the config in force as it is made.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     kernel::Kernel,
@@ -10,9 +13,11 @@ use crate::{
     engine::{Time, protocol::*},
     model::{
         Id, UNTRACKED,
+        container::{Container, Identity},
         counters::CpuStat,
         entry::Entry,
         knob::{Change, Knob, Values},
+        overrides::{Kind, Overrides},
         path::CgroupPath,
         problem::{CgroupError, CgroupResult, Problem},
         quantity::Bound,
@@ -31,6 +36,8 @@ pub struct Machine {
     pub kernel: Kernel,
     pub journal: BTreeMap<Id, Entry>,
     pub rules: Rules,
+    /// Those that have expired are among them.
+    pub overrides: Overrides,
     pub writes_to_fail: u8,
     pub saves_to_fail: u8,
     /// Whether writes are let through whatever the rules say.
@@ -50,6 +57,13 @@ pub struct Adapters {
     /// With whether each is still wanted.
     pub jobs: Vec<(Job, bool)>,
     pub last_reading: Time,
+}
+
+impl Adapters {
+    pub fn identify_one(&mut self) -> Option<Event> {
+        let known = Identity::Known(Arc::new(Container { pod: Some(Arc::default()), ..Container::default() }));
+        self.looked_up.pop_first().map(|id| Event::Identified(id, known))
+    }
 }
 
 fn fails(count: &mut u8) -> Result<(), Problem> {
@@ -86,6 +100,7 @@ impl Machine {
             Effect::WatchPods(_)
             | Effect::ConfigureProbe(..)
             | Effect::SetRoles(_)
+            | Effect::Observed(..)
             | Effect::Ready(_)
             | Effect::Log(..) => {}
         }
@@ -145,7 +160,7 @@ impl Machine {
             }
             Question::ReadProbe => Answer::Reading(self.read_probe(adapters)),
             Question::ReadCpuStats(paths) => Answer::CpuStats(vec![CpuStat::default(); paths.len()]),
-            Question::ReadCounters(id) => Answer::Counters(self.kernel.path_of(id).map(|_| Counters::default())),
+            Question::ReadCounters { id, .. } => Answer::Counters(self.kernel.path_of(id).map(|_| Counters::default())),
             Question::ReadVitals => Answer::Vitals(Vitals::default()),
             Question::ReadCpuTime => Answer::CpuTime(Time::ZERO),
             Question::Enable(..)
@@ -219,7 +234,8 @@ impl Machine {
         self.kernel.write(path, knob, to).map_or_else(|error| Outcome::Failed(error.into()), |()| Outcome::Done)
     }
 
-    /// No quota is above its hard limit, and no memory limit is that of an earlier config.
+    /// No quota is above its hard limit or its hold, no memory limit is that of an earlier config, and nothing is
+    /// written under a pause.
     fn check(&self, path: &CgroupPath, knob: Knob, value: Value) {
         let foreign = || self.kernel.nodes[path].foreign.iter().filter(|it| it.0 == knob).map(|it| it.1);
         let rule = self.rules.of(path);
@@ -234,6 +250,15 @@ impl Machine {
             // A unit's new cgroup gets the originals of its last.
             (Knob::CpuMax | Knob::MemoryMax, None) => foreign().any(|original| original == value),
             _ => true,
+        };
+        let is_within = |hold: Option<Kind>| Some(value.bound() <= Bound::At(hold?.cores()?.of(100_000)));
+        let standing = self.overrides.clone().unexpired(self.now).of(path);
+        let is_right = match (knob, rule.and_then(|rule| rule.settled(knob))) {
+            // What a pod has borrowed goes back at a stop, paused or not.
+            _ if standing == Some(Kind::Pause) => is_right && path.as_str().starts_with(POD),
+            (Knob::CpuMax, Some(_)) => is_right && is_within(standing) != Some(false),
+            (Knob::CpuMax, None) => is_right || is_within(self.overrides.of(path)) == Some(true),
+            _ => is_right,
         };
         assert!(is_right || self.is_unchecked, "{path}: {knob} is set to {value} under {rule:?}");
     }

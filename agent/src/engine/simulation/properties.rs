@@ -1,220 +1,22 @@
 //! What must hold whatever happens, in whatever order.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use proptest::{array::uniform4, collection::vec, option, prelude::*, sample::select};
 
 use super::{
-    agent::{Adapters, Machine},
+    agent::Machine,
     kernel::default_of,
     rules::{CONTAINER, Cpu, MEMORY_MIB, PATHS, POD, Pods, Rule, Rules},
+    world::{Mishap, SETTLING, Step, World, after},
 };
 use crate::{
-    engine::{
-        Engine, Time,
-        protocol::{Effect, Event, Mission, Notice, Setup},
-    },
-    model::{
-        container::{Container, Identity},
-        knob::Knob,
-        path::CgroupPath,
-        quantity::MIB,
-        testing::seeded,
-        value::Value,
-    },
+    engine::protocol::Mission,
+    model::{knob::Knob, path::CgroupPath, quantity::MIB, testing::seeded, value::Value},
 };
 
-/// Longer than any retry, truce or wait for a loan's return.
-const SETTLING: Duration = Duration::from_secs(400);
-
-/// What can befall the host at any moment, even between a question and the next.
-#[derive(Clone, Debug)]
-enum Mishap {
-    Make(&'static str),
-    Remove(&'static str),
-    Rebirth(&'static str),
-    Write(&'static str, Knob, Value),
-    Allocate(&'static str, u64),
-    SetBusy(&'static str, bool),
-    FailWrites(u8),
-    FailSaves(u8),
-    LoseNotices,
-    ReloadSystemd,
-    KillAgent,
-}
-
-#[derive(Clone, Debug)]
-enum Step {
-    Now(Mishap),
-    /// After so many more effects.
-    Later(u8, Mishap),
-    Reload(Rules),
-    Wait(Duration),
-    /// The oldest job runs, and its reply is held back.
-    RunJob,
-    Reply,
-    Stop,
-    /// What systemd runs after the agent, however that ended.
-    CloseLoans,
-}
-
-struct Agent {
-    engine: Engine,
-    adapters: Adapters,
-    started: Time,
-    replies: VecDeque<Event>,
-    /// An engine that hears of every event by way of JSON, as in a replay.
-    replayer: Engine,
-}
-
-#[derive(Default)]
-struct World {
-    machine: Machine,
-    agent: Option<Agent>,
-    looming: Vec<(u8, Mishap)>,
-}
-
 impl World {
-    fn new(rules: Rules) -> Self {
-        let mut world = Self::default();
-        world.machine.rules = rules;
-        world.machine.kernel.make_one(CgroupPath::root());
-        PATHS.iter().filter(|path| !path.starts_with("made")).for_each(|path| world.befall(Mishap::Make(path)));
-        for path in [POD, CONTAINER] {
-            world.befall(Mishap::Write(path, Knob::CpuMax, Value::quota(17_000, 100_000)));
-        }
-        world
-    }
-
-    fn start(&mut self, mission: Mission, rules: Rules) {
-        let setup = Setup { mission, has_probe: true, has_systemd: true, most_cgroups: 100, ..Setup::default() };
-        let [engine, replayer] = [(); 2].map(|()| Engine::new(setup.clone(), rules.policy()));
-        let adapters = Adapters { last_reading: self.machine.now, ..Adapters::default() };
-        self.befall(Mishap::KillAgent);
-        self.agent = Some(Agent { engine, replayer, adapters, started: self.machine.now, replies: VecDeque::new() });
-    }
-
-    fn send(&mut self, event: Event) {
-        let mut events = VecDeque::from([event]);
-        while let (Some(event), Some(agent)) = (events.pop_front(), &mut self.agent) {
-            let now = self.machine.now - agent.started;
-            let replayed = agent.replayer.handle(now, serde_json::from_value(serde_json::json!(event)).unwrap());
-            let effects = agent.engine.handle(now, event);
-            assert_eq!(format!("{effects:?}"), format!("{replayed:?}"));
-            effects.into_iter().for_each(|effect| events.extend(self.perform(effect)));
-        }
-    }
-
-    fn perform(&mut self, effect: Effect) -> Option<Event> {
-        let event = self.machine.perform(&mut self.agent.as_mut()?.adapters, effect);
-        let due: Vec<_> = self.looming.extract_if(.., |(left, _)| *left == 0).collect();
-        self.looming.iter_mut().for_each(|(left, _)| *left -= 1);
-        due.into_iter().for_each(|(_, mishap)| self.befall(mishap));
-        event
-    }
-
-    fn befall(&mut self, mishap: Mishap) {
-        let (machine, at) = (&mut self.machine, CgroupPath::new);
-        match mishap {
-            Mishap::Make(path) => _ = machine.kernel.make(&at(path)),
-            Mishap::Remove(path) => machine.kernel.remove(&at(path)),
-            Mishap::Rebirth(path) => {
-                [Mishap::Remove(path), Mishap::Make(path)].into_iter().for_each(|it| self.befall(it))
-            }
-            Mishap::Write(path, knob, value) => machine.kernel.write_as_other(&at(path), knob, value),
-            Mishap::Allocate(path, mib) => {
-                _ = machine.kernel.nodes.entry(at(path)).and_modify(|node| {
-                    node.memory = (mib * MIB).min(node.values[&Knob::MemoryMax].bound().amount().unwrap_or(u64::MAX))
-                })
-            }
-            Mishap::SetBusy(path, is) => _ = machine.kernel.nodes.entry(at(path)).and_modify(|node| node.is_busy = is),
-            Mishap::FailWrites(count) => machine.writes_to_fail = count,
-            Mishap::FailSaves(count) => machine.saves_to_fail = count,
-            Mishap::LoseNotices => machine.kernel.notices = vec![Notice::Overflow],
-            Mishap::ReloadSystemd => machine.kernel.reload_systemd(),
-            Mishap::KillAgent => {
-                (self.agent, machine.kernel.watched, machine.kernel.notices) = Default::default();
-            }
-        }
-    }
-
-    /// A dead agent is started again. With `is_prompt`, jobs run and reply as they come.
-    fn wait(&mut self, span: Duration, is_prompt: bool) {
-        let end = self.machine.now + span;
-        while self.machine.now < end {
-            if self.agent.is_none() {
-                self.start(Mission::Enforce, self.machine.rules);
-            }
-            if !self.machine.kernel.notices.is_empty() {
-                self.send(Event::NoticesWaiting);
-            }
-            self.send(Event::Timer);
-            let mut is_stirring = false;
-            while is_prompt && (self.run_job() | self.reply()) {
-                is_stirring = true;
-            }
-            let timer = self.agent.as_ref().filter(|_| !is_stirring && self.machine.kernel.notices.is_empty());
-            let timer = timer.map_or(Time::ZERO, |agent| agent.started + agent.engine.next_timer());
-            self.machine.now = timer.min(end).max(self.machine.now + Duration::from_millis(5));
-        }
-    }
-
-    fn run_job(&mut self) -> bool {
-        let Some(agent) = self.agent.as_mut().filter(|agent| !agent.adapters.jobs.is_empty()) else { return false };
-        let (job, is_wanted) = agent.adapters.jobs.remove(0);
-        agent.replies.push_back(self.machine.run_job(job, is_wanted));
-        true
-    }
-
-    fn reply(&mut self) -> bool {
-        let known = Identity::Known(Arc::new(Container { pod: Some(Arc::default()), ..Container::default() }));
-        let identified =
-            |agent: &mut Agent| agent.adapters.looked_up.pop_first().map(|id| Event::Identified(id, known));
-        let reply = self.agent.as_mut().and_then(|agent| agent.replies.pop_front().or_else(|| identified(agent)));
-        reply.map(|reply| self.send(reply)).is_some()
-    }
-
-    /// As a command does: its clock stands still, and it ends when its jobs have.
-    fn run_once(&mut self, mission: Mission) {
-        self.start(mission, Rules::default());
-        self.send(Event::Timer);
-        while self.run_job() | self.reply() {
-            self.send(Event::Timer);
-        }
-        self.befall(Mishap::KillAgent);
-    }
-
-    fn take(&mut self, step: Step) {
-        match step {
-            Step::Now(mishap) => self.befall(mishap),
-            Step::Later(effects, mishap) => self.looming.push((effects, mishap)),
-            Step::Reload(rules) => {
-                self.machine.rules = rules;
-                self.send(Event::Reload(rules.policy()));
-            }
-            Step::Wait(span) => self.wait(span, false),
-            Step::RunJob => _ = self.run_job(),
-            Step::Reply => _ = self.reply(),
-            Step::Stop => {
-                self.send(Event::Stop);
-                self.befall(Mishap::KillAgent);
-            }
-            // It goes by the journal, which may be that of an earlier config.
-            Step::CloseLoans => {
-                self.machine.is_unchecked = true;
-                self.run_once(Mission::CloseLoans);
-                self.machine.is_unchecked = false;
-            }
-        }
-    }
-
-    fn calm_down(&mut self) {
-        self.looming.clear();
-        (self.machine.writes_to_fail, self.machine.saves_to_fail) = (0, 0);
-        self.machine.kernel.nodes.values_mut().for_each(|node| (node.memory, node.is_busy) = (0, false));
-    }
-
-    fn assert_settled(&self) {
+    pub fn assert_settled(&self) {
         let (Machine { kernel, journal, rules, .. }, agent) = (&self.machine, self.agent.as_ref().unwrap());
         for (path, node) in &kernel.nodes {
             let rule = rules.of(path);
@@ -255,7 +57,7 @@ impl World {
         assert_eq!(agent.engine.problems().next(), None);
     }
 
-    fn assert_restored(&self) {
+    pub fn assert_restored(&self) {
         let Machine { kernel, journal, .. } = &self.machine;
         for (path, node) in &kernel.nodes {
             for (knob, value) in &node.values {
@@ -270,7 +72,7 @@ impl World {
     }
 }
 
-fn rules() -> impl Strategy<Value = Rules> {
+pub fn rules() -> impl Strategy<Value = Rules> {
     let tenths = || select(&[3, 6, 15][..]);
     let cpu = prop_oneof![
         Just(Cpu::Unset),
@@ -310,7 +112,7 @@ fn mishap() -> impl Strategy<Value = Mishap> {
     ]
 }
 
-fn step() -> impl Strategy<Value = Step> {
+pub fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         6 => mishap().prop_map(Step::Now),
         4 => (0..40_u8, mishap()).prop_map(|(effects, mishap)| Step::Later(effects, mishap)),
@@ -320,13 +122,6 @@ fn step() -> impl Strategy<Value = Step> {
         3 => Just(Step::Reply),
         1 => prop_oneof![Just(Step::Stop), Just(Step::CloseLoans)],
     ]
-}
-
-fn after(rules: Rules, steps: Vec<Step>) -> World {
-    let mut world = World::new(rules);
-    steps.into_iter().for_each(|step| world.take(step));
-    world.calm_down();
-    world
 }
 
 proptest! {

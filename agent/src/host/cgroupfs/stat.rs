@@ -103,12 +103,14 @@ impl Cgroup {
     }
 
     /// `None` without the memory controller.
-    pub fn memory_stat(&self) -> CgroupResult<Option<MemoryStat>> {
+    pub fn memory_stat(&self, with_working_set: bool) -> CgroupResult<Option<MemoryStat>> {
         let Some(usage_bytes) = self.memory_usage()? else { return Ok(None) };
         let bytes = |knob| Ok(self.knob(knob)?.and_then(|value| value.bound().amount()));
         let events = |text: &str| Some(pairs(text).map(|(event, count)| (event.to_owned(), count)).collect());
+        let unused = with_working_set.then(|| self.count_in("memory.stat", "inactive_file")).flatten();
         Ok(Some(MemoryStat {
             usage_bytes,
+            working_set_bytes: unused.map(|unused| usage_bytes.saturating_sub(unused)),
             request_bytes: bytes(Knob::MemoryLow)?.filter(|bytes| *bytes > 0),
             high_bytes: bytes(Knob::MemoryHigh)?,
             limit_bytes: bytes(Knob::MemoryMax)?,

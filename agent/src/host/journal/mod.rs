@@ -17,6 +17,7 @@ use std::{
 pub use lock::Lock;
 use serde::{Deserialize, Serialize};
 
+use super::machine;
 use crate::model::{Id, entry::Entry, problem::Problem};
 
 const VERSION: u32 = 1;
@@ -41,7 +42,7 @@ pub struct Journal {
     pub damaged: u64,
 }
 
-fn failure(error: &io::Error, path: &Path) -> Problem {
+pub(super) fn failure(error: &io::Error, path: &Path) -> Problem {
     let remedy = match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space there, or change agent.state_dir",
         ErrorKind::PermissionDenied => "run as root, or change agent.state_dir",
@@ -66,12 +67,20 @@ impl Journal {
     }
 
     pub fn read_only(state_dir: &Path) -> Self {
-        let boot_id = procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().to_owned();
+        let boot_id = machine::boot_id();
         Self { directory: Some(state_dir.join("journal")), handle: None, boot_id, read_only: true, damaged: 0 }
     }
 
     pub fn exists_in(state_dir: &Path) -> bool {
         state_dir.join("journal").exists()
+    }
+
+    /// A journal that is for root's eyes only would otherwise pass for an empty one.
+    pub fn check_readable(state_dir: &Path) -> Result<(), Problem> {
+        match fs::read_dir(state_dir.join("journal")) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(failure(&error, state_dir)),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_deleted(&self) -> bool {

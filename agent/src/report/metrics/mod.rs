@@ -1,6 +1,7 @@
 //! Writes the series in Prometheus's text format, a few cgroups at a time.
 
 mod family;
+mod lean;
 mod series;
 
 use std::sync::Arc;
@@ -9,17 +10,22 @@ use family::encode;
 use series::{OF_AGENT, OF_CGROUP};
 
 use super::status::Status;
+use crate::spec::config::Detail;
 
 const CGROUPS_IN_A_PIECE: usize = 16;
 
 pub fn text(status: Arc<Status>) -> impl Iterator<Item = prometheus::Result<Vec<u8>>> + Send {
     let of_agent: Vec<_> =
         OF_AGENT.iter().map(|family| encode(family, &mut false, |samples| (family.fill)(&status, samples))).collect();
-    let of_cgroups = OF_CGROUP.iter().flat_map(move |family| {
+    let families = match status.agent.metrics {
+        Detail::Full => OF_CGROUP.iter().map(|family| (family, (|_| true) as lean::Filter)).collect(),
+        Detail::Lean => lean::families(),
+    };
+    let of_cgroups = families.into_iter().flat_map(move |(family, is_kept)| {
         let (status, mut began) = (status.clone(), false);
         (0..status.cgroups.len()).step_by(CGROUPS_IN_A_PIECE).map(move |first| {
             encode(family, &mut began, |samples| {
-                for cgroup in status.cgroups[first..].iter().take(CGROUPS_IN_A_PIECE) {
+                for cgroup in status.cgroups[first..].iter().take(CGROUPS_IN_A_PIECE).filter(|cgroup| is_kept(cgroup)) {
                     samples.set_common_labels(&[("cgroup", cgroup.cgroup.as_str()), ("group", &cgroup.group)]);
                     (family.fill)(cgroup, samples);
                 }
@@ -32,7 +38,36 @@ pub fn text(status: Arc<Status>) -> impl Iterator<Item = prometheus::Result<Vec<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{model::path::CgroupPath, report::status::CgroupStatus};
+    use crate::{
+        model::{counters::MemoryStat, path::CgroupPath},
+        report::status::CgroupStatus,
+    };
+
+    #[test]
+    fn lean_has_15_series_for_a_cgroup_with_every_setting_and_every_fault() {
+        let count = |has_probe: bool, revocable, contested, quota_cores| {
+            let mut cgroup = CgroupStatus { contested, enforced: Some(false), ..CgroupStatus::default() };
+            let (cpu, some) = (&mut cgroup.cpu, Some(1.0));
+            (cpu.revocable, cpu.quota_cores, cpu.request_cores, cpu.limit_cores) = (revocable, quota_cores, some, some);
+            (cpu.borrowed_seconds, cpu.credit_seconds) = (some, some);
+            (cpu.counters.usage_seconds, cpu.counters.throttled_seconds) = (some, some);
+            cpu.delay_by_culprit_seconds = ["/a", "/b", "other"].map(|name| (name.into(), 1.0)).into();
+            cgroup.runqueue_wait = has_probe.then(Default::default);
+            cgroup.recent.throttled_by_ancestor = Some(CgroupPath::root());
+            let (high_bytes, events) = (Some(1), ["high", "max", "oom"].map(|event| (event.to_owned(), 1)).into());
+            let memory =
+                MemoryStat { high_bytes, limit_bytes: Some(2), stall_seconds: some, events, ..Default::default() };
+            cgroup.memory = Some(Arc::new(memory));
+            let mut status = Status { cgroups: vec![Arc::new(cgroup)], ..Status::default() };
+            status.agent.metrics = Detail::Lean;
+            String::from_utf8(text(Arc::new(status)).flat_map(Result::unwrap).collect())
+                .unwrap()
+                .matches("{cgroup=")
+                .count()
+        };
+        let counts = (0..16).map(|bits| count(bits & 1 > 0, bits & 2 > 0, bits & 4 > 0, (bits & 8 > 0).then_some(1.0)));
+        assert_eq!(counts.max(), Some(15));
+    }
 
     #[test]
     fn a_family_is_announced_once_and_absent_figures_are_left_out() {

@@ -8,7 +8,12 @@ use crate::{
     report::status::{CgroupStatus, Status},
 };
 
-const fn family<T>(kind: MetricType, name: &'static str, help: &'static str, fill: fn(&T, &mut Samples)) -> Family<T> {
+pub const fn family<T>(
+    kind: MetricType,
+    name: &'static str,
+    help: &'static str,
+    fill: fn(&T, &mut Samples),
+) -> Family<T> {
     Family { kind, name, help, fill }
 }
 
@@ -49,6 +54,11 @@ pub static OF_AGENT: &[Family<Status>] = &[
     family(GAUGE, "source_up", "Whether a container runtime or the Kubernetes API answers.", |status, out| {
         status.sources.iter().for_each(|it| out.put_labelled(&[("source", it.name.name())], it.error.is_none().into()))
     }),
+    family(GAUGE, "override", "Always 1, for a hold or a pause. A pause of / is of every cgroup.", |status, out| {
+        for it in &status.overrides {
+            out.put_labelled(&[("cgroup", it.cgroup.as_str()), ("group", &it.group), ("kind", &it.kind)], 1.0);
+        }
+    }),
     family(GAUGE, "probe_up", "Whether the eBPF probe is loaded.", |status, out| out.put_flag(status.probe.up)),
     family(COUNTER, "probe_lost_samples_total", "Samples dropped because a table was full.", |status, out| {
         for (kind, count) in [("wait", status.probe.lost_waits), ("delay", status.probe.lost_delays)] {
@@ -84,6 +94,10 @@ pub static OF_AGENT: &[Family<Status>] = &[
     }),
     family(COUNTER, "host_cpu_usage_seconds_total", "CPU time used on the whole host.", |status, out| {
         out.put(status.host.cpu_usage_seconds)
+    }),
+    family(COUNTER, "host_cpu_quota_changes_total", "Writes to cpu.max in all cgroups, by reason.", |status, out| {
+        let changes = status.host.quota_changes.iter();
+        changes.for_each(|(reason, count)| out.put_labelled(&[("reason", reason)], *count as f64))
     }),
     family(HISTOGRAM, "host_runqueue_wait_seconds", "Waits for a CPU on the whole host, by cause.", |status, out| {
         out.put_waits(&status.host.runqueue_wait)
@@ -182,6 +196,15 @@ pub static OF_CGROUP: &[Family<CgroupStatus>] = &[
         "runqueue_delay_suffered_seconds_total",
         "Time that its tasks waited behind tasks outside it.",
         |cgroup, out| out.put(cgroup.cpu.delay_suffered_seconds),
+    ),
+    family(
+        COUNTER,
+        "runqueue_delay_by_culprit_seconds_total",
+        "Time that its tasks waited behind each of a few culprits, and behind all others.",
+        |cgroup, out| {
+            let delays = cgroup.cpu.delay_by_culprit_seconds.iter();
+            delays.for_each(|(culprit, seconds)| out.put_labelled(&[("culprit", culprit)], *seconds))
+        },
     ),
     family(GAUGE, "memory_usage_bytes", "Memory in use, page cache included.", |cgroup, out| {
         out.put_count(cgroup.memory.as_ref().map(|memory| memory.usage_bytes))

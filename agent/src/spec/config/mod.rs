@@ -1,18 +1,23 @@
 //! Text to a [`Config`], or to errors with their lines. Each value is judged alone here; how
 //! values go together is judged in [`super`].
 
+mod files;
 mod pattern;
 mod read;
+mod scope;
 mod section;
 mod selector;
 mod syntax;
 
-use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+pub use files::{includes, read};
 pub use pattern::{Pattern, Patterns};
-pub use read::{default_address, parse_address, parse_relax, read};
+pub use read::{default_address, parse_address, parse_relax};
+pub use scope::{Scope, Scopes};
 pub use selector::Selector;
 use serde::{Deserialize, Serialize};
+pub use syntax::with_plain_line_ends;
 
 use crate::model::{
     problem::{Diagnostic, Problem, Severity},
@@ -24,6 +29,20 @@ const DEFAULT_LISTEN: &str = "127.0.0.1:9753";
 
 /// Past this many errors, or warnings, the rest of a file's are left out.
 pub const MOST_DIAGNOSTICS: usize = 50;
+
+/// The text of a config file, and of those that it includes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Texts {
+    pub main: String,
+    /// Names and texts, in the order in which their rules count.
+    pub included: Vec<(Arc<str>, String)>,
+}
+
+impl From<&str> for Texts {
+    fn from(main: &str) -> Self {
+        Self { main: main.to_owned(), included: Vec::new() }
+    }
+}
 
 /// What the host offers, or the container that stands in for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +73,8 @@ pub struct Config {
     pub rules: Vec<Rule>,
     /// Whether the file has no key at all, as when it is caught while being written.
     pub is_blank: bool,
+    /// The included files of which that is true.
+    pub blank_includes: Vec<Arc<str>>,
     pub lines: Lines,
 }
 
@@ -62,6 +83,17 @@ pub struct Agent {
     pub listen: SocketAddr,
     pub state_dir: PathBuf,
     pub dry_run: bool,
+    pub history_dir: PathBuf,
+    pub metrics: Detail,
+}
+
+/// How many series each cgroup gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Detail {
+    #[default]
+    Full,
+    Lean,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,7 +123,7 @@ pub struct Floor {
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub name: String,
-    pub cgroup: Pattern,
+    pub cgroup: Scope,
     /// With one, the rule is for containers alone.
     pub selector: Option<Selector>,
     pub create: bool,
@@ -106,7 +138,7 @@ impl Rule {
     pub fn target(&self) -> String {
         match &self.selector {
             None => self.cgroup.to_string(),
-            Some(selector) if self.cgroup == Pattern::everything() => selector.to_string(),
+            Some(selector) if self.cgroup == Scope::everything() => selector.to_string(),
             Some(selector) => format!("{}, {selector}", self.cgroup),
         }
     }
@@ -210,6 +242,8 @@ pub enum Share {
 /// Where a table and its keys stand in the file.
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
+    /// `None` in the main file.
+    pub file: Option<Arc<str>>,
     table: Option<usize>,
     keys: BTreeMap<&'static str, usize>,
     /// Keys that were given but could not be read.
@@ -231,6 +265,6 @@ impl Lines {
     }
 
     pub fn diagnose(&self, severity: Severity, key: &str, problem: Problem) -> Diagnostic {
-        Diagnostic::new(severity, self.of(key), Some(key), problem)
+        Diagnostic { file: self.file.clone(), ..Diagnostic::new(severity, self.of(key), Some(key), problem) }
     }
 }

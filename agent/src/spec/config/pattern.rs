@@ -1,4 +1,4 @@
-//! The `cgroup` key: an exact path, or a pattern with `*` and `**`.
+//! One entry of `cgroup` or `exclude`: an exact path, or a pattern with `*` and `**`.
 //!
 //! Glob libraries give `\`, `?` and brackets a meaning, which systemd's names need as plain text,
 //! and cannot say whether a match may lie below a directory.
@@ -83,13 +83,13 @@ pub struct Patterns {
 struct Node {
     token: Token,
     children: Vec<usize>,
-    /// The number of the first pattern that ends here.
-    ends: Option<usize>,
+    /// The numbers of the patterns that end here.
+    ends: Vec<usize>,
 }
 
 impl Default for Patterns {
     fn default() -> Self {
-        Self { nodes: vec![Node { token: Token::Char('\0'), children: Vec::new(), ends: None }] }
+        Self { nodes: vec![Node { token: Token::Char('\0'), children: Vec::new(), ends: Vec::new() }] }
     }
 }
 
@@ -99,22 +99,22 @@ impl Patterns {
         for token in &pattern.tokens {
             at = self.child(at, *token).unwrap_or_else(|| {
                 let new = self.nodes.len();
-                self.nodes.push(Node { token: *token, children: Vec::new(), ends: None });
+                self.nodes.push(Node { token: *token, children: Vec::new(), ends: Vec::new() });
                 self.nodes[at].children.push(new);
                 new
             });
         }
-        self.nodes[at].ends.get_or_insert(number);
+        self.nodes[at].ends.push(number);
     }
 
-    /// No pattern matches the root.
-    pub fn first_to_match(&self, path: &CgroupPath) -> Option<usize> {
-        self.first_to_end(chars(path.as_str())).filter(|_| !path.is_root())
+    /// The numbers of those that match. No pattern matches the root.
+    pub fn matching(&self, path: &CgroupPath) -> impl Iterator<Item = usize> {
+        self.ending(chars(if path.is_root() { "" } else { path.as_str() }))
     }
 
     /// The first that surely matches everything that `other` does.
     pub fn first_to_cover(&self, other: &Pattern) -> Option<usize> {
-        self.first_to_end(other.tokens.iter().copied()).filter(|_| !other.text.is_root())
+        self.ending(other.tokens.iter().copied()).min().filter(|_| !other.text.is_root())
     }
 
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
@@ -122,8 +122,8 @@ impl Patterns {
         self.reach(chars(&path.prefix())).into_iter().any(|at| goes_on(&self.nodes[at]))
     }
 
-    fn first_to_end(&self, input: impl Iterator<Item = Token>) -> Option<usize> {
-        self.reach(input).into_iter().filter_map(|at| self.nodes[at].ends).min()
+    fn ending(&self, input: impl Iterator<Item = Token>) -> impl Iterator<Item = usize> {
+        self.reach(input).into_iter().flat_map(|at| self.nodes[at].ends.iter().copied())
     }
 
     fn child(&self, at: usize, token: Token) -> Option<usize> {
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn the_first_of_several_wins_whatever_they_have_in_common() {
         let patterns = set(&["a/b*c", "a/*", "a/b*", "**/c", "a/*"]);
-        let first = |path| patterns.first_to_match(&CgroupPath::new(path));
+        let first = |path| patterns.matching(&CgroupPath::new(path)).min();
         assert_eq!(["a/bc", "a/b", "a/c", "a/b/c", "a/b/d"].map(first), [Some(0), Some(1), Some(1), Some(3), None]);
     }
 
@@ -213,7 +213,7 @@ mod tests {
             ("a?", "ab", false),
         ];
         for (text, path, matches) in cases {
-            assert_eq!(set(&[text]).first_to_match(&CgroupPath::new(path)).is_some(), matches, "{text} on {path}");
+            assert_eq!(set(&[text]).matching(&CgroupPath::new(path)).next().is_some(), matches, "{text} on {path}");
         }
     }
 

@@ -2,117 +2,60 @@
 
 use std::{net::SocketAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
-};
-
 use super::{
-    Agent, Ceiling, Config, Cpu, DEFAULT_LISTEN, Floor, Host, Kubernetes, Lines, Machine, Memory, Mode, OnConflict,
-    Pattern, Request, Rule, Selector, Share,
+    Agent, Ceiling, Cpu, DEFAULT_LISTEN, Detail, Floor, Host, Kubernetes, Lines, Machine, Memory, Mode, OnConflict,
+    Pattern, Request, Rule, Scope, Selector, Share,
     section::{Section, nearest},
-    syntax::Source,
 };
 use crate::model::{
-    problem::{Diagnostic, Problem, Severity},
+    problem::Problem,
     quantity::{
-        Bound, MIB, Milli, is_unlimited, parse_bound, parse_bytes, parse_cores, parse_count, parse_ratio, parse_time,
+        Bound, MIB, Milli, is_unlimited, parse_bound, parse_bytes, parse_count, parse_cpu, parse_ratio, parse_time,
         show_micros,
     },
     terms::Tuning,
 };
 
 const DEFAULT_STATE_DIR: &str = "/run/cgflex";
+const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
 /// The rule that comes last wherever there is a `[kubernetes]` section.
 const OTHER_PODS: &str = "(pods)";
-const MOST_RULES: usize = 10_000;
 
-/// The config leaves out what could not be read, so that the rest can still be judged.
-pub fn read(text: &str, machine: Machine) -> (Config, Vec<Diagnostic>) {
-    // A lone carriage return is valid nowhere in TOML, so it can only be meant as a line end.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut source = Source::new(&text);
-    let (mut table, syntax_errors) = source.parse();
-    let is_blank = table.is_empty();
-    let groups = table.remove("group");
-    let mut diagnostics = Vec::new();
-
-    let mut top = Section::new(&source, &table, None, &mut diagnostics);
-    let agent = read_agent(&mut top);
-    let host = read_host(&mut top, machine);
-    let floor = read_floor(&mut top, host.memory);
-    let tuning = read_tuning(&mut top);
-    let kubernetes = Some(read_kubernetes(&mut top)).filter(|_| table.contains_key("kubernetes"));
-    let lines = top.finish();
-
-    let mut rules = Vec::new();
-    for (line, table) in group_tables(&source, groups.as_ref(), &mut diagnostics) {
-        let group = Section::new(&source, table, Some(line), &mut diagnostics);
-        rules.extend(read_rule(group, rules.len() + 1, host.memory));
-    }
-    rules.extend(kubernetes.as_ref().map(|_| other_pods()));
-    diagnostics.retain(|found| found.line.is_none_or(|line| !source.is_broken(line)));
-    diagnostics.extend(syntax_errors);
-    (Config { agent, machine, host, floor, tuning, kubernetes, rules, is_blank, lines }, diagnostics)
-}
-
-fn group_tables<'a>(
-    source: &Source,
-    groups: Option<&'a Spanned<DeValue<'a>>>,
-    diagnostics: &mut Vec<Diagnostic>,
-) -> Vec<(usize, &'a DeTable<'a>)> {
-    let Some(groups) = groups else { return Vec::new() };
-    if let Some(surplus) = groups.get_ref().as_array().and_then(|items| items.get(MOST_RULES)) {
-        let problem = Problem::new(format!("there are more than {MOST_RULES} rules"), "let one pattern stand for many");
-        diagnostics.push(Diagnostic::new(
-            Severity::Error,
-            Some(source.line_of(surplus.span())),
-            Some("group"),
-            problem,
-        ));
-        return Vec::new();
-    }
-    let items = groups.get_ref().as_array().map(|items| items.iter());
-    let tables = items
-        .and_then(|items| items.map(|item| Some((source.line_of(item.span()), item.get_ref().as_table()?))).collect());
-    tables.unwrap_or_else(|| {
-        let problem = Problem::new("is not a list of tables", "start each group with [[group]], in double brackets");
-        diagnostics.push(Diagnostic::new(Severity::Error, Some(source.line_of(groups.span())), Some("group"), problem));
-        Vec::new()
-    })
-}
-
-fn read_agent(top: &mut Section) -> Agent {
+pub(super) fn read_agent(top: &mut Section) -> Agent {
     Agent {
         listen: top.get("agent.listen", parse_address).unwrap_or_else(default_address),
         state_dir: top
             .get("agent.state_dir", |text| parse_absolute_path(text, DEFAULT_STATE_DIR))
             .unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
         dry_run: top.get("agent.dry_run", parse_switch).unwrap_or(false),
+        history_dir: top
+            .get("agent.history_dir", |text| parse_absolute_path(text, DEFAULT_HISTORY_DIR))
+            .unwrap_or_else(|| DEFAULT_HISTORY_DIR.into()),
+        metrics: top.get("agent.metrics", parse_detail).unwrap_or_default(),
     }
 }
 
-fn read_host(top: &mut Section, machine: Machine) -> Host {
+pub(super) fn read_host(top: &mut Section, machine: Machine) -> Host {
     Host {
         cpu: top
-            .get("host.cpu", |text| at_least(parse_cores(text)?, Milli(1), "0.001"))
+            .get("host.cpu", |text| at_least(parse_cpu(text, Milli(machine.millicores))?, Milli(1), "0.001"))
             .unwrap_or(Milli(machine.millicores)),
         memory: top.get("host.memory", |text| parse_size(text, machine.memory)).unwrap_or(machine.memory),
         overcommit: top.get("host.overcommit", |text| at_least(parse_ratio(text)?, Milli(1), "0.001")),
     }
 }
 
-fn read_floor(top: &mut Section, host_memory: u64) -> Floor {
+pub(super) fn read_floor(top: &mut Section, host: Host) -> Floor {
     let weight = top.get("floor.cpu_weight", |text| at_least(parse_weight(text)?, 1, "1")).map(Share::Weight);
     let shares = top.get("floor.cpu_shares", parse_count).map(Share::Shares);
     Floor {
-        cpu: top.get("floor.cpu", parse_cores),
+        cpu: top.get("floor.cpu", |text| parse_cpu(text, host.cpu)),
         share: top.one_of([("floor.cpu_weight", weight), ("floor.cpu_shares", shares)]),
-        memory: top.get("floor.memory", |text| parse_size(text, host_memory)),
+        memory: top.get("floor.memory", |text| parse_size(text, host.memory)),
     }
 }
 
-fn read_tuning(top: &mut Section) -> Tuning {
+pub(super) fn read_tuning(top: &mut Section) -> Tuning {
     let default = Tuning::default();
     Tuning {
         tolerated_slowdown: top.get("tuning.tolerated_slowdown", parse_slowdown).unwrap_or(default.tolerated_slowdown),
@@ -125,7 +68,7 @@ fn read_tuning(top: &mut Section) -> Tuning {
     }
 }
 
-fn read_kubernetes(top: &mut Section) -> Kubernetes {
+pub(super) fn read_kubernetes(top: &mut Section) -> Kubernetes {
     Kubernetes {
         node: top.get("kubernetes.node", parse_node),
         kubeconfig: top.get("kubernetes.kubeconfig", |text| parse_absolute_path(text, "/etc/cgflex/kubeconfig")),
@@ -133,10 +76,10 @@ fn read_kubernetes(top: &mut Section) -> Kubernetes {
 }
 
 /// It limits nothing, but has each container followed and its request protected.
-fn other_pods() -> Rule {
+pub(super) fn other_pods() -> Rule {
     Rule {
         name: OTHER_PODS.to_owned(),
-        cgroup: Pattern::everything(),
+        cgroup: Scope::everything(),
         selector: Some(Selector::any_pod()),
         create: false,
         on_conflict: OnConflict::default(),
@@ -146,29 +89,36 @@ fn other_pods() -> Rule {
     }
 }
 
-fn read_rule(mut group: Section, number: usize, host_memory: u64) -> Option<Rule> {
-    let name = group.require("name", "api", parse_name);
-    let cpu = read_cpu(&mut group);
+pub(super) fn read_rule(mut group: Section, number: usize, host: Host) -> Option<Rule> {
+    group.require("name", "api");
+    let name = group.get("name", parse_name);
+    let cpu = read_cpu(&mut group, host.cpu);
     let mut selector = Selector::read(&mut group);
     if cpu.request == Some(Request::Pod) {
         selector.get_or_insert_default().needs_pod = true;
     }
-    let cgroup = match selector {
-        Some(_) => group.get("cgroup", Pattern::parse).or(Some(Pattern::everything())),
-        None => group.require("cgroup", "apps/api", Pattern::parse),
-    };
+    if selector.is_none() {
+        group.require("cgroup", "apps/api");
+    }
+    let [patterns, excluded] = ["cgroup", "exclude"].map(|key| {
+        Some(group.get_list(key, Pattern::parse)?.into_iter().map(|(_, pattern)| pattern).collect::<Vec<_>>())
+    });
+    if patterns.as_ref().is_some_and(Vec::is_empty) {
+        group.refuse("cgroup", Problem::new("is an empty list", "give at least one path, or remove the group"));
+    }
     let create = group.get("create", parse_switch).unwrap_or(false);
     let on_conflict = group.get("on_conflict", parse_on_conflict).unwrap_or_default();
-    let memory = read_memory(&mut group, host_memory);
+    let memory = read_memory(&mut group, host.memory);
     let lines = group.finish();
     // Stand-ins let the rule's other keys be judged; the file is refused in any case.
     let stand_in = format!("(group {number})");
-    let cgroup = cgroup.or_else(|| Pattern::parse(&stand_in).ok())?;
+    let default = if selector.is_some() { Pattern::everything() } else { Pattern::parse(&stand_in).ok()? };
+    let cgroup = Scope::new(patterns.unwrap_or_else(|| vec![default]), excluded.unwrap_or_default());
     Some(Rule { name: name.unwrap_or(stand_in), cgroup, selector, create, on_conflict, cpu, memory, lines })
 }
 
-fn read_cpu(group: &mut Section) -> Cpu {
-    let limit = group.get("cpu.limit", |text| parse_bound(text, parse_cores)).map(Ceiling::Limit);
+fn read_cpu(group: &mut Section, host: Milli) -> Cpu {
+    let limit = group.get("cpu.limit", |text| parse_bound(text, |text| parse_cpu(text, host))).map(Ceiling::Limit);
     let relax = group.get("cpu.relax", parse_relax).map(Ceiling::Relax);
     let quota = group.get("cpu.quota", |text| parse_bound(text, |text| parse_time_within(text, 0..=1_000_000_000)));
     let quota = quota.map(|quota| quota.amount().map_or(Ceiling::Limit(Bound::Max), Ceiling::Quota));
@@ -176,7 +126,7 @@ fn read_cpu(group: &mut Section) -> Cpu {
     let shares = group.get("cpu.shares", parse_count).map(Share::Shares);
     Cpu {
         mode: group.get("cpu.mode", parse_mode),
-        request: group.get("cpu.request", parse_request),
+        request: group.get("cpu.request", |text| parse_request(text, host)),
         ceiling: group.one_of([("cpu.limit", limit), ("cpu.relax", relax), ("cpu.quota", quota)]),
         share: group.one_of([("cpu.weight", weight), ("cpu.shares", shares)]),
         credit: group.get("cpu.credit", |text| parse_bound(text, parse_time)).and_then(Bound::amount),
@@ -269,7 +219,7 @@ pub fn parse_relax(text: &str) -> Result<Milli, Problem> {
     }
 }
 
-fn parse_request(text: &str) -> Result<Request, Problem> {
+fn parse_request(text: &str, host: Milli) -> Result<Request, Problem> {
     match text.to_lowercase().as_str() {
         "inherit" => Ok(Request::Inherit),
         "pod" => Ok(Request::Pod),
@@ -280,7 +230,7 @@ fn parse_request(text: &str) -> Result<Request, Problem> {
         word if let Some(meant) = nearest(word, &["inherit", "pod"]) => {
             Err(Problem::new(format!("{text:?} is not a request"), format!("did you mean {meant:?}?")))
         }
-        _ => parse_cores(text).map(Request::Cores),
+        _ => parse_cpu(text, host).map(Request::Cores),
     }
 }
 
@@ -302,6 +252,23 @@ fn parse_on_conflict(text: &str) -> Result<OnConflict, Problem> {
             "write \"lower\" to let someone else's lower limit stand, or \"enforce\" to repair it",
         )),
     }
+}
+
+fn parse_detail(text: &str) -> Result<Detail, Problem> {
+    match text.to_lowercase().as_str() {
+        "full" => Ok(Detail::Full),
+        "lean" => Ok(Detail::Lean),
+        _ => Err(Problem::new(format!("{text:?} is not a set of metrics"), "write \"full\" or \"lean\"")),
+    }
+}
+
+pub(super) fn parse_include(text: &str) -> Result<String, Problem> {
+    let (directory, name) = text.rsplit_once('/').unwrap_or(("", text));
+    if name.is_empty() || directory.contains('*') || text.contains('\0') {
+        let remedy = "write it like \"conf.d/*.toml\", with * only in the last name";
+        return Err(Problem::new(format!("{text:?} does not name files"), remedy));
+    }
+    Ok(text.to_owned())
 }
 
 fn parse_switch(text: &str) -> Result<bool, Problem> {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use toml::de::{DeTable, DeValue};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 use super::{Lines, MOST_DIAGNOSTICS, syntax::Source};
 use crate::model::problem::{Diagnostic, Problem, Severity};
@@ -31,6 +34,8 @@ const LONGEST_KEY: usize = 100;
 /// Kubernetes allows a label's key 317 characters.
 const LONGEST_LABEL: usize = 317;
 
+const MOST_ITEMS: usize = 1000;
+
 /// Such a line has an error of its own.
 const BROKEN: &str = "broken line";
 
@@ -38,6 +43,30 @@ struct Entry {
     line: usize,
     /// A scalar as text, or the kind of thing that stands in its place.
     text: Result<String, &'static str>,
+    /// Those of an array.
+    items: Vec<Entry>,
+}
+
+impl Entry {
+    fn new(source: &Source, line: usize, value: &Spanned<DeValue>) -> Self {
+        let text = match value.get_ref() {
+            _ if source.is_broken(line) => Err(BROKEN),
+            DeValue::String(text) => Ok(keep_hex_escapes(source.raw(value.span())).unwrap_or_else(|| text.to_string())),
+            DeValue::Integer(integer) => Ok(i128::from_str_radix(integer.as_str(), integer.radix())
+                .map_or_else(|_| integer.as_str().to_owned(), |number| number.to_string())),
+            DeValue::Float(float) => Ok(float.as_str().to_owned()),
+            DeValue::Boolean(boolean) => Ok(boolean.to_string()),
+            other => Err(other.type_str()),
+        };
+        let items = value.get_ref().as_array().into_iter().flat_map(|items| items.iter()).take(MOST_ITEMS + 1);
+        Self { line, text, items: items.map(|item| Self::new(source, source.line_of(item.span()), item)).collect() }
+    }
+
+    fn parse<T>(self, parse: impl FnOnce(&str) -> Result<T, Problem>) -> Result<T, Problem> {
+        let not_scalar =
+            |kind| Problem::new(format!("takes one value, not this {kind}"), "write a number, or text in quotes");
+        parse(self.text.map_err(not_scalar)?.trim())
+    }
 }
 
 pub struct Section<'a> {
@@ -49,7 +78,7 @@ pub struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn new(source: &Source, table: &DeTable, line: Option<usize>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
-        let lines = Lines { table: line, ..Lines::default() };
+        let lines = Lines { file: source.file.clone(), table: line, ..Lines::default() };
         let mut section = Self { entries: BTreeMap::new(), known: Vec::new(), lines, diagnostics };
         section.flatten(source, table, "");
         section
@@ -59,23 +88,12 @@ impl<'a> Section<'a> {
         for (name, value) in table {
             let most = LONGEST_KEY + if prefix.contains("labels.") { LONGEST_LABEL } else { 0 };
             let key = format!("{:.most$}", format!("{prefix}{:.most$}", name.get_ref()));
-            let text = match value.get_ref() {
-                DeValue::Table(table) => {
-                    self.flatten(source, table, &format!("{key}."));
-                    continue;
-                }
-                DeValue::String(text) => {
-                    Ok(keep_hex_escapes(source.raw(value.span())).unwrap_or_else(|| text.to_string()))
-                }
-                DeValue::Integer(integer) => Ok(i128::from_str_radix(integer.as_str(), integer.radix())
-                    .map_or_else(|_| integer.as_str().to_owned(), |number| number.to_string())),
-                DeValue::Float(float) => Ok(float.as_str().to_owned()),
-                DeValue::Boolean(boolean) => Ok(boolean.to_string()),
-                other => Err(other.type_str()),
-            };
+            if let DeValue::Table(table) = value.get_ref() {
+                self.flatten(source, table, &format!("{key}."));
+                continue;
+            }
             let line = source.line_of(name.span());
-            let text = if source.is_broken(line) { Err(BROKEN) } else { text };
-            if self.entries.insert(key.clone(), Entry { line, text }).is_some() && self.has_room() {
+            if self.entries.insert(key.clone(), Entry::new(source, line, value)).is_some() && self.has_room() {
                 let problem = Problem::new("given twice", "keep one");
                 self.diagnostics.push(Diagnostic::new(Severity::Error, Some(line), Some(&key), problem));
             }
@@ -86,10 +104,30 @@ impl<'a> Section<'a> {
         self.known.push(key);
         let entry = self.entries.remove(key)?;
         self.lines.keys.insert(key, entry.line);
-        let text = entry.text.map_err(|kind| {
-            Problem::new(format!("takes one value, not this {kind}"), "write a number, or text in quotes")
-        });
-        text.and_then(|text| parse(text.trim())).map_err(|problem| self.refuse(key, problem)).ok()
+        entry.parse(parse).map_err(|problem| self.refuse(key, problem)).ok()
+    }
+
+    /// For a key that takes one value or a list of them. Each comes with its line.
+    pub fn get_list<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, Problem>,
+    ) -> Option<Vec<(usize, T)>> {
+        self.known.push(key);
+        let entry = self.entries.remove(key)?;
+        self.lines.keys.insert(key, entry.line);
+        if entry.items.len() > MOST_ITEMS {
+            let cause = format!("has more than {MOST_ITEMS} entries");
+            self.refuse(key, Problem::new(cause, "let one pattern stand for many"));
+            return None;
+        }
+        let items = if entry.text == Err("array") { entry.items } else { vec![entry] };
+        let read = |item: Entry| {
+            let line = item.line;
+            item.parse(&parse).map(|value| (line, value)).map_err(|problem| (line, problem))
+        };
+        let values: Result<_, _> = items.into_iter().map(read).collect();
+        values.map_err(|(line, problem)| self.refuse_at(Some(line), key, problem)).ok()
     }
 
     /// For a table whose keys are the user's. Those with dots in them may be in quotes or not.
@@ -121,16 +159,10 @@ impl<'a> Section<'a> {
         self.entries.keys().any(|key| key.split('.').next() == Some(table))
     }
 
-    pub fn require<T>(
-        &mut self,
-        key: &'static str,
-        example: &str,
-        parse: impl FnOnce(&str) -> Result<T, Problem>,
-    ) -> Option<T> {
+    pub fn require(&mut self, key: &'static str, example: &str) {
         if !self.entries.contains_key(key) {
             self.refuse(key, Problem::new("missing from this group", format!("add a line like {key} = \"{example}\"")));
         }
-        self.get(key, parse)
     }
 
     /// The one value given among keys that exclude each other.
@@ -143,9 +175,13 @@ impl<'a> Section<'a> {
         Some(value)
     }
 
-    fn refuse(&mut self, key: &'static str, problem: Problem) {
+    pub fn refuse(&mut self, key: &'static str, problem: Problem) {
+        self.refuse_at(self.lines.of(key), key, problem);
+    }
+
+    fn refuse_at(&mut self, line: Option<usize>, key: &'static str, problem: Problem) {
         self.lines.unreadable.push(key);
-        self.diagnostics.push(self.lines.diagnose(Severity::Error, key, problem));
+        self.diagnostics.push(Diagnostic::new(Severity::Error, line, Some(key), problem));
     }
 
     pub fn finish(mut self) -> Lines {
@@ -156,9 +192,15 @@ impl<'a> Section<'a> {
                 break;
             }
             let remedy = match self.meant_by(key) {
+                _ if key == "include" || key.ends_with(".include") => {
+                    "include goes at the top of the main file, above every [table] and [[group]]".to_owned()
+                }
                 Some(meant) => {
                     self.lines.unreadable.push(meant);
                     format!("did you mean {meant}?")
+                }
+                None if self.lines.table.is_none() && self.lines.file.is_some() => {
+                    "an included file holds only [[group]] tables; other keys go in the main file".to_owned()
                 }
                 None if self.lines.table.is_none() => {
                     format!("a group's keys go under [[group]]; the others are {}", self.known.join(", "))

@@ -1,6 +1,6 @@
 //! The TOML layer: parsing, line numbers, and remedies for syntax errors.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use toml::{
     Spanned,
@@ -15,17 +15,24 @@ use crate::model::{
 /// The parser keeps every error that it recovers from, so a larger file is told only of its first.
 const MOST_BYTES_RECOVERED: usize = 64 << 10;
 
+/// Also drops a byte order mark. A lone carriage return is valid nowhere in TOML, so it can only be meant as a line end.
+pub fn with_plain_line_ends(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
 pub struct Source<'a> {
+    /// `None` for the main file.
+    pub file: Option<Arc<str>>,
     text: &'a str,
     line_starts: Vec<usize>,
     broken_lines: Vec<usize>,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(text: &'a str) -> Self {
-        let text = text.trim_start_matches('\u{feff}');
+    /// `text` must have been through [`with_plain_line_ends`].
+    pub fn new(file: Option<Arc<str>>, text: &'a str) -> Self {
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { text, line_starts, broken_lines: Vec::new() }
+        Self { file, text, line_starts, broken_lines: Vec::new() }
     }
 
     pub fn line_of(&self, span: Range<usize>) -> usize {

@@ -1,13 +1,15 @@
 //! Reads the config file, and judges it against this host.
 
+mod reading;
+
 use std::{
     fmt,
-    fs::{self, File},
-    io::{self, ErrorKind, Read},
-    os::unix::fs::MetadataExt,
+    io::ErrorKind,
     path::{Path, PathBuf},
     sync::Arc,
 };
+
+pub use reading::WatchedFile;
 
 use crate::{
     host::{cgroupfs::Tree, directory, machine},
@@ -15,7 +17,6 @@ use crate::{
         knob::Controller,
         path::CgroupPath,
         problem::{Diagnostic, Problem, Severity},
-        quantity::MIB,
     },
     spec::{
         config::{self, MOST_DIAGNOSTICS},
@@ -24,8 +25,7 @@ use crate::{
 };
 
 pub const DEFAULT_FILE: &str = "/etc/cgflex/config.toml";
-const BUILT_IN: &str = include_str!("../../packaging/config.toml");
-const MOST_BYTES: u64 = 4 * MIB;
+const BUILT_IN: &str = include_str!("../../../packaging/config.toml");
 
 pub struct Loaded {
     pub policy: Arc<Policy>,
@@ -52,40 +52,28 @@ impl fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
-/// Tells when a file has changed. Kubelet swaps a link above it, which a watch on the file itself would miss.
-#[derive(Clone)]
-pub struct WatchedFile {
-    path: PathBuf,
-    stamp: Option<(u64, i64, i64)>,
-}
-
-impl WatchedFile {
-    /// To be called before the file is read.
-    pub fn new(path: &Path) -> Self {
-        let mut file = Self { path: path.to_owned(), stamp: None };
-        file.has_changed();
-        file
-    }
-
-    pub fn has_changed(&mut self) -> bool {
-        let stamp = fs::metadata(&self.path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
-        std::mem::replace(&mut self.stamp, stamp) != stamp
-    }
-}
-
 /// With no `file`, reads the one at the default path, or else the built-in default.
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
     let (file, text) = read_text(file)?;
-    match Policy::from_text(&text, machine::read(Tree::find().ok().as_ref())) {
-        (Some(policy), warnings) => Ok(Loaded { policy: Arc::new(policy), file, warnings }),
-        (None, diagnostics) => Err(Refused { file: file.unwrap_or_default(), diagnostics }),
+    // The built-in default only observes, so it includes nothing.
+    let (texts, mut diagnostics) = match &file {
+        Some(file) => reading::with_includes(file, text),
+        None => (text.as_str().into(), Vec::new()),
+    };
+    let (policy, found) = Policy::from_texts(texts, machine::read(Tree::find().ok().as_ref()));
+    diagnostics.truncate(MOST_DIAGNOSTICS);
+    let policy = policy.filter(|_| !diagnostics.iter().any(Diagnostic::is_error));
+    diagnostics.extend(found);
+    match policy {
+        Some(policy) => Ok(Loaded { policy: Arc::new(policy), file, warnings: diagnostics }),
+        None => Err(Refused { file: file.unwrap_or_default(), diagnostics }),
     }
 }
 
 /// The `[agent]` table alone, for commands that must work while the rest of the file has errors.
 pub fn agent_settings(file: Option<&Path>) -> Result<config::Agent, Refused> {
     let (path, text) = read_text(file)?;
-    let (config, mut diagnostics) = config::read(&text, machine::read(Tree::find().ok().as_ref()));
+    let (config, mut diagnostics) = config::read(&text.as_str().into(), machine::read(Tree::find().ok().as_ref()));
     let is_about_agent = |key: &str| ["agent", "listen", "state_dir"].iter().any(|start| key.starts_with(start));
     diagnostics.retain(|diagnostic| diagnostic.key.as_deref().is_some_and(is_about_agent));
     if diagnostics.is_empty() { Ok(config.agent) } else { Err(Refused { file: path.unwrap_or_default(), diagnostics }) }
@@ -94,38 +82,13 @@ pub fn agent_settings(file: Option<&Path>) -> Result<config::Agent, Refused> {
 /// The path is `None` for the built-in default.
 fn read_text(file: Option<&Path>) -> Result<(Option<PathBuf>, String), Refused> {
     let path = file.unwrap_or(DEFAULT_FILE.as_ref());
-    match read_bytes(path) {
+    match reading::bytes_of(path) {
         Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => Ok((None, BUILT_IN.to_owned())),
-        read => match decode(read) {
+        read => match reading::decode(read) {
             Ok(text) => Ok((Some(path.into()), text)),
             Err(diagnostic) => Err(Refused { file: path.into(), diagnostics: vec![diagnostic] }),
         },
     }
-}
-
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn decode(read: io::Result<Vec<u8>>) -> Result<String, Diagnostic> {
-    let refuse =
-        |line, cause: String, remedy| Diagnostic::new(Severity::Error, line, None, Problem::new(cause, remedy));
-    let bytes = read
-        .map_err(|error| refuse(None, format!("cannot be read: {error}"), "give a readable TOML file with --config"))?;
-    if bytes.len() as u64 > MOST_BYTES {
-        return Err(refuse(
-            None,
-            "is larger than 4 MiB".to_owned(),
-            "check the path, or let one pattern stand for many rules",
-        ));
-    }
-    String::from_utf8(bytes).map_err(|error| {
-        let line =
-            1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
-        refuse(Some(line), "is not UTF-8 text".to_owned(), "save the file as UTF-8")
-    })
 }
 
 impl Loaded {
@@ -143,6 +106,32 @@ impl Loaded {
         let problem = Problem::new("has no rules and no keys, while rules are in force", remedy);
         let refusal = || self.refusal(vec![Diagnostic::new(Severity::Error, None, None, problem)]);
         if self.policy.config.is_blank { Err(refusal()) } else { Ok(()) }
+    }
+
+    /// Refuses what a reload cannot bring about while `old` is in force.
+    pub fn check_follows(&self, old: &Policy, has_journal: bool) -> Result<(), Refused> {
+        let (old, new) = (&old.config, &self.policy.config);
+        if !old.rules.is_empty() {
+            self.check_not_blank()?;
+        }
+        let fixed = [
+            ("agent.listen", old.agent.listen != new.agent.listen),
+            ("agent.state_dir", old.agent.state_dir != new.agent.state_dir && has_journal),
+            ("agent.dry_run", old.agent.dry_run != new.agent.dry_run),
+            ("agent.history_dir", old.agent.history_dir != new.agent.history_dir),
+        ];
+        let changed = fixed.iter().filter(|(_, changed)| *changed).map(|(key, _)| {
+            let remedy = "restart the agent, or put the old value back";
+            new.lines.diagnose(Severity::Error, key, Problem::new("cannot change while the agent runs", remedy))
+        });
+        let had_rules = |file: &&Arc<str>| old.rules.iter().any(|rule| rule.lines.file.as_ref() == Some(file));
+        let emptied = new.blank_includes.iter().filter(had_rules).map(|file| {
+            let remedy = "write the file and try again; to lift its limits on purpose, delete it";
+            let problem = Problem::new("has no rules, while its rules are in force", remedy);
+            Diagnostic { file: Some(file.clone()), ..Diagnostic::new(Severity::Error, None, None, problem) }
+        });
+        let diagnostics: Vec<_> = changed.chain(emptied).collect();
+        if diagnostics.is_empty() { Ok(()) } else { Err(self.refusal(diagnostics)) }
     }
 
     /// Refuses a config that needs a controller which cgroup v2 lacks here.
@@ -177,19 +166,17 @@ impl Loaded {
             mark(path);
             policy.may_match_below(path)
         });
-        let default_rules = Policy::from_text(BUILT_IN, policy.config.machine)
+        let default_rules = Policy::from_texts(BUILT_IN.into(), policy.config.machine)
             .0
             .map(|default| default.config.rules)
             .unwrap_or_default();
         for ((rule, spec), _) in policy.rules().zip(matched).filter(|(_, matched)| !matched).take(2 * MOST_DIAGNOSTICS)
         {
-            let line = rule.lines.of("cgroup");
+            let place = (&rule.lines.file, rule.lines.of("cgroup"), Some("cgroup"));
             let is_guess = spec.settings.is_empty()
                 && spec.mode.is_none()
                 && default_rules.iter().any(|default| default.cgroup == rule.cgroup);
-            if is_guess
-                || warnings.iter().any(|warning| warning.line == line && warning.key.as_deref() == Some("cgroup"))
-            {
+            if is_guess || warnings.iter().any(|it| (&it.file, it.line, it.key.as_deref()) == place) {
                 continue;
             }
             let or_create = if rule.cgroup.exact().is_some() { ", or set create = true" } else { "" };

@@ -1,0 +1,41 @@
+//! Carries out what comes through the control socket.
+
+use log::info;
+
+use super::{
+    Daemon,
+    control::{Reply, Request},
+};
+use crate::{engine::protocol::Event, host::overrides, model::problem::Problem, report::orders::Order};
+
+impl Daemon {
+    pub(super) fn answer(&mut self, request: Request) -> Reply {
+        match request {
+            Request::Order(order) => self.obey(&order).unwrap_or_else(Reply::Refused),
+            Request::InForce => Reply::InForce {
+                policy: self.engine.policy().clone(),
+                own_cgroup: self.engine.setup().own_cgroup.clone(),
+                has_journal: self.settings.has_journal(),
+            },
+        }
+    }
+
+    /// An order is saved before it takes effect, so that none is lost with the agent.
+    fn obey(&mut self, order: &Order) -> Result<Reply, Problem> {
+        self.work();
+        self.publish();
+        let status = self.publisher.bulletin.status().map(|(status, _)| status).unwrap_or_default();
+        let before = self.engine.overrides().clone();
+        let (after, lines) = order.apply(&status, before.clone(), self.engine.since_boot())?;
+        if after != before {
+            self.settings.take_journal(&mut self.wiring.host)?;
+            overrides::save(self.settings.state_dir(), &after)?;
+            lines.iter().for_each(|line| info!("by an operator's order, {line}"));
+            self.send(Event::Overridden(after.clone()));
+            self.work();
+            self.publish();
+        }
+        let problems = self.engine.problems().filter(|(path, _)| after.of(path) != before.of(path));
+        Ok(Reply::Obeyed { lines, problems: problems.map(|(path, problem)| format!("{path}: {problem}")).collect() })
+    }
+}

@@ -1,0 +1,132 @@
+//! What must hold of holds, pauses and `diff`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use proptest::{collection::vec, option, prelude::*, sample::select};
+
+use super::{
+    agent::{Adapters, Machine},
+    kernel::default_of,
+    properties::{rules, step},
+    rules::{Cpu, Rules},
+    world::{SETTLING, Step, World, after},
+};
+use crate::{
+    engine::{
+        Driver, Time,
+        preview::Preview,
+        protocol::{Effect, Event, Mission, Question},
+    },
+    model::{knob::Knob, overrides::Kind, path::CgroupPath, quantity::Milli, testing::seeded, value::Value},
+    report::diff::Diff,
+};
+
+fn step_or_order() -> impl Strategy<Value = Step> {
+    let path = || select(&["apps/a", "apps/b", "made/c", "system.slice/d.service"][..]);
+    let hold = select(&[110, 410, 1900][..]).prop_map(|cores| Kind::Hold(Milli(cores)));
+    let span = || option::of(select(&[2, 20][..]).prop_map(Duration::from_secs));
+    prop_oneof![
+        30 => step(),
+        4 => (path(), hold, span()).prop_map(|(path, kind, span)| Step::Order(path, kind, span)),
+        2 => (prop_oneof![3 => path(), 1 => Just("/")], span()).prop_map(|(path, span)| Step::Order(path, Kind::Pause, span)),
+        1 => Just(Step::Resume),
+    ]
+}
+
+/// A command that may only look.
+struct Onlooker<'a> {
+    machine: &'a mut Machine,
+    adapters: Adapters,
+}
+
+impl Driver for Onlooker<'_> {
+    fn time_of(&mut self, _: &Event) -> Time {
+        Time::ZERO
+    }
+
+    fn perform(&mut self, effect: Effect) -> Option<Event> {
+        match effect {
+            Effect::Ask(Question::Write { .. } | Question::Create(_)) | Effect::Start(_) | Effect::Note(..) => {
+                panic!("diff asked for {effect:?}")
+            }
+            // Its journal is read-only.
+            Effect::Save(_) | Effect::Forget(_) => None,
+            effect => self.machine.perform(&mut self.adapters, effect),
+        }
+    }
+}
+
+type Writes = BTreeMap<(String, String), [String; 2]>;
+
+/// As `cgflex diff --json` prints them.
+fn foretold(world: &mut World, next: Rules) -> (Writes, bool) {
+    let (setup, in_force, watched) =
+        (world.setup(), world.machine.rules.policy(), world.machine.kernel.watched.clone());
+    let mut onlooker = Onlooker { machine: &mut world.machine, adapters: Adapters::default() };
+    let preview = Preview::of(setup, Some(in_force.clone()), next.policy(), |engine, first| {
+        onlooker.machine.decisions.clear();
+        let mut next = Some(first);
+        while let Some(event) = next {
+            [event, Event::Timer].into_iter().for_each(|event| engine.drive(event, &mut onlooker));
+            next = onlooker.adapters.identify_one();
+        }
+        onlooker.machine.decisions.clone()
+    });
+    world.machine.kernel.watched = watched;
+    let (diff, mut writes) = (serde_json::json!(Diff::of(preview, Some(&in_force.config))), Writes::new());
+    let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
+    for cgroup in diff["cgroups"].as_array().unwrap() {
+        for write in cgroup["writes"].as_array().unwrap() {
+            let knob = Knob::all().find(|knob| write["key"] == knob.file()).unwrap();
+            let values = [text(&write["from"]).unwrap_or(default_of(knob).to_string()), text(&write["to"]).unwrap()];
+            writes.insert((text(&cgroup["cgroup"]).unwrap(), knob.file().to_owned()), values);
+        }
+    }
+    writes.retain(|_, [from, to]| from != to);
+    (writes, diff["changed"] == true)
+}
+
+fn values(world: &World) -> BTreeMap<(CgroupPath, Knob), Value> {
+    let nodes = world.machine.kernel.nodes.iter();
+    nodes.flat_map(|(path, node)| node.values.iter().map(|(knob, value)| ((path.clone(), *knob), *value))).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn what_diff_prints_is_what_the_reload_writes(old in rules(), steps in vec(step_or_order(), 0..30), new in rules()) {
+        let mut world = after(old, steps);
+        world.wait(SETTLING, true);
+        let ((printed, is_changed), before) = (foretold(&mut world, new), values(&world));
+        world.take(Step::Reload(new));
+        world.wait(Duration::from_secs(30), true);
+        let written: Writes = values(&world).into_iter().filter_map(|((path, knob), to)| {
+            let from = before.get(&(path.clone(), knob)).copied().unwrap_or(default_of(knob));
+            (from != to).then(|| ((path.to_string(), knob.file().to_owned()), [from, to].map(|it| it.to_string())))
+        }).collect();
+        prop_assert!(is_changed || written.is_empty());
+        prop_assert_eq!(printed, written);
+        prop_assert_eq!(foretold(&mut world, new), (Writes::new(), false));
+    }
+
+    #[test]
+    fn holds_stand_through_anything_and_leave_no_trace(rules in rules(), steps in vec(step_or_order(), 0..60)) {
+        let mut world = after(rules, steps);
+        world.wait(SETTLING, true);
+        let Machine { overrides, now, kernel, rules, .. } = &world.machine;
+        for (path, order) in overrides.clone().unexpired(*now).0 {
+            let Some(((held, node), rule)) = order.kind.cores().zip(kernel.nodes.get(&path)).zip(rules.of(&path)) else { continue };
+            let (held, quota) = (Value::quota(held.of(100_000), 100_000), node.values[&Knob::CpuMax]);
+            let is_at_limit = rule.settled(Knob::CpuMax).map_or(rule.cpu == Cpu::Inherit, |limit| quota == limit);
+            let is_lower_limit = quota.is_below(held) && (is_at_limit || node.foreign.contains(&(Knob::CpuMax, quota)));
+            prop_assert!(quota == held || is_lower_limit, "{path} is at {quota}");
+        }
+        world.take(Step::Resume);
+        world.wait(SETTLING, true);
+        world.assert_settled();
+        world.machine.rules = Rules::default();
+        world.run_once(Mission::Enforce);
+        world.assert_restored();
+    }
+}

@@ -1,0 +1,49 @@
+//! The series of a cgroup under `agent.metrics = "lean"`: those that the alerts and the fleet dashboard need. They
+//! come to 15 at most, because of some pairs only one is needed at a time.
+
+use prometheus::proto::MetricType::COUNTER;
+
+use super::{
+    family::Family,
+    series::{OF_CGROUP, family},
+};
+use crate::report::status::CgroupStatus;
+
+pub type Filter = fn(&CgroupStatus) -> bool;
+
+/// Families of the full set, and for which cgroups each is kept.
+const KEPT: [(&str, Filter); 15] = [
+    ("cgroup_info", |_| true),
+    ("cpu_usage_seconds_total", |_| true),
+    ("cpu_request_cores", |_| true),
+    ("cpu_borrowed_seconds_total", |_| true),
+    // Under an override there is no credit, and that has a series.
+    ("cpu_credit_seconds", |_| true),
+    ("memory_usage_bytes", |_| true),
+    ("memory_limit_bytes", |_| true),
+    ("memory_stall_seconds_total", |_| true),
+    ("cpu_throttled_seconds_total", |it| it.runqueue_wait.is_none()),
+    ("cpu_quota_cores", |_| true),
+    ("cpu_throttled_by_ancestor", |it| it.cpu.quota_cores.is_none() && it.recent.throttled_by_ancestor.is_some()),
+    ("contested", |it| it.contested),
+    ("enforced", |it| it.enforced == Some(false) && !it.contested),
+    ("cpu_revocable", |it| it.cpu.revocable),
+    ("runqueue_delay_by_culprit_seconds_total", |it| !it.cpu.revocable),
+];
+
+/// Single series out of larger families.
+static PARTS: [Family<CgroupStatus>; 2] = [
+    family(COUNTER, "runqueue_wait_seconds_sum", "Time spent waiting under a quota.", |cgroup, out| {
+        cgroup.runqueue_wait.iter().for_each(|it| out.put_labelled(&[("cause", "throttled")], it.throttled.seconds()))
+    }),
+    family(COUNTER, "memory_events_total", "The count of high in memory.events.", |cgroup, out| {
+        let count = cgroup.memory.as_ref().and_then(|memory| memory.high_bytes.and(memory.events.get("high")));
+        count.into_iter().for_each(|count| out.put_labelled(&[("event", "high")], *count as f64))
+    }),
+];
+
+pub fn families() -> Vec<(&'static Family<CgroupStatus>, Filter)> {
+    let filter_of = |name| KEPT.iter().find(|(kept, _)| *kept == name).map(|(_, filter)| *filter);
+    let kept = OF_CGROUP.iter().filter_map(|family| Some((family, filter_of(family.name)?)));
+    kept.chain(PARTS.iter().map(|family| (family, (|_| true) as Filter))).collect()
+}

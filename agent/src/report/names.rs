@@ -1,0 +1,71 @@
+//! Which cgroups an operator means by a name.
+
+use crate::{
+    model::{path::CgroupPath, problem::Problem},
+    report::status::{CgroupStatus, Status},
+};
+
+const MOST_LISTED: usize = 10;
+
+pub struct Matches<'a> {
+    /// Those that wait most come first.
+    pub cgroups: Vec<&'a CgroupStatus>,
+    /// False for the cgroups of one rule or of one pod, which belong together.
+    pub is_ambiguous: bool,
+}
+
+impl Matches<'_> {
+    pub fn list(&self) -> String {
+        let paths: Vec<_> = self.cgroups.iter().take(MOST_LISTED).map(|cgroup| cgroup.cgroup.as_str()).collect();
+        paths.join(", ") + if self.cgroups.len() > MOST_LISTED { " and more" } else { "" }
+    }
+}
+
+/// Whether `name` can stand for the cgroup at `path`. With a slash in front it is a path and nothing else.
+pub fn is_called(name: &str, path: &CgroupPath, group: &str, title: Option<&str>) -> bool {
+    let title = title.unwrap_or_default();
+    // A container in a pod has the title namespace/pod/container.
+    let (full_pod, container) = title.rsplit_once('/').unwrap_or_default();
+    let pod = full_pod.rsplit('/').next().unwrap_or_default();
+    let names = [group, path.name(), title, title.trim_end_matches(".service"), container, pod, full_pod];
+    !name.is_empty() && (*path == CgroupPath::new(name) || (!name.starts_with('/') && names.contains(&name)))
+}
+
+/// `name` is a rule's name, a path, or a unit's, container's or pod's name.
+pub fn find<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> {
+    let all = || status.cgroups.iter().map(AsRef::as_ref);
+    let mut cgroups: Vec<&CgroupStatus> =
+        all().filter(|it| is_called(name, &it.cgroup, &it.group, it.title.as_deref())).collect();
+    if cgroups.is_empty() {
+        cgroups.extend(all().filter(|it| it.group == name));
+    }
+    cgroups.sort_by(|first, second| second.recent.outside_wait().total_cmp(&first.recent.outside_wait()));
+    if let Some(first) = cgroups.first() {
+        let is_in_its_pod =
+            |it: &&CgroupStatus| it.pod.is_some() && (&it.pod, &it.namespace) == (&first.pod, &first.namespace);
+        let belong_together = cgroups.iter().all(|it| it.group == name) || cgroups.iter().all(is_in_its_pod);
+        return Ok(Matches { is_ambiguous: cgroups.len() > 1 && !belong_together, cgroups });
+    }
+    if let Some(rule) = status.rules.iter().find(|rule| rule.name == name) {
+        let remedy =
+            rule.problem.as_deref().unwrap_or("it applies as soon as one appears, unless an earlier rule takes it");
+        return Err(Problem::new(
+            format!(
+                "the rule {name:?} is for {}, and matches no cgroup now",
+                rule.selector.as_ref().unwrap_or(&rule.pattern)
+            ),
+            remedy,
+        ));
+    }
+    let known = status
+        .rules
+        .iter()
+        .map(|rule| rule.name.as_str())
+        .chain(status.cgroups.iter().map(|cgroup| cgroup.shown_name()));
+    let guess =
+        known.min_by_key(|known| strsim::osa_distance(name, known)).map(|known| format!("did you mean {known}? "));
+    Err(Problem::new(
+        format!("no rule, cgroup, unit or container is named {name:?}"),
+        guess.unwrap_or_default() + "`cgflex status` lists them",
+    ))
+}
