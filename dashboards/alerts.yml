@@ -1,6 +1,6 @@
 # These fire on time that is really lost. The share of throttled periods is left out on purpose:
 # it is high for many a healthy service. Put the address of your copy of the docs before each
-# runbook_url.
+# runbook_url. They work with either setting of agent.metrics.
 groups:
   - name: cgflex
     rules:
@@ -17,8 +17,10 @@ groups:
           runbook_url: docs/runbook.md#throttled
       - alert: CgflexNoisyNeighbour
         expr: |
-          rate(cgflex_runqueue_delay_suffered_seconds_total[5m]) > 0.05
-            > rate(cgflex_cpu_usage_seconds_total[5m])
+          (
+            rate(cgflex_runqueue_delay_suffered_seconds_total[5m])
+            or sum without (culprit) (rate(cgflex_runqueue_delay_by_culprit_seconds_total[5m]))
+          ) > 0.05 > rate(cgflex_cpu_usage_seconds_total[5m])
           unless cgflex_cpu_revocable == 1
           unless rate(cgflex_cpu_usage_seconds_total[5m]) > 1.15 * cgflex_cpu_request_cores
         for: 10m
@@ -26,10 +28,24 @@ groups:
         annotations:
           summary: "{{ $labels.cgroup }} waits longer behind other cgroups than it runs."
           runbook_url: docs/runbook.md#noisy-neighbour
+      - alert: CgflexCulprit
+        expr: |
+          rate(cgflex_runqueue_delay_by_culprit_seconds_total{culprit!="other"}[5m]) > 0.05
+            > ignoring (culprit) group_left () 0.5 * rate(cgflex_cpu_usage_seconds_total[5m])
+          unless ignoring (culprit) cgflex_cpu_revocable == 1
+          unless ignoring (culprit) rate(cgflex_cpu_usage_seconds_total[5m]) > 1.15 * cgflex_cpu_request_cores
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.culprit }} makes {{ $labels.cgroup }} wait more than half as long as it runs."
+          runbook_url: docs/runbook.md#culprit
       - alert: CgflexCreditSpent
         expr: |
           cgflex_cpu_credit_seconds < 1
-          and rate(cgflex_cpu_throttled_seconds_total[5m]) > 0.05
+          and ignoring (cause) (
+            rate(cgflex_cpu_throttled_seconds_total[5m])
+            or ignoring (cause) rate(cgflex_runqueue_wait_seconds_sum{cause="throttled"}[5m])
+          ) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -64,6 +80,13 @@ groups:
         annotations:
           summary: "Another writer keeps changing the knobs of {{ $labels.cgroup }}."
           runbook_url: docs/runbook.md#contested
+      - alert: CgflexOverrideLeftOn
+        expr: cgflex_override == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.kind }} of {{ $labels.cgroup }} has been on for over an hour."
+          runbook_url: docs/runbook.md#override-left-on
       - alert: CgflexReloadFailed
         expr: cgflex_config_last_reload_successful == 0
         for: 1m

@@ -83,6 +83,27 @@ tests:
         eval_time: 25m
         exp_samples: [{labels: '{alertname="CgflexNoisyNeighbour"}', value: 1}]
 
+  - name: one neighbour that costs it half its running time, and one that costs it little
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/a", culprit="/b"}', values: 0+12x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/a", culprit="/c"}', values: 0+4x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="CgflexCulprit", cgroup="/a", culprit="/b"}', value: 1}]
+
+  - name: a hold that was forgotten, and a pause that was not
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_override{cgroup="/a", kind="hold"}', values: 1x70}
+      - {series: 'cgflex_override{cgroup="/b", kind="pause"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname, kind) (count_over_time(ALERTS{alertstate="firing"}[70m]))
+        eval_time: 70m
+        exp_samples: [{labels: '{alertname="CgflexOverrideLeftOn", kind="hold"}', value: 1}]
+
   - name: spent credit
     interval: 1m
     input_series:
