@@ -3,6 +3,7 @@
 mod check;
 mod compatibility;
 mod docs;
+mod fleet;
 mod no_agent;
 mod replay;
 

@@ -2,74 +2,76 @@
 
 use std::{collections::BTreeSet, fs, process::Command};
 
-use cgflex_tests::*;
+use cgflex_tests::{grafana::filled_in, *};
 use serde_json::Value;
 
 const DASHBOARDS: [&str; 2] =
     [include_str!("../../dashboards/fleet.json"), include_str!("../../dashboards/group.json")];
-const ALERTS: &str = include_str!("../../dashboards/alerts.yml");
-const GROUP: &str = "busy";
-const BY_NAME: &str = "[[group]]\nname = 'web'\ncontainer.name = 'web'\n";
+pub const ALERTS: &str = include_str!("../../dashboards/alerts.yml");
+const GROUP: &str = r"busy\x2d1.0";
+const CGROUPS: [&str; 2] = [r"/system.slice/a\x2db.service", "/system.slice/c(1)+.service"];
 
-/// An agent that has something to say in every family of series.
-pub fn busy_agent() -> (Agent, [Workload; 2], [Cgroup; 2]) {
-    let groups = [GROUP, r"odd\x2dname"].map(Cgroup::create);
+fn busy_config() -> String {
     let keys = "cpu.request = 0.1; cpu.limit = 0.2; cpu.credit = '60s'; cpu.burst = '5ms'; \
                 memory.request = '8MiB'; memory.high = '60MiB'; memory.limit = '64MiB'; on_conflict = 'lower'";
-    let agent =
-        Agent::start(&(rule("/", "") + &rule(GROUP, keys) + &rule(r"odd\x2dname", "cpu.limit = 0.1") + BY_NAME));
+    let busy = rule(GROUP, keys).replace(&format!("cgroup = '{GROUP}'"), "cgroup = 'system.slice/*'");
+    rule("/", "") + &busy + &rule("held", "") + "[[group]]\nname = 'web'\ncontainer.name = 'web'\n"
+}
+
+/// An agent that has something to say in every family of series.
+pub fn busy_agent() -> (Agent, [Workload; 2], [Cgroup; 3]) {
+    let groups = [CGROUPS[0], CGROUPS[1], "held"].map(Cgroup::create);
+    let agent = Agent::start(&busy_config());
     groups[0].write("memory.max", "62M");
     agent.wait_for_metric("lowered_by_others", &[], |flag| flag == 1.0);
-    let loads = groups.each_ref().map(|group| group.spawn(Load::Spin { threads: 2 }));
-    agent.wait_for_metric("cpu_throttled_periods_total", &[("group", GROUP)], |periods| periods > 0.0);
+    assert_eq!(agent.command("hold held --cpu 1").code, Some(0));
+    let loads = [0, 1].map(|index| groups[index].spawn(Load::Spin { threads: 2 }));
+    agent.wait_for_metric("cpu_throttled_periods_total", &[("cgroup", CGROUPS[0])], |periods| periods > 0.0);
     (agent, loads, groups)
 }
 
-/// As Grafana would send it, with one group chosen.
-fn filled_in(query: &str) -> String {
-    let selector = query.strip_prefix("label_values(").and_then(|rest| rest.rsplit_once(", "));
-    let query = selector
-        .map_or(query.to_owned(), |(series, label)| format!("count by ({label} ({series}{{}})").replace("}{}", "}"));
-    let all = ["$instance", "$namespace", "$pod", "$container"].map(|variable| (variable, ".*"));
-    let values = [("$group", GROUP), ("$cgroup", "/busy"), ("$__rate_interval", "1m")];
-    values.into_iter().chain(all).fold(query, |query, (variable, value)| query.replace(variable, value))
+fn queries_of(dashboard: &Value) -> Vec<String> {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let variables = list(&dashboard["templating"]["list"]).into_iter().filter(|variable| variable["type"] == "query");
+    let mut queries: Vec<_> = variables.map(|variable| variable["query"].clone()).collect();
+    for panel in list(&dashboard["panels"]).iter().filter(|panel| panel["type"] != "row") {
+        let has_unit =
+            panel["fieldConfig"]["defaults"]["unit"].is_string() || panel["options"]["yAxis"]["unit"].is_string();
+        assert!(has_unit && panel["description"].is_string() && panel["targets"][0].is_object(), "{}", panel["title"]);
+        queries.extend(list(&panel["targets"]).iter().map(|target| target["expr"].clone()));
+    }
+    assert!(queries.len() > 15);
+    queries.iter().map(|query| query.as_str().unwrap().to_owned()).collect()
 }
 
 #[test]
 fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() {
-    let (agent, _loads, _groups) = busy_agent();
-    let prometheus = Prometheus::scraping(&agent);
+    let (mut agent, _loads, _groups) = busy_agent();
+    let (prometheus, [fleet, group]) =
+        (Prometheus::scraping(&agent), DASHBOARDS.map(|it| serde_json::from_str(it).unwrap()));
     let ratio = prometheus.wait_for("cgflex_cpu_limit_cores / cgflex_cpu_request_cores");
-    assert_eq!((&ratio[0]["metric"]["cgroup"], &ratio[0]["value"][1]), (&"/busy".into(), &"2".into()));
+    assert_eq!((&ratio[0]["metric"]["group"], &ratio[0]["value"][1]), (&GROUP.into(), &"2".into()));
 
-    for dashboard in DASHBOARDS.map(|json| serde_json::from_str::<Value>(json).unwrap()) {
-        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-        let variables = list(&dashboard["templating"]["list"]);
-        let mut queries: Vec<_> = variables
-            .iter()
-            .filter(|variable| variable["type"] == "query")
-            .map(|variable| variable["query"].clone())
-            .collect();
-        for panel in list(&dashboard["panels"]).iter().filter(|panel| panel["type"] != "row") {
-            let has_unit =
-                panel["fieldConfig"]["defaults"]["unit"].is_string() || panel["options"]["yAxis"]["unit"].is_string();
-            assert!(
-                has_unit && panel["description"].is_string() && panel["targets"][0].is_object(),
-                "{}",
-                panel["title"]
-            );
-            queries.extend(list(&panel["targets"]).iter().map(|target| target["expr"].clone()));
-        }
-        assert!(queries.len() > 15);
-        for query in queries {
-            // A count that falls back to zero would hide a misspelled metric.
-            let query = filled_in(query.as_str().unwrap());
+    let chosen = |cgroups: &[&'static str]| [("group", vec![GROUP]), ("cgroup", cgroups.to_vec())].into();
+    for (dashboard, cgroups) in [(&fleet, &CGROUPS[..]), (&group, &CGROUPS[..1]), (&group, &CGROUPS)] {
+        for query in queries_of(dashboard).iter().map(|query| filled_in(query, dashboard, &chosen(cgroups))) {
             prometheus.wait_for(&query);
+            // A count that falls back to zero would hide a misspelled metric.
             if let Some((counted, _)) = query.strip_suffix(" or vector(0)").and_then(|count| count.split_once(" ==")) {
                 prometheus.wait_for(&format!("{counted})"));
             }
         }
+        let found = prometheus.wait_for(&filled_in("cgflex_cpu_weight{cgroup=~\"$cgroup\"}", &group, &chosen(cgroups)));
+        assert_eq!(found.len(), cgroups.len());
     }
+
+    agent.reload(&format!("agent.metrics = 'lean'\n{}", busy_config()));
+    prometheus.wait_for("absent_over_time(cgflex_cpu_weight[4s])");
+    for query in queries_of(&fleet) {
+        prometheus.wait_for(&filled_in(&query.replace("$__rate_interval", "4s"), &fleet, &chosen(&CGROUPS)));
+    }
+    let (scrape, label) = (agent.get("/metrics"), "cgroup=\"/system.slice/c(1)+.service\"");
+    assert!((10..=15).contains(&scrape.text().matches(label).count()), "{}", scrape.text());
 }
 
 #[test]

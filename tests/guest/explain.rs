@@ -5,7 +5,7 @@ use cgflex_tests::*;
 const HOG: Load = Load::Spin { threads: 4 };
 
 #[track_caller]
-fn assert_explains(agent: &Agent, name: &str, phrases: &[&str]) {
+pub fn assert_explains(agent: &Agent, name: &str, phrases: &[&str]) -> String {
     let mut said = String::new();
     let says = within(PATIENCE, || {
         said = cgflex(&["explain", "--config", &agent.config_file(), name]).stdout;
@@ -13,6 +13,7 @@ fn assert_explains(agent: &Agent, name: &str, phrases: &[&str]) {
     });
     assert!(says, "{phrases:?} is not in:\n{said}");
     println!("{said}");
+    said
 }
 
 #[test]
@@ -42,33 +43,13 @@ fn its_own_limit() {
 }
 
 #[test]
-fn a_parents_limit() {
-    let [group, grandparent] = [Cgroup::create("tenant/team/api"), Cgroup::at("tenant")];
-    grandparent.set_quota(0.3);
-    let agent = Agent::start(&rule("tenant/team/api", "cpu.request = 0.5; cpu.limit = 1"));
-    let _load = group.spawn(HOG);
-    assert_explains(
-        &agent,
-        "api",
-        &["held back by the limit of its parent /tenant:", "Raise the CPU limit of /tenant,"],
-    );
-}
-
-#[test]
 fn a_neighbour() {
     let [victim, hog, modest] = ["apps/api", "apps/hog", "apps/modest"].map(Cgroup::create);
     let agent = Agent::start(&rule("apps/*", ""));
     let _loads =
         [hog.spawn(HOG), modest.spawn(Load::poisson(0.1, seconds(60))), victim.spawn(Load::poisson(0.7, seconds(60)))];
     assert_explains(&agent, "apps/api", &["held back by a neighbour, /apps/hog:", "Make /apps/hog elastic"]);
-}
-
-#[test]
-fn spent_credit() {
-    let group = Cgroup::create("api");
-    let agent = Agent::start(&rule("api", "cpu.request = 0.3; cpu.limit = 2; cpu.credit = '1s'"));
-    let _load = group.spawn(HOG);
-    assert_explains(&agent, "api", &["held back by spent credit", "to 0.3 (credit_spent)", "raise cpu.credit"]);
+    assert_explains(&agent, "apps/*", &["\"apps/*\" matches 3 cgroups", "/apps/modest matches the rule"]);
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! Tests of the built agent on real kernels. `cargo xtask test` boots guests and runs them there,
 //! one at a time. Anywhere else they fail before they change anything.
 
+mod advice;
+mod alerts;
 mod churn;
 mod compatibility;
 mod config;
 mod conflicts;
+mod controls;
 mod cost;
 mod crashes;
 mod dashboards;

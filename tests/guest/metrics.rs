@@ -30,6 +30,20 @@ fn counters_agree_with_cpu_stat() {
 }
 
 #[test]
+fn the_host_never_shows_less_use_than_a_cgroup_in_it() {
+    let (group, agent) = (Cgroup::create("pulsing"), Agent::start(&(rule("/", "") + &rule("pulsing", ""))));
+    let _load = group.spawn(Load::Pulse { threads: 2, on: millis(1300), off: millis(900) });
+    let mut most = 0.0;
+    holds_for(seconds(5), "the whole is no less than its part", || {
+        let status: serde_json::Value = serde_json::from_slice(&agent.get("/api/v1/status").body).unwrap();
+        let [host, part] = [0, 1].map(|index| status["cgroups"][index]["recent"]["cpu_cores"].as_f64().unwrap());
+        most = part.max(most);
+        host >= 0.98 * part
+    });
+    assert!(most > 0.5);
+}
+
+#[test]
 fn promtool_finds_nothing_wrong() {
     let (agent, _load, _group) = busy_agent();
     assert_promtool_accepts(&agent);

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const DEFAULT_PORT: u16 = 9753;
+/// It is emptied for each new agent, so that none knows what an earlier test did.
+pub const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
 
 /// A `[[group]]` for `cgroup`, named after it. `keys` are TOML lines, or are parted by `"; "`.
 pub fn rule(cgroup: &str, keys: &str) -> String {
@@ -108,7 +110,9 @@ impl Launch {
             require_guest();
             assert!(self.port.is_none(), "only a config can set the port");
         }
-        if !in_guest() && !self.command.get_args().any(|argument| argument == "--dry-run") {
+        if in_guest() {
+            _ = fs::remove_dir_all(DEFAULT_HISTORY_DIR);
+        } else if !self.command.get_args().any(|argument| argument == "--dry-run") {
             self.command.arg("--dry-run");
         }
         Agent { process: Process::spawn(&mut self.command), command: self.command, port, directory }
@@ -168,6 +172,13 @@ impl Agent {
     pub fn reload(&mut self, text: &str) {
         self.write_config(text);
         self.signal(Signal::SIGHUP);
+    }
+
+    /// Runs a command that finds this agent by its config.
+    #[track_caller]
+    pub fn command(&self, words: &str) -> Outcome {
+        let file = self.config_file();
+        cgflex(&words.split(' ').chain(["--config", &file]).collect::<Vec<_>>())
     }
 
     pub fn config_file(&self) -> String {

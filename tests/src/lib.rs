@@ -19,6 +19,7 @@ pub mod bench;
 pub mod cfs;
 mod cgroup;
 mod disk;
+pub mod grafana;
 pub mod http;
 mod metrics;
 pub mod pods;
@@ -31,7 +32,7 @@ mod wait;
 mod watch;
 mod workload;
 
-pub use agent::{Agent, Launch, Outcome, cgflex, rule};
+pub use agent::{Agent, DEFAULT_HISTORY_DIR, Launch, Outcome, cgflex, rule};
 pub use cgroup::{Cgroup, cores_of};
 pub use disk::Disk;
 pub use metrics::{Metrics, Sample};

@@ -15,13 +15,20 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn scraping(agent: &Agent) -> Self {
+        Self::with_rules(&[agent.port()], "groups: []")
+    }
+
+    /// It scrapes these ports, and judges the rules, once a second.
+    pub fn with_rules(ports: &[u16], rules: &str) -> Self {
         let (directory, port) = (tempfile::tempdir().expect("a scratch directory"), http::free_port());
-        let job = format!(
-            "{{job_name: cgflex, scrape_interval: 1s, static_configs: [{{targets: ['127.0.0.1:{}']}}]}}",
-            agent.port()
+        let targets = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
+        let config = format!(
+            "global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: [rules.yml]\n\
+             scrape_configs: [{{job_name: cgflex, static_configs: [{{targets: {targets:?}}}]}}]\n"
         );
-        fs::write(directory.path().join("prometheus.yml"), format!("scrape_configs: [{job}]\n"))
-            .expect("a writable directory");
+        for (name, text) in [("prometheus.yml", config.as_str()), ("rules.yml", rules)] {
+            fs::write(directory.path().join(name), text).expect("a writable directory");
+        }
         let mut server = Command::new("prometheus");
         server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).current_dir(&directory);
         Self {

@@ -17,7 +17,7 @@ const PURE_LAYERS: usize = 5;
 /// All that pure code may use from outside the crate. `HashMap` is left out because it is seeded at random, and a
 /// replay must meet things in the recorded order.
 const PURE_PATHS: &str = "cgflex_ebpf derive_more humantime::parse_duration prometheus rustc_hash serde strsim toml \
-    anyhow wildmatch std::array std::borrow std::cmp std::error std::ffi std::fmt std::hash std::iter std::mem std::num \
+    toml_edit anyhow wildmatch std::array std::borrow std::cmp std::error std::ffi std::fmt std::hash std::iter std::mem std::num \
     std::ops std::str std::collections::BinaryHeap std::collections::BTreeMap std::collections::BTreeSet \
     std::collections::VecDeque std::net::SocketAddr std::net::IpAddr std::net::Ipv4Addr std::net::Ipv6Addr \
     std::os::unix::ffi std::path::PathBuf std::sync::Arc std::time::Duration";

@@ -112,6 +112,7 @@ pub fn build(workspace: &Workspace, agent: &Path) -> Result<PathBuf> {
     for (from, to) in sources.chain(GENERATED.iter().map(|(from, to)| (generated.join(from), to))) {
         install(&from, &tree.join(to), 0o644)?;
     }
+    fs::create_dir_all(tree.join("etc/cgflex/conf.d"))?;
     Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(&tree).run()?;
 
     write_tarball(&output.join(format!("{name}.tar.gz")), &tree)?;

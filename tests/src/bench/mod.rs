@@ -1,6 +1,7 @@
 //! The measuring half of `cargo xtask bench` and `demo`: xtask sends a [`Job`] to the `bench`
 //! program, which answers with a [`Run`] for each policy and repeat.
 
+mod advice;
 mod busy;
 mod ceiling;
 mod cost;
@@ -39,6 +40,8 @@ pub enum Scenario {
     Service { arrivals: Vec<f64> },
     /// The same under a strict limit while the agent observes, and then under what it recommends.
     Recommend { arrivals: Vec<f64> },
+    /// PostgreSQL beside a runaway or a second service, under one config after another.
+    Advice { bursts: Bursts, has_runaway: bool },
     /// Eight threads spin under the policy, and a service that needs one core comes and goes.
     Neighbour { warm_up: f64, seconds: u64, hog: Terms, victim_managed: bool },
     /// Eight threads spin with `credit` seconds to spend.
@@ -63,7 +66,8 @@ pub enum Scenario {
 impl Scenario {
     /// Whether its guest must have PostgreSQL, Redis and stress-ng.
     pub fn needs_servers(&self) -> bool {
-        matches!(self, Self::Shared(host) if host.tenants.iter().any(|tenant| !matches!(tenant.work, Work::Synthetic(_))))
+        matches!(self, Self::Advice { .. })
+            || matches!(self, Self::Shared(host) if host.tenants.iter().any(|tenant| !matches!(tenant.work, Work::Synthetic(_))))
     }
 }
 
@@ -139,6 +143,9 @@ impl Job {
             Scenario::Shared(host) => host.run(&trial),
             Scenario::Service { arrivals } => trial.service(arrivals),
             Scenario::Recommend { arrivals } => trial.recommend(arrivals),
+            Scenario::Advice { bursts, has_runaway } => {
+                Run::new(policy, advice::measure(*bursts, *has_runaway), Vec::new())
+            }
             Scenario::Neighbour { warm_up, seconds, hog, victim_managed } => {
                 trial.neighbour(*warm_up, *seconds, *hog, *victim_managed)
             }

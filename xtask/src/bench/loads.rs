@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use cgflex_tests::{
     bench::{
-        Disturbance, LIMIT, Management,
+        Bursts, Disturbance, LIMIT, Management,
         Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict},
         REQUEST, Scenario, Terms,
     },
@@ -50,6 +50,7 @@ impl Load {
         !matches!(
             self.scenario,
             Scenario::Recommend { .. }
+                | Scenario::Advice { .. }
                 | Scenario::Reloads { .. }
                 | Scenario::Scale { .. }
                 | Scenario::Accuracy { .. }
@@ -71,6 +72,7 @@ pub fn all(traces: Option<&Path>) -> Result<Vec<Load>> {
         .chain(costs())
         .chain(busy_hosts())
         .chain(recommend)
+        .chain(advice())
         .collect())
 }
 
@@ -83,6 +85,22 @@ fn recommendation_for(load: &Load) -> Option<Load> {
     );
     let scenario = Scenario::Recommend { arrivals: arrivals.clone() };
     Some(Load { replays_trace: true, ..Load::new("recommend", scenario, &[Elastic], description) })
+}
+
+fn advice() -> [Load; 2] {
+    let load = |name, has_runaway, cores, neighbour| {
+        let bursts = Bursts { cores, off: 2.0, on: 1.2, count: 10, client_weight: 100 };
+        let description = format!(
+            "PostgreSQL gets 10 bursts of 1.2 s, each after 2 s of silence, at a rate that needs {cores:.1} cores. The \
+             agent observes that once, and the load then runs again under each config. {neighbour}"
+        );
+        Load::new(name, Scenario::Advice { bursts, has_runaway }, &[Elastic], description)
+    };
+    let runaway = "Beside it, 8 threads spin. Both hand-written configs give PostgreSQL a request of 1.2 cores, a weight \
+                   of 1000 and no limit. One makes the hog elastic with a request of 0.2, and the other makes it \
+                   revocable. The hog's cores are those under the recommended config.";
+    let calm = "There is no hog. A second service has bursts of 0.7 cores, for 1.2 s in every 2.9 s.";
+    [load("advice-runaway", true, 1.0, runaway), load("advice-calm", false, 0.7, calm)]
 }
 
 /// Each word names a load, a family of loads such as `scale`, or a policy.

@@ -87,7 +87,10 @@ fn divide(ours: Option<f64>, theirs: Option<f64>) -> Option<f64> {
 
 fn targets(results: &Results) -> Vec<Target> {
     let measured = Measured(results);
-    [shared_hosts, neighbours, promises, others, own_cost].into_iter().flat_map(|group| group(measured)).collect()
+    [shared_hosts, neighbours, promises, others, advice, own_cost]
+        .into_iter()
+        .flat_map(|group| group(measured))
+        .collect()
 }
 
 fn target(load: &str, measure: &str, bound: Bound, unit: &'static str, measured: Option<f64>) -> Target {
@@ -158,6 +161,26 @@ fn promises(measured: Measured) -> Vec<Target> {
     targets.push(promise("flicker", "use over any 1 s, against the limit", AtMost(1.2), PeakOverSecond));
     targets.push(promise("runaway", "use, against request x T + credit", AtMost(1.05), UseOfAllowance));
     targets
+}
+
+fn advice(measured: Measured) -> Vec<Target> {
+    let ratio = |load, measure, bound, ours, theirs: &[Figure]| {
+        let best = theirs.iter().filter_map(|figure| measured.median(load, *figure)).reduce(f64::min);
+        target(load, measure, AtMost(bound), " x", divide(measured.median(load, ours), best))
+    };
+    let (runaway, calm, hand_written) = ("advice-runaway", "advice-calm", [P95HandWritten, P95Revocable]);
+    vec![
+        ratio(runaway, "p95 as recommended, against observing", 0.5, P95Recommended, &[P95Observing]),
+        ratio(
+            runaway,
+            "p95 as recommended, against the better hand-written config",
+            1.5,
+            P95Recommended,
+            &hand_written,
+        ),
+        ratio(calm, "p95 as recommended, against observing", 1.1, P95Recommended, &[P95Observing]),
+        ratio(calm, "the second service's p95, likewise", 1.1, SecondP95Recommended, &[SecondP95Observing]),
+    ]
 }
 
 fn own_cost(measured: Measured) -> Vec<Target> {

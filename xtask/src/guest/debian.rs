@@ -26,10 +26,10 @@ struct System {
 }
 
 const SYSTEMD: System = System {
-    suffix: "-runtimes",
-    contents: "systemd, Docker and Podman",
-    packages: "systemd,dbus,docker.io,podman,crun,netavark,openssl,apparmor,busybox-static",
-    unused: "",
+    suffix: "-systemd",
+    contents: "systemd, Docker, Podman and PostgreSQL",
+    packages: "systemd,dbus,docker.io,podman,crun,netavark,openssl,apparmor,busybox-static,postgresql",
+    unused: "usr/lib/*/libLLVM* usr/lib/*/libz3* usr/lib/postgresql/*/lib/bitcode usr/share/i18n",
 };
 const SERVERS: System = System {
     suffix: "-servers",

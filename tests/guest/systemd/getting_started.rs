@@ -1,0 +1,70 @@
+//! The getting-started page, followed to the letter with PostgreSQL beside a runaway.
+
+use std::{fs, process::Command};
+
+use cgflex_tests::*;
+
+use super::{Installed, cgroup_of, property};
+
+const PAGE: &str = include_str!("../../../docs/getting-started.md");
+/// The guest has no compiler, and its only user is root.
+const STAND_INS: &str = "cargo() { mkdir -p target/package; cp /cgflex.deb target/package/cgflex_0_amd64.deb; }
+    sudo() { \"$@\"; }; cd /tmp";
+const CLIENT: &str = "echo 'SELECT count(*) FROM generate_series(1, 3000)' >/tmp/query.sql
+    systemd-run --unit=run-client --uid=postgres pgbench --no-vacuum --file=/tmp/query.sql --rate=15 --time=600 postgres";
+
+/// Runs the commands under a heading, and gives their exit statuses and all that they printed.
+fn follow(heading: &str) -> (Vec<i32>, String) {
+    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).expect("that heading");
+    let blocks = section.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let mut printed = String::new();
+    let codes = blocks.flat_map(str::lines).map(|line| {
+        let output = Command::new("sh").args(["-c", &format!("{STAND_INS}\n{line} 2>&1")]).output().unwrap();
+        printed += &format!("$ {line}\n{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+        output.status.code().unwrap()
+    });
+    let codes = codes.collect();
+    println!("{printed}");
+    (codes, printed)
+}
+
+#[test]
+fn the_page_leads_from_installing_to_a_protected_database_through_an_incident_and_back() {
+    shell(
+        "systemctl start postgresql; systemd-run --unit=batch sh -c 'for _ in 1 2 3 4; do while :; do :; done & done; wait'",
+    );
+    let (unit, installed) = (shell("ls /sys/fs/cgroup/system.slice/system-postgresql.slice | grep service"), Installed);
+    let [database, runaway] = [format!("system-postgresql.slice/{unit}").as_str(), "batch.service"].map(cgroup_of);
+    assert_eq!(follow("1.").0, [0; 3]);
+    shell(&format!("test -d /etc/cgflex/conf.d; {CLIENT}"));
+
+    eventually(PATIENCE, "the runaway is named", || {
+        follow("2.").1.contains("a neighbour, /system.slice/batch.service")
+    });
+    eventually(4 * PATIENCE, "it has seen enough", || cgflex(&["recommend"]).stdout.contains("name = \"postgresql@"));
+    shell("systemctl restart cgflex");
+    assert_eq!(follow("3.").0, [0, 1, 0, 0], "only diff has something to report");
+    let config = fs::read_to_string("/etc/cgflex/config.toml").unwrap();
+    assert!(config.contains("batch was always hungry") && config.contains("include = "), "{config}");
+
+    eventually(PATIENCE, "the runaway gives way", || runaway.read("cpu.weight").parse::<u32>().unwrap() <= 10);
+    let metrics = installed.metrics();
+    let requests = Vec::from_iter(metrics.all("cpu_request_cores", &[]).iter().map(|it| it.labels["cgroup"].as_str()));
+    let workloads = [runaway.path(), "/system.slice/guest-command.service", database.path()];
+    assert!(requests.contains(&database.path()) && requests.iter().all(|it| workloads.contains(it)), "{requests:?}");
+    assert!(metrics.all("cpu_limit_cores", &[]).is_empty() && database.read("cpu.weight") == "100", "{config}");
+
+    let (codes, printed) = follow("3.");
+    assert!(codes == [0; 4] && printed.contains("A reload would change nothing."), "{printed}");
+
+    assert_eq!(follow("In an incident").0, [0]);
+    eventually(PATIENCE, "systemd has the hold", || property("batch", "CPUQuotaPerSecUSec") == "200ms");
+    shell("systemctl kill --signal=KILL cgflex; systemctl daemon-reload; systemctl start cgflex");
+    assert_eq!(runaway.quota(), 0.2);
+
+    assert_eq!(follow("Undoing it").0, [0; 2]);
+    shell("systemctl daemon-reload");
+    assert_eq!([property("batch", "DropInPaths"), property(&unit, "DropInPaths")], ["", ""]);
+    assert!(runaway.try_read("cpu.max").ok().is_none_or(|quota| quota.trim() == "max 100000"));
+    shell(&format!("systemctl stop batch run-client {unit}"));
+}
