@@ -19,8 +19,9 @@ impl Scope {
     pub fn new(patterns: Vec<Pattern>, excluded: Vec<Pattern>) -> Self {
         let (mut exclusions, mut seen) = (Patterns::default(), FxHashSet::default());
         excluded.iter().for_each(|pattern| exclusions.add(pattern, 0));
-        let is_named = |path: &&CgroupPath| exclusions.matching(path).next().is_none() && seen.insert(*path);
-        let named = patterns.iter().filter_map(Pattern::exact).filter(is_named).cloned().collect();
+        let exact = patterns.iter().filter_map(Pattern::exact);
+        let named =
+            exact.filter(|path| exclusions.matching(path).next().is_none() && seen.insert(*path)).cloned().collect();
         Self { patterns, excluded, named }
     }
 
