@@ -21,8 +21,17 @@ fn give(agent: &Agent, order: &str) -> String {
 fn a_hold_is_in_force_when_the_command_returns_survives_a_kill_and_expires() {
     let group = Cgroup::create("api");
     let mut agent = Agent::start(&rule("api", ELASTIC));
-    for (cpu, cores) in [("request", 0.5), ("2", 1.5), ("0.2", 0.2)] {
+    let _runaway = group.spawn(Load::Spin { threads: 2 });
+    let hold = |cpu: &str, cores: f64| {
         assert!(give(&agent, &format!("hold api --cpu {cpu}")).contains(&format!("/api is held at {cores} cores")));
+    };
+    hold("request", 0.5);
+    assert_eq!(group.quota(), 0.5);
+    // A raise waits for room under the hard limit. It then leaves none, and the cuts go ahead all the same.
+    hold("2", 1.5);
+    group.wait_for("cpu.max", "150000 100000");
+    for cores in [1.4, 1.3, 0.2] {
+        hold(&cores.to_string(), cores);
         assert_eq!(group.quota(), cores);
     }
     assert_eq!(agent.metrics().value("override", &[("group", "api"), ("cgroup", "/api"), ("kind", "hold")]), 1.0);
@@ -38,8 +47,8 @@ fn a_hold_is_in_force_when_the_command_returns_survives_a_kill_and_expires() {
     group.set_quota(1.0);
     group.wait_for("cpu.max", "20000 100000");
 
-    give(&agent, "hold api --cpu 0.3 --for 2s");
-    assert_eq!(group.quota(), 0.3);
+    give(&agent, "hold api --cpu 0.1 --for 2s");
+    assert_eq!(group.quota(), 0.1);
     agent.restart();
     group.wait_for("cpu.max", "150000 100000");
     eventually(PATIENCE, "it no longer shows", || agent.metrics().all("override", &[]).is_empty());

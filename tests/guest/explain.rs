@@ -9,7 +9,12 @@ pub fn assert_explains(agent: &Agent, name: &str, phrases: &[&str]) -> String {
     let mut said = String::new();
     let says = within(PATIENCE, || {
         said = cgflex(&["explain", "--config", &agent.config_file(), name]).stdout;
-        phrases.iter().all(|phrase| said.contains(phrase))
+        let says = phrases.iter().all(|phrase| said.contains(phrase));
+        if !says {
+            // Asking without a break would itself be a noisy neighbour.
+            std::thread::sleep(seconds(1));
+        }
+        says
     });
     assert!(says, "{phrases:?} is not in:\n{said}");
     println!("{said}");

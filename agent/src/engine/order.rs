@@ -14,11 +14,12 @@ use crate::{
     model::{
         Id,
         knob::{Knob, Values},
+        overrides::Kind,
         problem::Problem,
         terms::Terms,
         value::Value,
     },
-    tuner::{Adjustment, LEAST_INTERVAL, Proposal},
+    tuner::{Adjustment, Grant, LEAST_INTERVAL, Proposal},
 };
 
 /// The knobs that refill a cgroup's pool when they are written.
@@ -146,7 +147,10 @@ impl Engine {
             order.wanted.get(knob).is_some_and(|wanted| found.get(knob).is_some_and(|found| found != wanted))
         };
         let grant = cgroup.grant(&order.wanted, found).filter(|_| !is_vetted && GRANTING.iter().any(differs));
-        if grant.is_none_or(|grant| self.tuner.may_write(id, &grant, since_sample)) {
+        // An operator's cut cannot wait. Cuts cannot come without end either, since each raise between them does wait.
+        let is_held = matches!(self.overrides.of(&cgroup.path), Some(Kind::Hold(_)));
+        let is_cut = |grant: &Grant| is_held && grant.before.is_none_or(|before| grant.quota < before);
+        if grant.is_none_or(|grant| is_cut(&grant) || self.tuner.may_write(id, &grant, since_sample)) {
             cgroup.holdups.postponed_since = None;
             return None;
         }
