@@ -89,7 +89,11 @@ fn review(status: &Status, rule: &Rule, subject: &Subject) -> Vec<String> {
     let cpu = match now.and_then(|it| it.cpu.request_cores) {
         _ if now.is_none() || rule.cpu.revocable == Some(true) => None,
         None if is_hungry && subject.placement.quota_cores.is_some() => None,
-        None => Some(format!("Consider cpu.request = {suggested} and cpu.limit = \"max\".")),
+        None if is_hungry => Some(format!("Consider cpu.request = {suggested} and cpu.limit = \"max\".")),
+        None => Some(format!("Consider cpu.request = {suggested}.")),
+        Some(_) if is_hungry && rule.cpu.ceiling.is_none() && subject.placement.quota_cores.is_none() => {
+            Some(format!("Nothing makes it give way. Consider cpu.request = {suggested} and cpu.limit = \"max\"."))
+        }
         Some(request) if request > 2.0 * round_up(most) => {
             Some(format!("Its request is more than it has been seen to need. Consider cpu.request = {suggested}."))
         }

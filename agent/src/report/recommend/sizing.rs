@@ -13,6 +13,7 @@ use crate::{
 const MOST_CPU_ALLOCATED: f64 = 0.9;
 const MOST_MEMORY_ALLOCATED: f64 = 0.5;
 const LEAST_REQUEST: f64 = 0.01;
+const RUNAWAY_SECONDS: f64 = 60.0;
 const MIB: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -57,14 +58,20 @@ fn fit(ranges: &[(f64, f64, f64)], room: f64) -> Vec<f64> {
 fn with_request(subject: &Subject, request: f64, capacity: f64, advice: &mut Advice) {
     let (least, most) = subject.habit.request(capacity);
     let (is_hungry, is_short) = (subject.habit.kind == Kind::Hungry, request < least - LEAST_REQUEST);
+    // Borrowers give way to each other, which slows services whose bursts meet. And with no agent running, a borrower
+    // stands at its request. So a service becomes one only if it has run away, and can live at its request.
+    let is_elastic = is_hungry || (subject.habit.total.flat_out >= RUNAWAY_SECONDS && request > 0.0 && !is_short);
     let reason = match subject.habit.kind {
         Kind::Hungry => {
             "So it gets a small request and weight, and may borrow all that others can spare. If it is a service at full \
              stretch, raise both."
         }
+        _ if is_elastic => "So it may borrow above its request, and gives way when it runs flat out again.",
         _ if is_short => "The host has no room for all that it needs, so it gets what there is and no quota.",
-        _ if request < most => "The host has room for its usual load, and it borrows for its peaks.",
-        _ => "The request covers its peaks. It may borrow more, and gives way if it runs away.",
+        _ if request < most => "The host has room to guarantee its usual load and part of its peaks. It gets no quota.",
+        _ => {
+            "The request covers its peaks, and it gets no quota. To rein it in if it runs away, add cpu.limit = \"max\"."
+        }
     };
     advice.reasons.push(reason.to_owned());
     // A hog's request takes room, but only such as it was taking anyway.
@@ -72,8 +79,7 @@ fn with_request(subject: &Subject, request: f64, capacity: f64, advice: &mut Adv
     let weight = subject.placement.weight.unwrap_or(100).max(1);
     let weight = if is_hungry { weight.min((100.0 * request).round() as u64) } else { weight };
     advice.keys.extend((request > 0.0).then(|| format!("cpu.request = {}", cores(request))));
-    // With no agent running, an elastic cgroup stands at its request.
-    advice.keys.extend((is_hungry || (request > 0.0 && !is_short)).then(|| "cpu.limit = \"max\"".to_owned()));
+    advice.keys.extend(is_elastic.then(|| "cpu.limit = \"max\"".to_owned()));
     advice.keys.push(format!("cpu.weight = {weight}"));
 }
 

@@ -21,6 +21,7 @@ type Load = fn(u32) -> f64;
 const BURSTY: Load = |second| if second % 10 == 0 { 1.0 } else { 0.05 };
 const STEADY: Load = |_| 0.5;
 const HOG: Load = |_| 4.0;
+const RAN_AWAY: Load = |second| if second > 500 { 4.0 } else { 0.1 };
 
 #[derive(Default)]
 struct Scene {
@@ -105,14 +106,15 @@ fn container(digit: &str, name: &str, compose: Option<[&str; 2]>) -> (CgroupPath
 
 #[test]
 fn a_hog_gets_little_a_service_gets_its_peaks_and_neither_gets_a_ceiling() {
-    let ran_away: Load = |second| if second > 500 { 4.0 } else { 0.5 };
-    let loads = [("web", BURSTY), ("db", STEADY), ("hog", HOG), ("once-good", ran_away)];
+    let loads = [("web", BURSTY), ("db", STEADY), ("hog", HOG), ("once-good", RAN_AWAY)];
     let scene =
         loads.iter().fold(Scene::default(), |it, (name, load)| it.with(&format!("system.slice/{name}.service"), *load));
     let (text, policy) = scene.advice(&on_cores(4, OBSERVING));
     let specs = loads.map(|(name, _)| spec(&policy, &format!("system.slice/{name}.service")));
-    assert_eq!(specs.each_ref().map(|it| it.request), [1.2, 0.65, 0.2, 0.65].map(Some));
-    assert_eq!(specs.each_ref().map(|it| it.terms.map(|terms| terms.weight)), [100, 100, 20, 100].map(Some));
+    assert_eq!(specs.each_ref().map(|it| it.request), [1.2, 0.65, 0.2, 0.13].map(Some));
+    let weights = specs.each_ref().map(|it| it.settings[&Knob::CpuWeight].value.to_string());
+    assert_eq!(weights, ["100", "100", "20", "100"]);
+    assert_eq!(specs.each_ref().map(|it| it.terms.is_some()), [false, false, true, true], "only runaways give way");
     assert!(specs.iter().all(|it| it.limit.is_none() && !it.settings.contains_key(&Knob::MemoryMax)));
     assert_eq!(specs.each_ref().map(|it| it.protection(Knob::MemoryLow) / MIB), [110, 110, 0, 110]);
     assert_eq!(spec(&policy, "system.slice").protection(Knob::MemoryLow), 330 * MIB);
@@ -122,10 +124,17 @@ fn a_hog_gets_little_a_service_gets_its_peaks_and_neither_gets_a_ceiling() {
 }
 
 #[test]
+fn a_service_that_has_turned_into_a_hog_gets_a_warning_under_its_rule() {
+    let (text, _) = Scene::default().with("web", STEADY).advice(&on_cores(4, EVERYTHING));
+    let (text, _) = Scene::default().with("web", HOG).advice(&text);
+    assert!(text.contains("Nothing makes it give way. Consider cpu.request = 0.2 and cpu.limit = \"max\"."));
+}
+
+#[test]
 fn requests_fit_the_host_however_many_there_are() {
     for (count, is_elastic) in [(2, true), (8, true), (40, false), (400, false)] {
         let scene =
-            (0..count).fold(Scene::default().with("hog", HOG), |it, index| it.with(&format!("s{index}"), BURSTY));
+            (0..count).fold(Scene::default().with("hog", HOG), |it, index| it.with(&format!("s{index}"), RAN_AWAY));
         let (_, policy) =
             scene.advice(&on_cores(2, &format!("host.memory = '4GiB'\nhost.overcommit = 1\n{EVERYTHING}")));
         let host = allocation::of_host(&policy.config.host, &policy.exact_specs());
