@@ -129,9 +129,11 @@ impl Grants {
     }
 
     /// For a write that the tuner did not propose. These can come without end and would fill the long span
-    /// to the brim, where one tick more than was reckoned passes the bound.
+    /// to the brim, where one tick more than was reckoned passes the bound. Two overruns are not reckoned: the one that
+    /// ends the span, and one that was forgiven before any sample showed the cgroup throttled.
     pub fn permit_with_margin(&self, now: f64, grant: &Grant, request: Option<u64>) -> bool {
-        let cost = grant.quota as f64 + self.overrun + MARGIN * grant.limit as f64;
+        let margin = MARGIN * grant.limit as f64 + 2.0 * self.overrun;
+        let cost = grant.quota as f64 + self.overrun + margin;
         self.permit(now, grant, request) && (self.pool(grant).is_none() || self.headroom(now, grant, &LONG).fits(cost))
     }
 
@@ -226,6 +228,14 @@ mod tests {
             [(0.0, 0.21), (128.0, 0.21), (128.0, 1.01)].map(|(cpus, at)| may_raise_after(cpus, at)),
             [true, false, true]
         );
+    }
+
+    #[test]
+    fn a_reload_leaves_room_for_what_an_earlier_one_forgave_unseen() {
+        let mut grants = busy(0.0);
+        grants.record(0.0, strict(30_000, 29_000));
+        grants.observe(Some(0.33), 1.0, 2.0);
+        assert_eq!([3.15, 3.25].map(|at| grants.permit_with_margin(at, &strict(29_000, 30_000), None)), [false, true]);
     }
 
     #[test]
