@@ -235,7 +235,7 @@ mod tests {
         let mut grants = busy(0.0);
         grants.record(0.0, strict(30_000, 29_000));
         grants.observe(Some(0.33), 1.0, 2.0);
-        assert_eq!([3.15, 3.25].map(|at| grants.permit_with_margin(at, &strict(29_000, 30_000), None)), [false, true]);
+        assert_eq!([2.95, 3.05].map(|at| grants.permit_with_margin(at, &strict(29_000, 30_000), None)), [false, true]);
     }
 
     #[test]

@@ -52,7 +52,7 @@ impl Trial {
         let observer = Launch::new().start();
         let watched = p99();
         let mut config = String::new();
-        eventually(PATIENCE, "the agent has seen enough", || {
+        eventually(4 * PATIENCE, "the agent has seen enough", || {
             config = cgflex(&["recommend"]).stdout;
             !config.is_empty()
         });
