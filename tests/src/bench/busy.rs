@@ -62,7 +62,7 @@ pub fn measure(cgroups: usize, disturbance: Disturbance) -> Vec<(Figure, f64)> {
     }
 
     let (done, port) = (AtomicBool::new(false), agent.port());
-    thread::scope(|scope| {
+    let mut figures = thread::scope(|scope| {
         let _stop = SetOnDrop(&done);
         match disturbance {
             Disturbance::Scrapers => (0..2).for_each(|_| _ = scope.spawn(|| scrape_until(&done, port))),
@@ -82,11 +82,13 @@ pub fn measure(cgroups: usize, disturbance: Disturbance) -> Vec<(Figure, f64)> {
             figures.push((Figure::RecallDelay, millis_to_recall(&hog, &victim)));
             figures.push((Figure::NeighbourMedianAlone, agent.while_stopped(median)));
         }
-        let shed = agent.get("/api/v1/status").json()["agent"]["shed"].as_object().expect("counts").clone();
-        figures.push((Figure::Shed, shed.values().filter_map(|count| count.as_f64()).sum()));
-        agent.kill();
         figures
-    })
+    });
+    // Asked once the scrapers are gone: on a slow machine, the wait behind them outlasts the connection.
+    let shed = agent.get("/api/v1/status").json()["agent"]["shed"].as_object().expect("counts").clone();
+    figures.push((Figure::Shed, shed.values().filter_map(|count| count.as_f64()).sum()));
+    agent.kill();
+    figures
 }
 
 fn scrape_until(done: &AtomicBool, port: u16) {
