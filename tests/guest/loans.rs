@@ -23,7 +23,7 @@ fn tasks_under_no_rule_are_protected_and_only_the_culprit_is_recalled_and_blamed
 #[test]
 fn waiting_behind_its_own_threads_and_quota_costs_a_borrower_nothing() {
     let hog = Cgroup::create("hog");
-    let _agent = Agent::start(&rule("hog", "cpu.request = 0.3; cpu.limit = 1; cpu.weight = 100"));
+    let _agent = Agent::start(&(rule("hog", "cpu.request = 0.3; cpu.limit = 1; cpu.weight = 100") + PATIENT_TUNING));
     let _spinners = hog.spawn(HOG);
     let watch = hog.watch();
     hog.assert_uses(1.0);
@@ -81,9 +81,7 @@ fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weigh
     let rules = ["120", "240", "360"]
         .map(|weight| rule(weight, &format!("cpu.request = 0.1; cpu.limit = 1.8; cpu.weight = {weight}")));
     let mut loads = groups.each_ref().map(|group| group.prepare(Load::Spin { threads: 4 }));
-    // Tasks with no rule now and then wait long enough to have the quotas cut for a second, which skews the shares.
-    let patient = "[tuning]\ntolerated_wait = '500ms'\n";
-    let _agent = Agent::start(&(rules.concat() + &rule("modest", "cpu.request = 0.3") + patient));
+    let _agent = Agent::start(&(rules.concat() + &rule("modest", "cpu.request = 0.3") + PATIENT_TUNING));
     loads.iter_mut().for_each(Workload::go);
     let weights = || groups.each_ref().map(|group| group.read("cpu.weight"));
     assert!(within(PATIENCE, || weights() == ["10", "20", "30"]), "{:?}", weights());

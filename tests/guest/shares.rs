@@ -57,14 +57,17 @@ fn a_request_is_counted_once_whatever_its_weight() {
 #[test]
 fn revocable_work_gets_leftovers_and_causes_no_recall() {
     let [batch, service] = ["batch", "service"].map(Cgroup::create);
-    let config =
-        rule("batch", "cpu.revocable = true; cpu.request = 1") + &rule("service", "cpu.request = 0.3; cpu.limit = 2");
-    let agent = Agent::start(&config);
+    // A quota of exactly all CPUs still throttles at times, and idle work can then keep a CPU for 100 ms.
+    let elastic = format!("cpu.request = 0.3; cpu.limit = {}", cpus() + 1);
+    let config = rule("batch", "cpu.revocable = true; cpu.request = 1") + &rule("service", &elastic);
+    let agent = Agent::start(&(config + PATIENT_TUNING));
     assert_eq!(agent.metrics().value("host_cpu_allocated_cores", &[]), 0.3);
     let _batch = batch.spawn(Load::Spin { threads: 4 });
     batch.assert_uses(cpus() as f64);
     let _service = service.spawn(BUSY);
+    let watch = service.watch();
     service.assert_uses(cpus() as f64);
-    assert!(part_of(&batch, &service) < 0.1);
+    assert_split(&batch, &service, 0.0);
+    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
     assert_eq!(agent.metrics().value("cpu_quota_changes_total", &[("group", "service"), ("reason", "harm")]), 0.0);
 }

@@ -20,6 +20,9 @@ use crate::{
 const DEFAULT_PORT: u16 = 9753;
 /// It is emptied for each new agent, so that none knows what an earlier test did.
 pub const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
+/// For a test that expects no recall. The test and the kernel's threads have no rule, and under emulation they now and
+/// then wait long enough to cause one. A load that is kept waiting still passes this threshold many times over.
+pub const PATIENT_TUNING: &str = "[tuning]\ntolerated_wait = '500ms'\n";
 
 /// A `[[group]]` for `cgroup`, named after it. `keys` are TOML lines, or are parted by `"; "`.
 pub fn rule(cgroup: &str, keys: &str) -> String {

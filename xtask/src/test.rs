@@ -222,7 +222,8 @@ fn guest_tests(
     tree.set_command(&command)?;
 
     let before = tally.passed;
-    let (longest_silence, longest_run) = (Duration::from_secs(300), Duration::from_secs(1800));
+    // A slow machine needs 25 minutes for the whole suite. A hang shows far sooner, as silence.
+    let (longest_silence, longest_run) = (Duration::from_secs(300), Duration::from_secs(2400));
     let guest = Guest { kernel, tree, accel: options.guest.accel, longest_silence, longest_run };
     guest.run(workspace, |line| tally.count(line))?;
     // A filter may well be meant for unit tests alone.
