@@ -6,7 +6,8 @@ use cgflex_tests::*;
 fn a_hogs_quota_falls_when_a_neighbour_waits_and_rises_when_it_leaves() {
     let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
     let config = rule("hog", "cpu.request = 0.3; cpu.limit = 1.8; cpu.weight = 100; cpu.demote = false")
-        + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
+        + &rule("victim", "cpu.request = 1.2; cpu.weight = 100")
+        + PATIENT_TUNING;
     let agent = Agent::start(&config);
     let mut neighbour = victim.prepare(Load::poisson(1.0, seconds(60)));
     let _spinners = hog.spawn(Load::Spin { threads: 8 });

@@ -52,7 +52,8 @@ fn a_hog_with_no_rule_gets_no_burst_recalled() {
 #[test]
 fn priority_ranks_before_debt_and_takes_no_request() {
     let [high, low] = ["high", "low"].map(Cgroup::create);
-    let agent = Agent::start(&(rule("high", &format!("{ELASTIC}; cpu.priority = 1")) + &rule("low", ELASTIC)));
+    let rules = rule("high", &format!("{ELASTIC}; cpu.priority = 1")) + &rule("low", ELASTIC);
+    let agent = Agent::start(&(rules + PATIENT_TUNING));
     let _old_debtor = high.spawn(HOG);
     wait_for_debt(&agent, "high");
     let (watch, _newcomer) = (high.watch(), low.spawn(HOG));
@@ -142,10 +143,9 @@ fn a_loan_returns_no_sooner_than_the_tuning_says() {
     let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
     let rules = rule("hog", &format!("{ELASTIC}; cpu.weight = 300; cpu.demote = false"))
         + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
-    let agent = Agent::start(&format!("tuning.return_after = '4s'\n{rules}"));
+    let agent = Agent::start(&format!("{rules}{PATIENT_TUNING}return_after = '4s'"));
     let (mut neighbour, _spinners) = (victim.prepare(Load::poisson(1.0, seconds(60))), hog.spawn(HOG));
     let watch = hog.watch();
-    // The test's own waiting may be what first gets it recalled.
     wait_for_debt(&agent, "hog");
     neighbour.go();
     eventually(PATIENCE, "the hog is recalled", || hog.quota() < 1.0);

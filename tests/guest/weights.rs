@@ -78,7 +78,9 @@ fn an_owners_weight_is_lowered_only_on_request_and_stays_the_owners() {
     hog.set_quota(0.3);
     hog.write("cpu.weight", 240);
     let inherit = |keys: &str| {
-        rule("hog", &format!("cpu.request = 'inherit'; cpu.relax = 4; {keys}")) + &rule("api", "cpu.request = 0.3")
+        rule("hog", &format!("cpu.request = 'inherit'; cpu.relax = 4; {keys}"))
+            + &rule("api", "cpu.request = 0.3")
+            + PATIENT_TUNING
     };
     let mut agent = Agent::start(&inherit(""));
     let (watch, _spinners) = (hog.watch(), hog.spawn(HOG));

@@ -20,8 +20,8 @@ use crate::{
 const DEFAULT_PORT: u16 = 9753;
 /// It is emptied for each new agent, so that none knows what an earlier test did.
 pub const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
-/// For a test that expects no recall. The test and the kernel's threads have no rule, and under emulation they now and
-/// then wait long enough to cause one. A load that is kept waiting still passes this threshold many times over.
+/// For a test in which only its own loads may cause a recall. Under emulation the kernel's threads wait up to 70 ms a
+/// second behind a hog, which passes the default. A victim that uses a core has the same threshold either way.
 pub const PATIENT_TUNING: &str = "[tuning]\ntolerated_wait = '500ms'\n";
 
 /// A `[[group]]` for `cgroup`, named after it. `keys` are TOML lines, or are parted by `"; "`.
