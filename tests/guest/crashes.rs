@@ -75,7 +75,7 @@ fn a_hundred_kills_raise_nothing_and_restore_gives_every_value_back() {
         agent.write_config(&config_for(round));
         agent.respawn_by(if is_tuning { Command::new("cgflex") } else { without_btf() });
         if is_tuning {
-            agent.wait_ready(PATIENCE);
+            agent.wait_ready(START_PATIENCE);
             assert_eq!(request_of(&agent, inherited), Some(0.3), "in round {round}");
             loads.iter_mut().for_each(|load| load.signal(Signal::SIGCONT));
             sleep(millis(random.u64(..1200)));

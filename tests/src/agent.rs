@@ -12,7 +12,7 @@ use std::{
 use tempfile::TempDir;
 
 use crate::{
-    Metrics, PATIENCE, Process, Signal, eventually,
+    Metrics, PATIENCE, Process, START_PATIENCE, Signal, eventually,
     http::{self, Response},
     in_guest, require_guest, within,
 };
@@ -96,7 +96,7 @@ impl Launch {
     #[track_caller]
     pub fn start(self) -> Agent {
         let mut agent = self.spawn();
-        agent.wait_ready(PATIENCE);
+        agent.wait_ready(START_PATIENCE);
         agent
     }
 
@@ -157,7 +157,7 @@ impl Agent {
     pub fn restart(&mut self) {
         self.kill();
         self.process = Process::spawn(&mut self.command);
-        self.wait_ready(PATIENCE);
+        self.wait_ready(START_PATIENCE);
     }
 
     /// Like [`Agent::restart`], but by `command` and without waiting.

@@ -44,7 +44,7 @@ pub use system::{
     GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, kernel_version, require_guest,
     run_first, set_scheduler,
 };
-pub use wait::{PATIENCE, assert_steady, eventually, holds_for, millis, seconds, within};
+pub use wait::{PATIENCE, START_PATIENCE, assert_steady, eventually, holds_for, millis, seconds, within};
 pub use watch::{Watch, Write};
 pub use workload::{Load, Workload};
 

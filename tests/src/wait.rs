@@ -8,6 +8,8 @@ use std::{
 
 /// Long enough for anything that should be prompt, under emulation on a busy host.
 pub const PATIENCE: Duration = Duration::from_secs(20);
+/// Under emulation, loading the probe takes up to 5 s of CPU time, and the agent may have to share that CPU with a hog.
+pub const START_PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(100);
 
 pub fn seconds(seconds: u64) -> Duration {
