@@ -61,8 +61,8 @@ impl<'a> Rig<'a> {
             Tree::busybox(self.workspace, Arch::Amd64)
         }?;
         self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
-        if let Scenario::Switch { agent, runqlat, .. } = &job.scenario {
-            [agent, runqlat].into_iter().try_for_each(|file| tree.add_binary(&file.to_string_lossy(), file))?;
+        if let Scenario::Switch { runqlat, .. } = &job.scenario {
+            tree.add_binary(&runqlat.to_string_lossy(), runqlat)?;
         }
         tree.write("/job.json", serde_json::to_vec(job)?)?;
         tree.set_command(&["bench", "/job.json", "/dev/ttyS1"])?;
