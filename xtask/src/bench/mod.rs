@@ -107,10 +107,9 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 
 fn measure(rig: &Rig, mut load: Load, options: &Options) -> Result<Record> {
     say(format!("{}: {}", load.name, load.description));
-    if let Scenario::Switch { agent, runqlat, between_cgroups } = &mut load.scenario {
-        // A guest has the agent on its PATH. The host's path may lie under one of the guest's mounts, such as /tmp.
-        *agent = if *between_cgroups { "cgflex".into() } else { rig.agent().to_owned() };
-        *runqlat = host::installed_program("runqlat", "libbpf-tools")?;
+    let agent_path = rig.agent_for(&load.scenario);
+    if let Scenario::Switch { agent, runqlat, .. } = &mut load.scenario {
+        (*agent, *runqlat) = (agent_path.to_owned(), host::installed_program("runqlat", "libbpf-tools")?);
     }
     let command = command_for(&load, options);
     let repeats = if load.once { 1 } else { options.repeats.into() };

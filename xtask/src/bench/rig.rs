@@ -33,12 +33,13 @@ impl<'a> Rig<'a> {
         Ok(Self { workspace, accel: options.accel, programs })
     }
 
-    pub fn agent(&self) -> &Path {
-        &self.programs["cgflex"]
+    /// A guest has the agent on its PATH. The host's path may lie under one of the guest's mounts, such as /tmp.
+    pub fn agent_for(&self, scenario: &Scenario) -> &Path {
+        if is_native(scenario) { &self.programs["cgflex"] } else { Path::new("cgflex") }
     }
 
     pub fn perform(&self, job: &Job, kernel: &Kernel) -> Result<Answer> {
-        let answer = if is_native(job) { self.natively(job)? } else { self.in_guest(job, kernel)? };
+        let answer = if is_native(&job.scenario) { self.natively(job)? } else { self.in_guest(job, kernel)? };
         serde_json::from_str(&answer).context("the benchmark's answer is garbled")
     }
 
@@ -48,7 +49,7 @@ impl<'a> Rig<'a> {
         let model =
             cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": ")).map(|(_, name)| name);
         let host = format!("{} CPUs of {}", cgflex_tests::cpus(), model.unwrap_or("an unknown model"));
-        match is_native(job) {
+        match is_native(&job.scenario) {
             true => format!("with no guest, on {host}"),
             false => format!("in a 2-CPU guest under {}, on {host}", self.accel.description()),
         }
@@ -83,6 +84,6 @@ impl<'a> Rig<'a> {
     }
 }
 
-fn is_native(job: &Job) -> bool {
-    matches!(job.scenario, Scenario::Switch { between_cgroups: false, .. })
+fn is_native(scenario: &Scenario) -> bool {
+    matches!(scenario, Scenario::Switch { between_cgroups: false, .. })
 }
