@@ -224,7 +224,8 @@ fn guest_tests(
     let before = tally.passed;
     // A slow machine needs 25 minutes for the whole suite. A hang shows far sooner, as silence.
     let (longest_silence, longest_run) = (Duration::from_secs(300), Duration::from_secs(2400));
-    let guest = Guest { kernel, tree, accel: options.guest.accel, longest_silence, longest_run };
+    let clock = guest::Clock::Real(options.guest.accel);
+    let guest = Guest { name: "tests", kernel, tree, clock, cpus: 2, longest_silence, longest_run };
     guest.run(workspace, |line| tally.count(line))?;
     // A filter may well be meant for unit tests alone.
     ensure!(tally.passed > before || options.filter.is_some(), "the guest ran no test");

@@ -68,7 +68,9 @@ impl<'a> Rig<'a> {
         tree.write("/job.json", serde_json::to_vec(job)?)?;
         tree.set_command(&["bench", "/job.json", "/dev/ttyS1"])?;
         let longest_run = LONGEST_RUN * (job.repeats * job.policies.len()) as u32;
-        let guest = Guest { kernel, tree: &tree, accel: self.accel, longest_silence: LONGEST_RUN, longest_run };
+        let clock = guest::Clock::Real(self.accel);
+        let guest =
+            Guest { name: &job.name, kernel, tree: &tree, clock, cpus: 2, longest_silence: LONGEST_RUN, longest_run };
         guest.run(self.workspace, |_| {})
     }
 

@@ -1,7 +1,7 @@
 //! Boots a kernel under QEMU with a [`Tree`] as its whole system, and judges the outcome.
 //!
 //! Any tree will do whose `/init` ends by printing [`verdict::MARKER`] and a status, and reboots.
-//! A guest has two CPUs, no network, a blank NVMe disk, and a second serial port for its results.
+//! A guest has no network, a blank NVMe disk, and a second serial port for its results.
 
 mod debian;
 mod kernel;
@@ -12,7 +12,10 @@ use std::{
     fs::{self, File},
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        Mutex,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -28,7 +31,7 @@ use crate::{
 };
 
 const DISK_BYTES: u64 = 1 << 30;
-const KERNEL_OPTIONS: &str = "loglevel=3 panic=-1 oops=panic mitigations=off tsc=reliable no_timer_check";
+const KERNEL_OPTIONS: &str = "loglevel=3 panic=-1 oops=panic mitigations=off tsc=reliable no_timer_check skew_tick=1";
 
 /// What every command that boots guests accepts.
 #[derive(clap::Args)]
@@ -37,7 +40,7 @@ pub struct Options {
     /// Use this cgflex binary instead of building one
     #[arg(long, value_name = "FILE", value_parser = existing_file)]
     pub agent: Option<PathBuf>,
-    /// How to run guests; auto takes KVM where it is usable and not nested
+    /// How to run the guests that need real time; auto takes KVM where it is usable and not nested
     #[arg(long, value_enum, env = "CGFLEX_ACCEL", default_value_t = Accel::Auto)]
     pub accel: Accel,
 }
@@ -63,10 +66,30 @@ impl Accel {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Clock {
+    /// One instruction of any CPU is one nanosecond, and idle time is skipped, so this machine's speed and noise
+    /// do not reach the guest. It needs one core, however many CPUs it has.
+    Counted,
+    Real(Accel),
+}
+
+impl Clock {
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Counted => "a clock that counts instructions",
+            Self::Real(accel) => accel.description(),
+        }
+    }
+}
+
 pub struct Guest<'a> {
+    /// Stands before each line of its console, since several guests may run at once.
+    pub name: &'a str,
     pub kernel: &'a Kernel,
     pub tree: &'a Tree,
-    pub accel: Accel,
+    pub clock: Clock,
+    pub cpus: u32,
     /// It counts as hung once it has printed nothing for this long...
     pub longest_silence: Duration,
     /// ...or has run for this long.
@@ -83,7 +106,8 @@ impl Guest<'_> {
         self.tree.pack(&scratch.path().join("initramfs"))?;
         File::create(scratch.path().join("disk"))?.set_len(DISK_BYTES)?;
 
-        process::say(format!("Booting {} under {}", self.kernel, self.accel.description()));
+        let Self { name, kernel, cpus, .. } = self;
+        process::say(format!("Booting {name}: {kernel} on {cpus} CPUs, with {}", self.clock.description()));
         let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot start QEMU")?;
         let console = qemu.stdout.take().expect("piped above");
         let (sender, lines) = mpsc::channel();
@@ -98,7 +122,7 @@ impl Guest<'_> {
                     judge.hear(&line);
                     listen(&line);
                     if !line.starts_with(verdict::MARKER) && !line.contains("] reboot: ") {
-                        println!("{line}");
+                        println!("[{name}] {line}");
                     }
                 }
                 Err(reason) => break reason == RecvTimeoutError::Timeout,
@@ -113,24 +137,24 @@ impl Guest<'_> {
     }
 
     fn qemu(&self, workspace: &Workspace, scratch: &Path) -> Result<Command> {
+        // QEMU and the kernel may have to be fetched, and two guests must not both do that.
+        static FETCHING: Mutex<()> = Mutex::new(());
+        let _alone = FETCHING.lock().expect("no fetch panics");
         let arch = self.tree.arch;
         let mut qemu = Command::new(host::qemu(workspace, arch)?);
-        let (accel, cpu, machine, console) = match arch {
-            Arch::Amd64 if self.accel.uses_kvm() => ("kvm", "host", "pc", "ttyS0"),
-            Arch::Amd64 => ("tcg,thread=multi", "max", "pc", "ttyS0"),
-            Arch::Arm64 => ("tcg,thread=multi", "cortex-a72", "virt", "ttyAMA0"),
+        let (cpu, machine, console) = match arch {
+            Arch::Amd64 => ("max", "pc", "ttyS0"),
+            Arch::Arm64 => ("cortex-a72", "virt", "ttyAMA0"),
         };
-        qemu.args(["-machine", machine]);
-        qemu.current_dir(scratch).args([
-            "-accel",
-            accel,
-            "-cpu",
-            cpu,
-            "-smp",
-            "2",
-            "-m",
-            &self.tree.memory_mib.to_string(),
-        ]);
+        match self.clock {
+            Clock::Counted => qemu.args(["-icount", "shift=0,sleep=off", "-cpu", cpu]),
+            Clock::Real(accel) if arch == Arch::Amd64 && accel.uses_kvm() => {
+                qemu.args(["-accel", "kvm", "-cpu", "host"])
+            }
+            Clock::Real(_) => qemu.args(["-accel", "tcg,thread=multi", "-cpu", cpu]),
+        };
+        qemu.current_dir(scratch).args(["-machine", machine]);
+        qemu.args(["-smp", &self.cpus.to_string(), "-m", &self.tree.memory_mib.to_string()]);
         qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"]);
         qemu.args(["-serial", "stdio", "-serial", "file:results"]);
         // Debian's cloud kernels have NVMe and ext4 built in, so no modules are needed.
@@ -142,6 +166,16 @@ impl Guest<'_> {
         qemu.arg("-append").arg(format!("console={console} {KERNEL_OPTIONS} {}", cgflex_tests::GUEST_MARKER));
         Ok(qemu)
     }
+}
+
+/// Does the jobs in their order, on one thread for each of this machine's cores, and returns their results in that
+/// order. Only guests whose clock is [`Clock::Counted`] may share the machine like this.
+pub fn side_by_side<J: Send, R: Send>(jobs: Vec<J>, work: impl Fn(J) -> R + Sync) -> Vec<R> {
+    use rayon::iter::{ParallelBridge, ParallelIterator};
+    let mut results: Vec<_> =
+        jobs.into_iter().enumerate().par_bridge().map(|(index, job)| (index, work(job))).collect();
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 fn existing_file(text: &str) -> Result<PathBuf, String> {
