@@ -1,23 +1,10 @@
 //! cgflex: soft and hard CPU and memory limits on cgroup v2.
 //!
-//! Each module imports only from those declared before it. The first five are pure: they use no clock, file,
-//! socket or thread. `docs/architecture.md` says what each is for.
-
-mod model;
-
-mod spec;
-
-mod tuner;
-
-mod engine;
-
-mod report;
-
-mod host;
-
-mod daemon;
+//! The decisions are made in `cgflex_core`. This crate gives them a real host, a daemon and a command line.
 
 mod cli;
+mod daemon;
+mod host;
 
 fn main() -> std::process::ExitCode {
     cli::main()

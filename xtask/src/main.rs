@@ -6,7 +6,6 @@ mod demo;
 mod guest;
 mod host;
 mod image;
-mod layout;
 mod package;
 mod probe;
 mod process;

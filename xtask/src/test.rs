@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use crate::{
     cargo::{Arch, Workspace},
     guest::{self, Guest, Kernel, Tree},
-    host, layout, package, probe,
+    host, package, probe,
     process::{Run, say},
 };
 
@@ -124,7 +124,6 @@ fn lint(workspace: &Workspace, tally: &mut Tally) {
     tally.step("clippy on the guest tests", |_| workspace.cargo().args(guest).args(["--", "-D", "warnings"]).run());
     let lean = ["clippy", "--locked", "--package=cgflex", "--no-default-features"];
     tally.step("clippy without Kubernetes", |_| workspace.cargo().args(lean).args(["--", "-D", "warnings"]).run());
-    tally.step("the layout", |_| layout::check(&workspace.root));
     tally.step("the probe's stamp", |_| probe::check_fresh(&workspace.root));
 }
 

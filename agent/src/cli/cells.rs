@@ -1,6 +1,6 @@
 //! The words and figures that `status` and `top` share.
 
-use crate::report::{
+use cgflex_core::report::{
     Cause, cores, orders,
     status::{CgroupStatus, Status},
 };

@@ -8,15 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use serde::Serialize;
-
-use super::BAD_CONFIG;
-use crate::{
-    host::{
-        cgroupfs::Tree,
-        config_file::{Loaded, Refused},
-        journal::Journal,
-    },
+use cgflex_core::{
     model::{
         knob::Knob,
         path::CgroupPath,
@@ -29,6 +21,14 @@ use crate::{
         config::{Mode, Rule},
         protection,
     },
+};
+use serde::Serialize;
+
+use super::BAD_CONFIG;
+use crate::host::{
+    cgroupfs::Tree,
+    config_file::{Loaded, Refused},
+    journal::Journal,
 };
 
 /// The field names are public.

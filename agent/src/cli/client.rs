@@ -7,12 +7,13 @@ use std::{
 
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
+use cgflex_core::{model::problem::Problem, report::status::Status};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, header::HOST};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use crate::{daemon::http::STATUS, model::problem::Problem, report::status::Status};
+use crate::daemon::http::STATUS;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 256 << 20;

@@ -7,11 +7,14 @@ use std::{
 };
 
 use anyhow::Result;
+use cgflex_core::{
+    engine::{preview::Preview, protocol::Setup},
+    report::diff::Diff,
+};
 
 use super::orders;
 use crate::{
     daemon::control::{Reply, Request},
-    engine::{preview::Preview, protocol::Setup},
     host::{
         self, Host,
         cgroupfs::Tree,
@@ -19,7 +22,6 @@ use crate::{
         journal::Journal,
         overrides,
     },
-    report::diff::Diff,
 };
 
 const CHANGES: u8 = 1;

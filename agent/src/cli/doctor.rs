@@ -7,19 +7,17 @@ use std::{
 };
 
 use anyhow::Result;
+use cgflex_core::model::{
+    knob::{Controller, Knob},
+    path::CgroupPath,
+    problem::{Problem, printable},
+};
 use procfs::{CpuPressure, Current, Meminfo};
 
-use crate::{
-    host::{
-        cgroupfs::Tree,
-        machine,
-        probe::{self, Probe},
-    },
-    model::{
-        knob::{Controller, Knob},
-        path::CgroupPath,
-        problem::{Problem, printable},
-    },
+use crate::host::{
+    cgroupfs::Tree,
+    machine,
+    probe::{self, Probe},
 };
 
 struct Finding {

@@ -11,18 +11,10 @@ use std::{
 };
 
 use anyhow::Result;
-
-use crate::{
+use cgflex_core::{
     engine::{
         Engine,
         protocol::{Event, Mission, Setup},
-    },
-    host::{
-        Host,
-        cgroupfs::Tree,
-        config_file::{Loaded, Refused},
-        journal::{Journal, Lock},
-        overrides,
     },
     model::{
         path::CgroupPath,
@@ -30,6 +22,14 @@ use crate::{
         unit::Unit,
     },
     spec::{config::Lines, policy::Policy},
+};
+
+use crate::host::{
+    Host,
+    cgroupfs::Tree,
+    config_file::{Loaded, Refused},
+    journal::{Journal, Lock},
+    overrides,
 };
 
 /// A running agent gets this long to set the limits itself, so that the journal has one author.

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use cgflex_core::{model::problem::printable, report};
 
 use super::client::Client;
-use crate::{model::problem::printable, report};
 
 const MOST_EXPLAINED: usize = 3;
 

@@ -7,12 +7,11 @@ use std::{
     time::Duration,
 };
 
+use cgflex_core::model::problem::printable;
 use env_logger::{Target, WriteStyle};
 use log::Level;
 use nix::sys::stat::fstat;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
-
-use crate::model::problem::printable;
 
 /// Enough for the first writes to several thousand cgroups.
 const MOST_LINES_WAITING: usize = 16_384;

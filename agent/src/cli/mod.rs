@@ -26,15 +26,13 @@ use std::{
 };
 
 use anyhow::Result;
+use cgflex_core::{model::problem::printable, report::orders::Order, spec::config};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use client::Client;
 
 use crate::{
     daemon,
     host::config_file::{self, Loaded, Refused, WatchedFile},
-    model::problem::printable,
-    report::orders::Order,
-    spec::config,
 };
 
 const BAD_CONFIG: u8 = 2;

@@ -9,15 +9,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::{
-    daemon::control::{MOST_REQUEST_BYTES, Reply, Request, needs_root, socket_in},
+use cgflex_core::{
     model::{
         problem::{Problem, printable},
         quantity::parse_time,
     },
     report::orders::Order,
 };
+
+use crate::daemon::control::{MOST_REQUEST_BYTES, Reply, Request, needs_root, socket_in};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 

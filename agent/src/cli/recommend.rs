@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use cgflex_core::{model::usage::History, report, spec::policy::Policy};
 use serde::Deserialize;
 
 use super::client::Client;
-use crate::{daemon::http, model::usage::History, report, spec::policy::Policy};
+use crate::daemon::http;
 
 pub fn run(client: Client) -> Result<()> {
     let (status, version) = (client.status()?, env!("CARGO_PKG_VERSION"));

@@ -7,15 +7,15 @@ use std::{
 };
 
 use anyhow::Result;
-
-use crate::{
+use cgflex_core::{
     engine::{
         Engine,
         protocol::{Decision, Effect},
     },
-    host::recording::{Line, Recording},
     model::problem::{Problem, printable},
 };
+
+use crate::host::recording::{Line, Recording};
 
 pub fn run(file: &Path) -> Result<()> {
     let ((setup, policy), mut recording) = Recording::open(file)?;

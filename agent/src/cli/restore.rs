@@ -7,20 +7,20 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-
-use crate::{
+use cgflex_core::{
     engine::{
         Engine,
         protocol::{Decision, Event, Mission, Setup},
     },
-    host::{
-        self, Host,
-        cgroupfs::Tree,
-        journal::{Journal, Lock},
-        machine, overrides,
-    },
     model::{overrides::Overrides, problem::printable},
     spec::{config, policy::Policy},
+};
+
+use crate::host::{
+    self, Host,
+    cgroupfs::Tree,
+    journal::{Journal, Lock},
+    machine, overrides,
 };
 
 /// With `loans_only`, limits, holds and pauses stay in force as after a clean stop.

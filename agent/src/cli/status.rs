@@ -3,14 +3,14 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use ratatui::text::Span;
-
-use super::{cells, client::Client};
-use crate::{
-    daemon::http::STATUS,
+use cgflex_core::{
     model::problem::printable,
     report::{cores, status::CgroupStatus},
 };
+use ratatui::text::Span;
+
+use super::{cells, client::Client};
+use crate::daemon::http::STATUS;
 
 const HEADINGS: [&str; 11] =
     ["NAME", "GROUP", "MODE", "USE", "REQUEST", "QUOTA", "LIMIT", "THROTTLED", "DELAYED", "MEMORY", "HELD BACK BY"];

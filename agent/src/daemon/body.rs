@@ -8,14 +8,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use flate2::{Compression, write::GzEncoder};
-use hyper::body::{Body, Frame};
-
-use crate::{
+use cgflex_core::{
     model::usage::History,
     report::{metrics, status::Status},
     spec::policy::Policy,
 };
+use flate2::{Compression, write::GzEncoder};
+use hyper::body::{Body, Frame};
 
 pub type Pieces = Box<dyn Iterator<Item = io::Result<Vec<u8>>> + Send>;
 

@@ -9,6 +9,11 @@ use std::{
     time::Duration,
 };
 
+use cgflex_core::{
+    model::{path::CgroupPath, problem::Problem},
+    report::orders::Order,
+    spec::policy::Policy,
+};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -16,12 +21,6 @@ use tokio::{
     net::{UnixListener, UnixStream},
     sync::{mpsc, oneshot},
     task::JoinHandle,
-};
-
-use crate::{
-    model::{path::CgroupPath, problem::Problem},
-    report::orders::Order,
-    spec::policy::Policy,
 };
 
 pub const MOST_REQUEST_BYTES: usize = 16 << 10;

@@ -11,13 +11,11 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use cgflex_core::model::usage::{History, Observation, Workload};
 use log::warn;
 
 use super::bulletin::Bulletin;
-use crate::{
-    host::history,
-    model::usage::{History, Observation, Workload},
-};
+use crate::host::history;
 
 const SAVE_EVERY: Duration = Duration::from_secs(300);
 /// The first save is early, to tell soon of a directory that cannot be written.

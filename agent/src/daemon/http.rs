@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::Result;
+use cgflex_core::model::problem::Problem;
 use hyper::{
     Method, Request, Response, StatusCode,
     header::{ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY},
@@ -32,7 +33,7 @@ use super::{
     bulletin::Bulletin,
     pacing::Pacer,
 };
-use crate::{host::threads::side_runtime, model::problem::Problem};
+use crate::host::threads::side_runtime;
 
 const MOST_CONNECTIONS: usize = 32;
 /// Bounds a request's head, and what is buffered of a response.

@@ -23,6 +23,18 @@ use std::{
 
 use anyhow::Result;
 use bulletin::Bulletin;
+use cgflex_core::{
+    engine::{
+        Engine, TICK,
+        protocol::{Event, Setup},
+    },
+    report::{
+        orders,
+        snapshot::{self, Surroundings},
+        status::{AgentStatus, ProbeStatus},
+    },
+    spec::config::Machine,
+};
 use control::Control;
 use historian::Historian;
 use log::{error, info, warn};
@@ -37,25 +49,13 @@ use tokio::{
 use tracing_appender::non_blocking::ErrorCounter;
 use wiring::Wiring;
 
-use crate::{
-    engine::{
-        Engine, TICK,
-        protocol::{Event, Setup},
-    },
-    host::{
-        self, Host,
-        cgroupfs::{Tree, Watch},
-        config_file::{self, Loaded, Refused, WatchedFile},
-        machine, overrides,
-        probe::{self, Probe},
-        recording::Recorder,
-    },
-    report::{
-        orders,
-        snapshot::{self, Surroundings},
-        status::{AgentStatus, ProbeStatus},
-    },
-    spec::config::Machine,
+use crate::host::{
+    self, Host,
+    cgroupfs::{Tree, Watch},
+    config_file::{self, Loaded, Refused, WatchedFile},
+    machine, overrides,
+    probe::{self, Probe},
+    recording::Recorder,
 };
 
 pub struct Options<'a> {

@@ -1,12 +1,13 @@
 //! Carries out what comes through the control socket.
 
+use cgflex_core::{engine::protocol::Event, model::problem::Problem, report::orders::Order};
 use log::info;
 
 use super::{
     Daemon,
     control::{Reply, Request},
 };
-use crate::{engine::protocol::Event, host::overrides, model::problem::Problem, report::orders::Order};
+use crate::host::overrides;
 
 impl Daemon {
     pub(super) fn answer(&mut self, request: Request) -> Reply {

@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cgflex_core::model::allowance::Allowance;
 use tokio::time::sleep;
 
-use crate::{host::machine, model::allowance::Allowance};
+use crate::host::machine;
 
 const CORES: f64 = 0.08;
 const BURST: Duration = Duration::from_secs(1);

@@ -5,12 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::bulletin::Bulletin;
-use crate::{
+use cgflex_core::{
     engine::Engine,
-    host::machine,
     report::snapshot::{Snapshots, Surroundings},
 };
+
+use super::bulletin::Bulletin;
+use crate::host::machine;
 
 /// A snapshot's cost grows with the host, so the gap to the next does too.
 const GAP_FACTOR: u32 = 50;

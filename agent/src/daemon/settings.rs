@@ -3,18 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
-use crate::{
-    host::{
-        Host,
-        cgroupfs::Tree,
-        config_file::{Loaded, Refused},
-        journal::{Journal, Lock},
-        overrides,
-    },
+use cgflex_core::{
     model::{overrides::Overrides, problem::Problem},
     report::status::ConfigStatus,
     spec::{config, policy::Policy},
+};
+
+use crate::host::{
+    Host,
+    cgroupfs::Tree,
+    config_file::{Loaded, Refused},
+    journal::{Journal, Lock},
+    overrides,
 };
 
 pub struct Settings {

@@ -2,14 +2,13 @@
 
 use std::time::Instant;
 
-use super::historian::Observations;
-use crate::{
-    engine::{
-        Driver, Time,
-        protocol::{Effect, Event},
-    },
-    host::{Host, recording::Recorder},
+use cgflex_core::engine::{
+    Driver, Time,
+    protocol::{Effect, Event},
 };
+
+use super::historian::Observations;
+use crate::host::{Host, recording::Recorder};
 
 pub struct Wiring {
     pub host: Host,

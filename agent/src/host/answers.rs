@@ -2,8 +2,7 @@
 
 use std::{collections::hash_map, sync::Arc};
 
-use super::{Host, NOTE, cgroupfs::Cgroup, machine, title, unit_files};
-use crate::{
+use cgflex_core::{
     engine::protocol::{
         Answer, Condition, Counters, Created, Inspection, Listing, Notices, Opened, Question, Reading, Totals, Write,
         Written,
@@ -16,6 +15,8 @@ use crate::{
     },
     tuner::Usage,
 };
+
+use super::{Host, NOTE, cgroupfs::Cgroup, machine, title, unit_files};
 
 impl Host {
     pub(super) fn answer(&mut self, question: Question) -> Answer {

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, fs, time::Duration};
 
+use cgflex_core::{engine::protocol::Vitals, model::knob::Knob, spec::config::Machine};
 use nix::{
     time::ClockId,
     unistd::{SysconfVar, sysconf},
 };
 
 use super::cgroupfs::{Tree, parse_cpu_list};
-use crate::{engine::protocol::Vitals, model::knob::Knob, spec::config::Machine};
 
 const SCHED_EXT: &str = "/sys/kernel/sched_ext";
 

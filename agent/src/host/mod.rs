@@ -20,6 +20,10 @@ mod workers;
 
 use std::{io, sync::Arc};
 
+use cgflex_core::{
+    engine::protocol::{Effect, Event, Level, Setup},
+    model::Id,
+};
 use cgroupfs::{Cgroup, Tree, Watch};
 use directory::Directory;
 use journal::Journal;
@@ -28,11 +32,6 @@ use probe::Probe;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use workers::Workers;
-
-use crate::{
-    engine::protocol::{Effect, Event, Level, Setup},
-    model::Id,
-};
 
 /// Backs the journal up for an inherited quota. It lives and dies with its cgroup.
 const NOTE: &str = "user.cgflex.inherited";

@@ -5,11 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Host;
-use crate::engine::{
+use cgflex_core::engine::{
     Driver, Engine, Time,
     protocol::{Decision, Effect, Event},
 };
+
+use super::Host;
 
 /// How long container runtimes and the Kubernetes API get to name containers.
 const NAMING_TIME: Duration = Duration::from_secs(5);

@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
+use cgflex_core::model::{overrides::Overrides, problem::Problem};
 use serde::{Deserialize, Serialize};
 
 use super::{journal, machine};
-use crate::model::{overrides::Overrides, problem::Problem};
 
 const NAME: &str = "overrides.v1.json";
 

@@ -12,10 +12,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use serde::{Deserialize, Serialize};
-
-use crate::{
+use cgflex_core::{
     engine::{
         TICK, Time,
         protocol::{Decision, Event, Setup},
@@ -26,6 +23,8 @@ use crate::{
     },
     spec::policy::Policy,
 };
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MOST_BYTES: u64 = 64 * MIB;
@@ -185,12 +184,12 @@ impl Recording {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::testing::policy;
+    use crate::host::machine;
 
     /// The size of a recording of so many events, and how many of them can be read back.
     fn record(events: u32, most_bytes: u64) -> (u64, u32) {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let start = (Setup::default(), Arc::new(policy("")));
+        let start = (Setup::default(), Arc::new(Policy::empty(machine::read(None))));
         let mut recorder = Recorder::new(file.reopen().unwrap(), most_bytes, &start).unwrap();
         let time = |index: u32| Time::from_nanos(u64::from(index) * 1_000_003);
         (0..events).for_each(|index| recorder.add_event(time(index), &Event::Timer));

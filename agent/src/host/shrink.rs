@@ -1,13 +1,14 @@
 //! Lowers a memory limit towards what is in use, without killing anything unless that is allowed.
 
-use super::cgroupfs::{Cgroup, Reclaimable, Tree};
-use crate::{
+use cgflex_core::{
     engine::protocol::Outcome,
     model::{
         knob::{Change, Knob},
         problem::CgroupResult,
     },
 };
+
+use super::cgroupfs::{Cgroup, Reclaimable, Tree};
 
 /// A share of the limit that must stay free, for what is allocated while we look.
 const MARGIN_DIVISOR: u64 = 50;

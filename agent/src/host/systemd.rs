@@ -1,12 +1,12 @@
 //! Sets a unit's runtime properties through D-Bus.
 
-use cgroups_rs::systemd::{Property, SystemdClient};
-
-use super::unit_files;
-use crate::{
+use cgflex_core::{
     engine::protocol::{Outcome, UnitChange},
     model::{knob::Knob, problem::Problem, unit::properties, value::Value},
 };
+use cgroups_rs::systemd::{Property, SystemdClient};
+
+use super::unit_files;
 
 /// Blocks until systemd answers.
 pub fn tell(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Outcome {

@@ -2,9 +2,8 @@
 
 use std::{fs::File, io::Read};
 
+use cgflex_core::model::{layout, path::CgroupPath, unit::Unit};
 use serde::Deserialize;
-
-use crate::model::{layout, path::CgroupPath, unit::Unit};
 
 const SHORT_ID_DIGITS: usize = 12;
 

@@ -6,12 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::machine;
-use crate::model::{
+use cgflex_core::model::{
     knob::Knob,
     unit::Unit,
     unit_files::{UnitFile, UnitFiles, drop_in_name},
 };
+
+use super::machine;
 
 /// Where runtime properties go. Those of a transient unit, such as a container's scope, go to the second.
 const RUNTIME: [&str; 2] = ["/run/systemd/system.control", "/run/systemd/transient"];

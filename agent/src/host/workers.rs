@@ -7,13 +7,13 @@ use std::{
     thread,
 };
 
+use cgflex_core::engine::protocol::{Event, Generation, Job, Outcome, Work};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
     cgroupfs::{Cgroup, Tree},
     shrink, systemd,
 };
-use crate::engine::protocol::{Event, Generation, Job, Outcome, Work};
 
 /// A job's generation, and a number that tells it from others of that generation.
 type Ticket = (Generation, u64);

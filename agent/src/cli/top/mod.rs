@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use cgflex_core::report::status::Status;
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyEventKind},
@@ -18,7 +19,6 @@ use ratatui::{
 use state::State;
 
 use super::client::Client;
-use crate::report::status::Status;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const KEY_POLL: Duration = Duration::from_millis(100);

@@ -5,12 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-
-use crate::{
+use cgflex_core::{
     model::path::CgroupPath,
     report::status::{CgroupStatus, Status},
 };
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 const KEPT_SAMPLES: usize = 120;
 const PAGE: isize = 15;

@@ -2,6 +2,10 @@
 
 use std::collections::VecDeque;
 
+use cgflex_core::{
+    model::problem::printable,
+    report::{self, cores, status::CgroupStatus},
+};
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
@@ -11,11 +15,7 @@ use ratatui::{
 };
 
 use super::state::{Sort, State};
-use crate::{
-    cli::cells,
-    model::problem::printable,
-    report::{self, cores, status::CgroupStatus},
-};
+use crate::cli::cells;
 
 const LIST_KEYS: &str = "q quit  ↑↓ select  enter explain  sort: n name u use t thr d delay m mem";
 const DETAIL_KEYS: &str = "q quit  ↑↓ scroll  esc back";

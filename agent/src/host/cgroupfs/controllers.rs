@@ -1,11 +1,12 @@
 //! Whether a controller can be had, and handing it down the tree without damage.
 
-use super::{Cgroup, Tree, error::UNIFIED_BOOT_OPTION, mounts};
-use crate::model::{
+use cgflex_core::model::{
     knob::Controller,
     path::CgroupPath,
     problem::{CgroupError, CgroupResult, Problem},
 };
+
+use super::{Cgroup, Tree, error::UNIFIED_BOOT_OPTION, mounts};
 
 const ABOVE_THREADS: &str = "set the limit at the top of the threaded subtree, or above it";
 const SUBTREE_CONTROL: &str = "cgroup.subtree_control";

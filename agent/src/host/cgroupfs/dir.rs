@@ -11,6 +11,13 @@ use std::{
     path::Path,
 };
 
+use cgflex_core::model::{
+    Id,
+    knob::{Knob, Values},
+    path::CgroupPath,
+    problem::{CgroupError, CgroupResult},
+    value::Value,
+};
 use nix::{
     dir::{Dir, Type},
     errno::Errno,
@@ -21,13 +28,6 @@ use nix::{
 use xattr::FileExt;
 
 use super::error::failure;
-use crate::model::{
-    Id,
-    knob::{Knob, Values},
-    path::CgroupPath,
-    problem::{CgroupError, CgroupResult},
-    value::Value,
-};
 
 /// Holds every file that cgflex needs whole; `memory.stat` is the longest.
 const READ_BYTES: usize = 8192;

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
+use cgflex_core::model::problem::{CgroupError, Problem};
 use nix::errno::Errno;
-
-use crate::model::problem::{CgroupError, Problem};
 
 pub const UNIFIED_BOOT_OPTION: &str =
     "boot with systemd.unified_cgroup_hierarchy=1 (without systemd: cgroup_no_v1=all)";

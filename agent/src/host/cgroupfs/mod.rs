@@ -9,6 +9,10 @@ mod watch;
 
 use std::{fs, path::PathBuf};
 
+use cgflex_core::model::{
+    path::CgroupPath,
+    problem::{CgroupResult, Problem},
+};
 use cgroups_rs::fs::hierarchies::UNIFIED_MOUNTPOINT;
 pub use dir::Cgroup;
 use error::UNIFIED_BOOT_OPTION;
@@ -16,11 +20,6 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use procfs::process::MountInfo;
 pub use stat::{Reclaimable, parse_cpu_list};
 pub use watch::Watch;
-
-use crate::model::{
-    path::CgroupPath,
-    problem::{CgroupResult, Problem},
-};
 
 /// The cgroup2 mount.
 pub struct Tree {

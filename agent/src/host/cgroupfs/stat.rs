@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::Cgroup;
-use crate::model::{
+use cgflex_core::model::{
     counters::{CpuStat, MemoryStat},
     knob::Knob,
     problem::CgroupResult,
 };
+
+use super::Cgroup;
 
 fn pairs(text: &str) -> impl Iterator<Item = (&str, u64)> {
     text.lines().filter_map(|line| line.split_once(' ').and_then(|(key, number)| Some((key, number.parse().ok()?))))

@@ -2,14 +2,14 @@
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
+use cgflex_core::model::{
+    path::CgroupPath,
+    problem::{Problem, printable},
+};
 use nix::libc::{SCHED_DEADLINE, SCHED_FIFO, SCHED_RESET_ON_FORK, SCHED_RR, SYS_sched_getscheduler, syscall};
 use procfs::process::Process;
 
 use super::{Cgroup, Tree};
-use crate::model::{
-    path::CgroupPath,
-    problem::{Problem, printable},
-};
 
 /// Holds a command where a cgroup may not hold processes itself.
 const LEAF: &str = "exec";

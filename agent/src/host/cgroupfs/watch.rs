@@ -5,13 +5,13 @@ use std::{
     os::fd::{AsFd, AsRawFd, RawFd},
 };
 
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
-
-use super::dir::Cgroup;
-use crate::{
+use cgflex_core::{
     engine::protocol::{Notice, Notices},
     model::{Id, knob::Knob, path::CgroupPath},
 };
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+
+use super::dir::Cgroup;
 
 pub struct Watch {
     inotify: nix::Result<Inotify>,

@@ -9,10 +9,7 @@ use std::{
     sync::Arc,
 };
 
-pub use reading::WatchedFile;
-
-use crate::{
-    host::{cgroupfs::Tree, directory, machine},
+use cgflex_core::{
     model::{
         knob::Controller,
         path::CgroupPath,
@@ -23,6 +20,9 @@ use crate::{
         policy::{Policy, abridged},
     },
 };
+pub use reading::WatchedFile;
+
+use crate::host::{cgroupfs::Tree, directory, machine};
 
 pub const DEFAULT_FILE: &str = "/etc/cgflex/config.toml";
 const BUILT_IN: &str = include_str!("../../../packaging/config.toml");

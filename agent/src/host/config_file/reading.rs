@@ -7,15 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use wildmatch::WildMatchPattern;
-
-use crate::{
+use cgflex_core::{
     model::{
         problem::{Diagnostic, Problem, Severity},
         quantity::MIB,
     },
     spec::config::{self, Texts},
 };
+use wildmatch::WildMatchPattern;
 
 /// Of all the files together.
 const MOST_BYTES: u64 = 4 * MIB;

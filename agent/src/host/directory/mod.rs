@@ -6,6 +6,11 @@ mod runtimes;
 
 use std::{cell::RefCell, collections::VecDeque, env, io, thread, time::Duration};
 
+use cgflex_core::{
+    engine::protocol::Event,
+    model::{Id, container::Source, layout::ContainerId, problem::Problem},
+    spec::config::Kubernetes,
+};
 use rustc_hash::FxHashMap;
 use tokio::sync::{
     Notify,
@@ -14,11 +19,6 @@ use tokio::sync::{
 };
 
 use super::threads::side_runtime;
-use crate::{
-    engine::protocol::Event,
-    model::{Id, container::Source, layout::ContainerId, problem::Problem},
-    spec::config::Kubernetes,
-};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);

@@ -3,6 +3,15 @@
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use cgflex_core::{
+    engine::protocol::Event,
+    model::{
+        container::{Container, Identity, Pod, RELAX_ANNOTATION, Source},
+        problem::Problem,
+        quantity::parse_cores,
+    },
+    spec::config::Kubernetes,
+};
 use futures_util::TryStreamExt;
 use k8s_openapi::api::core::v1 as api;
 use kube::{
@@ -17,15 +26,6 @@ use tokio::{
 };
 
 use super::{Health, Queue, node_name};
-use crate::{
-    engine::protocol::Event,
-    model::{
-        container::{Container, Identity, Pod, RELAX_ANNOTATION, Source},
-        problem::Problem,
-        quantity::parse_cores,
-    },
-    spec::config::Kubernetes,
-};
 
 /// A whole page is in memory at once.
 const PAGE: u32 = 50;

@@ -4,6 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use cgflex_core::{
+    engine::protocol::Event,
+    model::{
+        container::{Container, Identity, Labels, Source},
+        problem::Problem,
+    },
+};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, client::conn::http1, header::HOST};
 use hyper_util::rt::TokioIo;
@@ -15,13 +22,6 @@ use tokio::{
 };
 
 use super::{Health, Queue};
-use crate::{
-    engine::protocol::Event,
-    model::{
-        container::{Container, Identity, Labels, Source},
-        problem::Problem,
-    },
-};
 
 /// Docker answers only once the container has started.
 const TIMEOUT: Duration = Duration::from_secs(20);

@@ -6,8 +6,9 @@ use std::{
     path::Path,
 };
 
+use cgflex_core::model::problem::Problem;
+
 use super::failure;
-use crate::model::problem::Problem;
 
 pub struct Lock {
     file: File,

@@ -14,11 +14,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use cgflex_core::model::{Id, entry::Entry, problem::Problem};
 pub use lock::Lock;
 use serde::{Deserialize, Serialize};
 
 use super::machine;
-use crate::model::{Id, entry::Entry, problem::Problem};
 
 const VERSION: u32 = 1;
 

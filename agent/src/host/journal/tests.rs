@@ -1,5 +1,6 @@
+use cgflex_core::model::{knob::Knob, path::CgroupPath, value::Value};
+
 use super::*;
-use crate::model::{knob::Knob, path::CgroupPath, value::Value};
 
 /// As released. Every later version must go on reading it.
 const FORMAT_1: &str = r#"{"version":1,"boot_id":"BOOT","inode":42,"cgroup":"/a.service","created":true,

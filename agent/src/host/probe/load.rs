@@ -4,11 +4,11 @@ use std::{fs, io::ErrorKind};
 
 use anyhow::{Context, Result};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, Pod, programs::BtfTracePoint};
+use cgflex_core::model::problem::Problem;
 use cgflex_ebpf::{Offsets, TALLIES};
 use procfs::process::Process;
 
 use super::offsets;
-use crate::model::problem::Problem;
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 pub const SCALED_THROTTLE_CLOCK: &str =

@@ -20,18 +20,17 @@ use aya::{
     maps::{MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
+use cgflex_core::{
+    engine::protocol::{Activity, Reading},
+    model::{Id, UNTRACKED, problem::Problem, terms::Tuning, waits::Waits},
+    tuner::{Delay, Role},
+};
 use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
 pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel_has_field, lacking_capabilities};
 use mapped::Mapped;
 use nix::time::{ClockId, clock_gettime};
 use rustc_hash::FxHashMap;
 use totals::Totals;
-
-use crate::{
-    engine::protocol::{Activity, Reading},
-    model::{Id, UNTRACKED, problem::Problem, terms::Tuning, waits::Waits},
-    tuner::{Delay, Role},
-};
 
 const MOST_CGROUPS: usize = SLOTS as usize - 1;
 

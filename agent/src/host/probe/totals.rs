@@ -6,10 +6,10 @@ use std::{
 };
 
 use aya::Ebpf;
+use cgflex_core::model::waits::{Histogram, Waits};
 use cgflex_ebpf::{Counts, Slot, TALLIES, Tally};
 
 use super::mapped::Mapped;
-use crate::model::waits::{Histogram, Waits};
 
 const WORD: usize = size_of::<u64>();
 const RUN: usize = offset_of!(Counts, run_ns);

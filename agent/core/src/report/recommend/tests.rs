@@ -13,7 +13,7 @@ use crate::{
 };
 
 const MIB: u64 = 1 << 20;
-const OBSERVING: &str = include_str!("../../../packaging/config.toml");
+const OBSERVING: &str = include_str!("../../../../packaging/config.toml");
 const EVERYTHING: &str = "[[group]]\nname = 'all'\ncgroup = '**'\n";
 
 /// The cores that it uses in each second. Four or more are flat out.

@@ -70,7 +70,8 @@ mod tests {
     #[test]
     fn spinning_is_flat_out_and_serving_is_not_however_large_or_starved() {
         let share = |second: &dyn Fn(f64) -> [f64; 3]| {
-            let (mut appetite, mut random) = (Appetite::default(), fastrand::Rng::with_seed(1));
+            let (mut appetite, mut random) =
+                (Appetite::default(), fastrand::Rng::with_seed(crate::model::testing::seed()));
             (0..1000).filter(|_| appetite.is_flat_out(1.0, second(2.0 * random.f64() - 1.0))).count() as f64 / 1e3
         };
         assert!(share(&|noise| [0.7 + 0.2 * noise, 0.0, 0.3 - 0.19 * noise]) > 0.95, "one thread, with neighbours");

@@ -109,7 +109,7 @@ fn a_mistake_is_named_with_its_remedy() {
 #[test]
 fn a_rule_below_the_default_ones_is_said_to_be_hidden() {
     let found =
-        diagnostics(&(include_str!("../../packaging/config.toml").to_owned() + &rules(&["container.name = 'a'"])));
+        diagnostics(&(include_str!("../../../packaging/config.toml").to_owned() + &rules(&["container.name = 'a'"])));
     assert!(matches!(&found[..], [only] if only.message.contains("go to \"docker\"")), "{found:#?}");
 }
 
