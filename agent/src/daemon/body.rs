@@ -83,7 +83,7 @@ mod tests {
     use std::io::Read;
 
     use super::*;
-    use crate::{model::path::CgroupPath, report::status::CgroupStatus};
+    use cgflex_core::{model::path::CgroupPath, report::status::CgroupStatus};
 
     #[test]
     fn streamed_json_is_the_whole_status_with_or_without_gzip() {

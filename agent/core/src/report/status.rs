@@ -178,7 +178,6 @@ pub struct CgroupStatus {
 }
 
 impl CgroupStatus {
-    #[cfg(test)]
     pub fn new(cgroup: CgroupPath) -> Self {
         Self { cgroup, ..Self::default() }
     }

@@ -171,7 +171,7 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 
     use super::*;
-    use crate::{model::path::CgroupPath, report::status::Status};
+    use cgflex_core::{model::path::CgroupPath, report::status::Status};
 
     #[test]
     fn it_draws_at_any_size_with_or_without_rows() {
