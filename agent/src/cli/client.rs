@@ -5,15 +5,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow, ensure};
-use bytes::Bytes;
+use anyhow::{Result, anyhow, bail};
 use cgflex_core::{model::problem::Problem, report::status::Status};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{Request, StatusCode, header::HOST};
-use hyper_util::rt::TokioIo;
+use hyper::{StatusCode, body::Bytes};
 use tokio::net::TcpStream;
 
-use crate::daemon::http::STATUS;
+use crate::{daemon::http::STATUS, host::http_client};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 256 << 20;
@@ -55,19 +52,14 @@ impl Client {
             let remedy = "start one with `systemctl start cgflex` or `sudo cgflex run`, or give its --address";
             Problem::new(format!("no agent is running at {address} ({})", error.kind()), remedy)
         })?;
-        let broken = |error: &dyn std::fmt::Display| {
-            anyhow!("no status came from {address} ({error}); try again, or check --address")
+        let cause = match http_client::get(stream, &address.to_string(), route, MOST_BYTES).await {
+            Ok((StatusCode::OK, body)) => return Ok(body),
+            Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => {
+                bail!("the agent at {address} is still starting; try again in a moment")
+            }
+            Ok((status, _)) => status.to_string(),
+            Err(error) => error.to_string(),
         };
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(|error| broken(&error))?;
-        tokio::spawn(connection);
-        let request = Request::get(route).header(HOST, address.to_string()).body(Empty::<Bytes>::new())?;
-        let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
-        ensure!(
-            response.status() != StatusCode::SERVICE_UNAVAILABLE,
-            "the agent at {address} is still starting; try again in a moment"
-        );
-        ensure!(response.status() == StatusCode::OK, broken(&response.status()));
-        Ok(Limited::new(response.into_body(), MOST_BYTES).collect().await.map_err(|error| broken(&error))?.to_bytes())
+        bail!("no status came from {address} ({cause}); try again, or check --address")
     }
 }

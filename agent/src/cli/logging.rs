@@ -10,7 +10,7 @@ use std::{
 use cgflex_core::model::problem::printable;
 use env_logger::{Target, WriteStyle};
 use log::Level;
-use nix::sys::stat::fstat;
+use systemd_journal_logger::connected_to_journal;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 
 /// Enough for the first writes to several thousand cgroups.
@@ -31,12 +31,7 @@ impl Drop for Queue {
     }
 }
 
-/// The variable is inherited by children, so it counts only if it names our own stderr.
-fn journald_listens() -> bool {
-    let stream = fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
-    std::env::var("JOURNAL_STREAM").is_ok_and(|named| Ok(named) == stream)
-}
-
+/// journald reads it from the start of a line. A `JournalLog` would send past the queue, and block when journald does.
 fn syslog_priority(level: Level) -> u8 {
     match level {
         Level::Error => 3,
@@ -60,7 +55,7 @@ pub fn start_with_queue() -> Queue {
 }
 
 fn logger() -> env_logger::Builder {
-    let journald = journald_listens();
+    let journald = connected_to_journal();
     // The agent says once that the Kubernetes API is away, where kube would at every try.
     let filter = env_logger::Env::default().default_filter_or("error,cgflex=info,probe=info,kube=off");
     let mut logger = env_logger::Builder::from_env(filter);

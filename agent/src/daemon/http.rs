@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    convert::Infallible,
     io::{self, ErrorKind},
     net::{Ipv4Addr, SocketAddr},
     sync::{
@@ -14,25 +13,25 @@ use std::{
 };
 
 use anyhow::Result;
-use cgflex_core::model::problem::Problem;
+use axum::{Router, body::Body, http::StatusCode, routing::get};
+use cgflex_core::{model::problem::Problem, report::status::Status, spec::policy::Policy};
 use hyper::{
-    Method, Request, Response, StatusCode,
-    header::{ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY},
+    header::CONTENT_TYPE,
     server::conn::http1,
-    service::service_fn,
+    service::{Service, service_fn},
 };
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 use nix::sys::socket::{setsockopt, sockopt::Ipv6V6Only};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     task::JoinHandle,
 };
+use tower_http::{CompressionLevel, compression::CompressionLayer};
 
-use super::{
-    body::{self, Pieces, Streamed},
-    bulletin::Bulletin,
-    pacing::Pacer,
-};
+use super::{body, bulletin::Bulletin, pacing::Pacer};
 use crate::host::threads::side_runtime;
 
 const MOST_CONNECTIONS: usize = 32;
@@ -42,12 +41,13 @@ const HEADER_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(60);
 /// Lets the control loop win a busy CPU.
 const NICENESS: i32 = 5;
-const METRICS: &str = "/metrics";
 pub const STATUS: &str = "/api/v1/status";
 /// For the `recommend` of the same version alone.
 pub const HISTORY: &str = "/api/internal/history";
-const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
-const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const STARTING: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the agent is still starting\n");
+const STUCK: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the control loop is stuck\n");
+const READ_ONLY: (StatusCode, &str) = (StatusCode::METHOD_NOT_ALLOWED, "this interface is read-only\n");
+const UNKNOWN: (StatusCode, &str) = (StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /api/v1/status\n");
 
 /// Gives the address that was bound.
 pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr> {
@@ -95,6 +95,7 @@ struct Connection {
 
 async fn accept(listener: TcpListener, bulletin: Arc<Bulletin>) {
     let (mut open, pacer) = (VecDeque::<Connection>::new(), Arc::<Pacer>::default());
+    let routes = routes(&bulletin, &pacer);
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Most likely out of descriptors, which trying again at once would not mend.
@@ -109,7 +110,7 @@ async fn accept(listener: TcpListener, bulletin: Arc<Bulletin>) {
         }
         let has_asked = Arc::<AtomicBool>::default();
         open.push_back(Connection {
-            task: tokio::spawn(converse(stream, bulletin.clone(), pacer.clone(), has_asked.clone())),
+            task: tokio::spawn(converse(stream, routes.clone(), has_asked.clone())),
             has_asked,
         });
         // This also lets a request that has arrived already be read before its connection can pass for idle.
@@ -117,16 +118,11 @@ async fn accept(listener: TcpListener, bulletin: Arc<Bulletin>) {
     }
 }
 
-async fn converse(stream: TcpStream, bulletin: Arc<Bulletin>, pacer: Arc<Pacer>, has_asked: Arc<AtomicBool>) {
-    let service = service_fn(|request: Request<_>| {
+async fn converse(stream: TcpStream, routes: Router, has_asked: Arc<AtomicBool>) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(|request| {
         has_asked.store(true, Relaxed);
-        let (bulletin, pacer) = (bulletin.clone(), pacer.clone());
-        async move {
-            if [METRICS, STATUS, HISTORY].contains(&request.uri().path()) && pacer.admit().await {
-                bulletin.slowed_scrapes.fetch_add(1, Relaxed);
-            }
-            Ok::<_, Infallible>(respond(&request, &bulletin))
-        }
+        routes.call(request)
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -140,60 +136,28 @@ async fn converse(stream: TcpStream, bulletin: Arc<Bulletin>, pacer: Arc<Pacer>,
     }
 }
 
-fn respond<B>(request: &Request<B>, bulletin: &Bulletin) -> Response<Streamed> {
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this interface is read-only\n");
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return response;
-    }
-    let gzip =
-        request.headers().get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok()).any(accepts_gzip);
-    match (request.uri().path(), bulletin.status()) {
-        (METRICS, Some((status, _))) => streamed(METRICS_TEXT, body::metrics(status), gzip),
-        (STATUS, Some((status, _))) => streamed("application/json", body::json(status), gzip),
-        (HISTORY, Some((_, policy))) => streamed(PLAIN_TEXT, body::history(policy, bulletin.history()), gzip),
-        ("/healthz", _) if bulletin.is_alive() => text(StatusCode::OK, "ok\n"),
-        ("/healthz", _) => text(StatusCode::SERVICE_UNAVAILABLE, "the control loop is stuck\n"),
-        ("/readyz", _) if bulletin.is_ready() => text(StatusCode::OK, "ok\n"),
-        ("/readyz" | METRICS | STATUS | HISTORY, _) => {
-            text(StatusCode::SERVICE_UNAVAILABLE, "the agent is still starting\n")
-        }
-        ("/", _) => text(StatusCode::OK, "cgflex serves /metrics, /healthz, /readyz and /api/v1/status\n"),
-        _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /api/v1/status\n"),
-    }
-}
-
-fn accepts_gzip(header: &str) -> bool {
-    header.split(',').any(|choice| {
-        let (name, quality) = choice.split_once(';').unwrap_or((choice, ""));
-        let is_refused = quality.trim().strip_prefix("q=").is_some_and(|quality| quality.parse() == Ok(0.0));
-        name.trim().eq_ignore_ascii_case("gzip") && !is_refused
-    })
-}
-
-fn streamed(content_type: &'static str, pieces: Pieces, gzip: bool) -> Response<Streamed> {
-    let mut response = Response::new(Streamed::new(pieces, gzip));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response.headers_mut().insert(VARY, HeaderValue::from_static("Accept-Encoding"));
-    if gzip {
-        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-    }
-    response
-}
-
-fn text(code: StatusCode, message: &'static str) -> Response<Streamed> {
-    let mut response = streamed(PLAIN_TEXT, Box::new(std::iter::once(Ok(message.into()))), false);
-    *response.status_mut() = code;
-    response
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn gzip_is_sent_only_to_those_who_take_it() {
-        assert!(["gzip", "br, GZIP", "deflate, gzip;q=0.5"].into_iter().all(accepts_gzip));
-        assert!(!["", "identity", "gzip;q=0", "gzip; q=0.0"].into_iter().any(accepts_gzip));
-    }
+fn routes(bulletin: &Arc<Bulletin>, pacer: &Arc<Pacer>) -> Router {
+    let report = |content_type: &'static str, body: fn(Arc<Status>, Arc<Policy>, &Bulletin) -> Body| {
+        let (bulletin, pacer) = (bulletin.clone(), pacer.clone());
+        get(move || async move {
+            let was_slowed = pacer.admit().await;
+            bulletin.slowed_scrapes.fetch_add(was_slowed.into(), Relaxed);
+            let answer = |(status, policy)| ([(CONTENT_TYPE, content_type)], body(status, policy, &bulletin));
+            bulletin.status().map(answer).ok_or(STARTING)
+        })
+    };
+    let check = |passes: fn(&Bulletin) -> bool, failure: (StatusCode, &'static str)| {
+        let bulletin = bulletin.clone();
+        get(move || async move { passes(&bulletin).then_some("ok\n").ok_or(failure) })
+    };
+    Router::new()
+        .route("/metrics", report("text/plain; version=0.0.4; charset=utf-8", |status, _, _| body::metrics(status)))
+        .route(STATUS, report("application/json", |status, _, _| body::json(status)))
+        .route(HISTORY, report("text/plain; charset=utf-8", |_, policy, it| body::history(policy, it.history())))
+        .route_layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
+        .route("/healthz", check(Bulletin::is_alive, STUCK))
+        .route("/readyz", check(Bulletin::is_ready, STARTING))
+        .route("/", get("cgflex serves /metrics, /healthz, /readyz and /api/v1/status\n"))
+        .method_not_allowed_fallback(READ_ONLY)
+        .fallback(get(UNKNOWN).fallback(READ_ONLY))
 }

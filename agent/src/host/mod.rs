@@ -5,6 +5,7 @@ pub mod cgroupfs;
 pub mod config_file;
 mod directory;
 pub mod history;
+pub mod http_client;
 pub mod journal;
 pub mod machine;
 mod once;

@@ -1,12 +1,38 @@
 //! Sets a unit's runtime properties through D-Bus.
 
+use std::sync::{Mutex, PoisonError};
+
 use cgflex_core::{
     engine::protocol::{Outcome, UnitChange},
     model::{knob::Knob, problem::Problem, unit::properties, value::Value},
 };
-use cgroups_rs::systemd::{Property, SystemdClient};
+use zbus::{blocking::Connection, zvariant};
 
 use super::unit_files;
+
+#[zbus::proxy(
+    interface = "org.freedesktop.systemd1.Manager",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1",
+    gen_async = false
+)]
+trait Manager {
+    fn get_unit(&self, name: &str) -> zbus::Result<zvariant::OwnedObjectPath>;
+    fn set_unit_properties(
+        &self,
+        name: &str,
+        runtime: bool,
+        values: &[(&str, zvariant::Value<'_>)],
+    ) -> zbus::Result<()>;
+}
+
+/// Over one connection, which is made at the first call, and again after the bus has restarted.
+fn manager() -> zbus::Result<ManagerProxy<'static>> {
+    static BUS: Mutex<Option<Connection>> = Mutex::new(None);
+    let mut bus = BUS.lock().unwrap_or_else(PoisonError::into_inner);
+    let open = bus.take().filter(|it| !it.is_closed()).map_or_else(Connection::system, Ok)?;
+    ManagerProxy::new(bus.insert(open))
+}
 
 /// Blocks until systemd answers.
 pub fn tell(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Outcome {
@@ -31,21 +57,19 @@ pub fn release(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Outcome {
     Outcome::Done
 }
 
-fn set(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Result<Outcome, String> {
+fn set(change: &UnitChange, is_wanted: impl Fn() -> bool) -> zbus::Result<Outcome> {
     if change.values.is_empty() {
         return Ok(Outcome::Done);
     }
-    let mut client = SystemdClient::new(change.unit.name(), Vec::new()).map_err(|error| error.to_string())?;
-    // The client would report success for a unit that it cannot reach.
-    if !client.exists() {
-        return Err("no answer, or no such unit".to_owned());
-    }
+    let (manager, unit) = (manager()?, change.unit.name());
+    // Setting a property would load a unit that systemd has dropped.
+    manager.get_unit(unit)?;
     if !is_wanted() {
         return Ok(Outcome::Dropped);
     }
-    let mut send = |values| {
-        let properties: Vec<Property> = properties(values).into_iter().map(|(name, it)| (name, it.into())).collect();
-        client.set_properties(&properties).map(|()| Outcome::Done).map_err(|error| error.to_string())
+    let send = |values| {
+        let properties = Vec::from_iter(properties(values).into_iter().map(|(name, it)| (name, it.into())));
+        manager.set_unit_properties(unit, true, &properties).map(|()| Outcome::Done)
     };
     // Before version 252 systemd refuses an idle weight. Nor does it ever write `cpu.idle`, so it need not know.
     let mut without_idle = change.values.clone();

@@ -1,6 +1,7 @@
 //! One cgroup, held by its directory, so that a new cgroup at the same path is never mistaken for it.
 
 use std::{
+    error::Error,
     ffi::OsStr,
     fs::File,
     io,
@@ -8,7 +9,7 @@ use std::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use cgflex_core::model::{
@@ -18,6 +19,7 @@ use cgflex_core::model::{
     problem::{CgroupError, CgroupResult},
     value::Value,
 };
+use cgroups_rs::fs::{Controller, cpu::CpuController};
 use nix::{
     dir::{Dir, Type},
     errno::Errno,
@@ -126,15 +128,22 @@ impl Cgroup {
         written.map(drop).map_err(|errno| self.error(errno, &format!("write \"{text}\" to"), file))
     }
 
-    /// Its own, without those of its descendants. There can be more than `read` takes.
+    /// For the files about tasks, which cgroups-rs reaches through any controller, whether or not that is enabled.
+    fn members(&self) -> impl Controller {
+        CpuController::new(self.magic_link().into(), PathBuf::new(), true)
+    }
+
+    /// Its own, without those of its descendants.
     pub fn threads(&self) -> Vec<i32> {
-        let listing = self.open_file("cgroup.threads", OFlag::O_RDONLY).map(File::from).map(io::read_to_string);
-        listing.into_iter().flatten().flat_map(|text| Vec::from_iter(text.lines().flat_map(str::parse))).collect()
+        self.members().tasks().iter().map(|thread| thread.pid as i32).collect()
     }
 
     /// Moves this process in, with all its threads.
     pub fn join(&self) -> CgroupResult<()> {
-        self.write("cgroup.procs", &std::process::id().to_string())
+        self.members().add_task_by_tgid(&u64::from(std::process::id()).into()).map_err(|error| {
+            let errno = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+            self.error(Errno::from_raw(errno.unwrap_or_default()), "write", "cgroup.procs")
+        })
     }
 
     pub fn children(&self) -> CgroupResult<Vec<CgroupPath>> {

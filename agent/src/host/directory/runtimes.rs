@@ -2,8 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
+use anyhow::{Context, Result, bail};
 use cgflex_core::{
     engine::protocol::Event,
     model::{
@@ -11,9 +10,7 @@ use cgflex_core::{
         problem::Problem,
     },
 };
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{Request, StatusCode, client::conn::http1, header::HOST};
-use hyper_util::rt::TokioIo;
+use hyper::StatusCode;
 use serde::Deserialize;
 use tokio::{
     net::UnixStream,
@@ -22,6 +19,7 @@ use tokio::{
 };
 
 use super::{Health, Queue};
+use crate::host::http_client;
 
 /// Docker answers only once the container has started.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -90,16 +88,12 @@ pub(super) async fn serve(runtime: &Runtime, queue: &Queue, events: &UnboundedSe
 }
 
 async fn inspect(runtime: &Runtime, digits: &str) -> Result<Identity> {
-    let (mut sender, connection) = http1::handshake(TokioIo::new(UnixStream::connect(runtime.socket).await?)).await?;
-    tokio::spawn(connection);
-    let request = Request::get(format!("{}/{digits}/json", runtime.route)).header(HOST, "localhost");
-    let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
-    if response.status() == StatusCode::NOT_FOUND {
-        return Ok(Identity::Foreign);
+    let (stream, route) = (UnixStream::connect(runtime.socket).await?, format!("{}/{digits}/json", runtime.route));
+    match http_client::get(stream, "localhost", &route, MOST_BYTES).await? {
+        (StatusCode::OK, json) => identity_in(&json),
+        (StatusCode::NOT_FOUND, _) => Ok(Identity::Foreign),
+        (status, _) => bail!(status),
     }
-    ensure!(response.status() == StatusCode::OK, response.status());
-    let body = Limited::new(response.into_body(), MOST_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
-    identity_in(&body.to_bytes())
 }
 
 fn identity_in(json: &[u8]) -> Result<Identity> {
