@@ -7,16 +7,13 @@ use std::{
 };
 
 use anyhow::Result;
-use cgflex_core::{
-    engine::{preview::Preview, protocol::Setup},
-    report::diff::Diff,
-};
+use cgflex_core::{engine::preview::Preview, port::Setup, report::diff::Diff};
 
 use super::orders;
 use crate::{
     daemon::control::{Reply, Request},
     host::{
-        self, Host,
+        self, Linux, Once,
         cgroupfs::Tree,
         config_file::{self, Loaded},
         journal::Journal,
@@ -45,11 +42,11 @@ pub fn run(mut loaded: Loaded, json: bool) -> Result<ExitCode> {
     loaded.check_matches(&tree);
     loaded.warnings.iter().for_each(|warning| eprintln!("{}", warning.located_in(&loaded.name())));
 
-    let mut host = Host::new(tree, Journal::read_only(&state_dir))?;
+    let mut host = Linux::new(tree, Journal::read_only(&state_dir))?;
     host.start_directory()?;
     let setup =
         Setup { own_cgroup, overrides: overrides::load(&state_dir), ..host.setup(host::make_room_for_cgroups()) };
-    let preview = Preview::of(setup, in_force.clone(), loaded.policy, |engine, event| host.run_once(engine, event));
+    let preview = Preview::of(setup, (in_force.clone(), loaded.policy), &mut Once::new(host), Once::settle);
     let diff = Diff::of(preview, in_force.as_ref().map(|policy| &policy.config));
     let text = if json { serde_json::to_string_pretty(&diff)? } else { diff.lines().join("\n") };
     let mut out = BufWriter::new(io::stdout());

@@ -12,20 +12,18 @@ use std::{
 
 use anyhow::Result;
 use cgflex_core::{
-    engine::{
-        Engine,
-        protocol::{Event, Mission, Setup},
-    },
+    engine::Engine,
     model::{
         path::CgroupPath,
         problem::{Problem, Severity, printable},
         unit::Unit,
     },
+    port::{Mission, Setup},
     spec::{config::Lines, policy::Policy},
 };
 
 use crate::host::{
-    Host,
+    Linux, Once,
     cgroupfs::Tree,
     config_file::{Loaded, Refused},
     journal::{Journal, Lock},
@@ -110,11 +108,11 @@ fn put_in_force(policy: &Arc<Policy>, tree: &Arc<Tree>, path: &CgroupPath, creat
     let state_dir = &policy.config.agent.state_dir;
     // Gives the first thing that stands in the way, and whether nothing had to be written.
     let launch = |journal: Journal, agent_runs: bool, dry_run: bool| -> Result<(Option<Problem>, bool)> {
-        let mut host = Host::new(tree.clone(), journal)?;
+        let mut host = Once::new(Linux::new(tree.clone(), journal)?);
         let mission = Mission::Launch { path: path.clone(), create, agent_runs };
-        let setup = Setup { mission, dry_run, overrides: overrides::load(state_dir), ..host.setup(usize::MAX) };
-        let mut engine = Engine::new(setup, policy.clone());
-        let was_in_force = host.run_once(&mut engine, Event::Timer).is_empty();
+        let setup = Setup { mission, dry_run, overrides: overrides::load(state_dir), ..host.linux.setup(usize::MAX) };
+        let mut engine = Engine::start(setup, policy.clone(), &mut host);
+        let was_in_force = host.settle(&mut engine).is_empty();
         Ok((engine.problems().next().map(|(path, problem)| in_cgroup(path, problem.clone())), was_in_force))
     };
     let deadline = Instant::now() + AGENTS_TURN;

@@ -8,16 +8,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 use cgflex_core::{
-    engine::{
-        Engine,
-        protocol::{Decision, Event, Mission, Setup},
-    },
+    engine::Engine,
     model::{overrides::Overrides, problem::printable},
+    port::{Decision, Mission, Setup},
     spec::{config, policy::Policy},
 };
 
 use crate::host::{
-    self, Host,
+    self, Linux, Once,
     cgroupfs::Tree,
     journal::{Journal, Lock},
     machine, overrides,
@@ -28,17 +26,18 @@ pub fn run(settings: &config::Agent, loans_only: bool) -> Result<()> {
     let (mut decisions, mut is_complete) = (Vec::new(), true);
     if Journal::exists_in(&settings.state_dir) {
         let _lock = Lock::sole(&settings.state_dir)?;
-        let mut host = Host::new(Arc::new(Tree::find()?), Journal::open(&settings.state_dir)?)?;
+        let mut host = Once::new(Linux::new(Arc::new(Tree::find()?), Journal::open(&settings.state_dir)?)?);
         let mission = if loans_only { Mission::CloseLoans } else { Mission::Enforce };
         if !loans_only {
             overrides::save(&settings.state_dir, &Overrides::default())?;
         }
         let overrides = overrides::load(&settings.state_dir);
-        let setup = Setup { mission, overrides, ..host.setup(host::make_room_for_cgroups()) };
-        let mut engine = Engine::new(setup, Arc::new(Policy::empty(machine::read(Some(&host.tree)))));
-        decisions = host.run_once(&mut engine, Event::Timer);
+        let setup = Setup { mission, overrides, ..host.linux.setup(host::make_room_for_cgroups()) };
+        let mut engine =
+            Engine::start(setup, Arc::new(Policy::empty(machine::read(Some(&host.linux.tree)))), &mut host);
+        decisions = host.settle(&mut engine);
         engine.problems().for_each(|(path, problem)| eprintln!("cgflex: {path}: {}", printable(&problem.to_string())));
-        is_complete = engine.problems().next().is_none() && host.journal.damaged == 0;
+        is_complete = engine.problems().next().is_none() && host.linux.journal.damaged == 0;
     }
     decisions.sort_by(|first, second| first.cgroup.cmp(&second.cgroup));
     let mut lines: Vec<_> =

@@ -24,10 +24,8 @@ use std::{
 use anyhow::Result;
 use bulletin::Bulletin;
 use cgflex_core::{
-    engine::{
-        Engine, TICK,
-        protocol::{Event, Setup},
-    },
+    engine::Engine,
+    port::{Event, Setup},
     report::{
         orders,
         snapshot::{self, Surroundings},
@@ -50,7 +48,7 @@ use tracing_appender::non_blocking::ErrorCounter;
 use wiring::Wiring;
 
 use crate::host::{
-    self, Host,
+    self, Linux,
     cgroupfs::{Tree, Watch},
     config_file::{self, Loaded, Refused, WatchedFile},
     machine, overrides,
@@ -96,19 +94,15 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
     let watchdog = sd_notify::watchdog_enabled().map(|timeout| timeout / 4);
     let mut fed = Instant::now();
     let (read, mut configs) = mpsc::unbounded_channel();
-    let (mut is_reading, mut watched, mut looked) = (false, options.watched.clone(), Instant::now());
+    let ((changed, mut changes), mut is_reading) = (mpsc::channel(1), false);
+    options.watched.clone().map(|file| file.watch(changed)).transpose()?;
     loop {
         let wake = daemon.work();
         if watchdog.is_some_and(|interval: Duration| fed.elapsed() >= interval) {
             notify(&[NotifyState::Watchdog]);
             fed = Instant::now();
         }
-        if !is_reading && looked.elapsed() >= TICK {
-            looked = Instant::now();
-            is_reading = watched.as_mut().is_some_and(WatchedFile::has_changed)
-                && daemon.start_reading(options.config_file, read.clone());
-        }
-        let wants_notices = !daemon.engine.discovery().are_notices_waiting;
+        let wants_notices = daemon.engine.inventory.notices_due().is_none();
         tokio::select! {
             () = tokio::time::sleep_until(wake.into()) => {}
             () = readable(&alarm) => daemon.send(Event::Alarm),
@@ -116,6 +110,7 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
             Some(event) = daemon.wiring.host.events.recv() => daemon.send(event),
             Some((request, caller)) = daemon.control.calls.recv() => drop(caller.send(daemon.answer(request))),
             _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
+            Some(()) = changes.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
             Some(config) = configs.recv() => {
                 is_reading = false;
                 daemon.reload(config);
@@ -158,7 +153,7 @@ impl Daemon {
         let manner = if dry_run { ", in a dry run that writes nothing" } else { "" };
         info!("cgflex {version} with {config}{manner}; metrics at http://{address}/metrics");
 
-        let mut host = Host::new(tree, journal)?;
+        let mut host = Linux::new(tree, journal)?;
         let probe = Probe::load();
         let probe_error = probe.as_ref().err().map(ToString::to_string);
         if let Some(error) = &probe_error {
@@ -168,6 +163,7 @@ impl Daemon {
         }
         (host.probe, host.watch) = (probe.ok(), Some(Watch::new()));
         host.start_directory()?;
+        host.start_unit_reader()?;
         let historian = Historian::start(loaded.policy.config.agent.history_dir.clone(), !dry_run, bulletin.clone())?;
         let (own_cgroup, overrides) = (host.tree.own_path(), settings.stored_overrides());
         let setup = Setup { dry_run, own_cgroup, overrides, ..host.setup(most_cgroups) };
@@ -178,8 +174,9 @@ impl Daemon {
         if host.probe.is_some() && probe::has_scaled_throttle_clock() {
             warn!("{}; use Linux 6.6 or later", probe::SCALED_THROTTLE_CLOCK);
         }
-        let (engine, wiring) = (Engine::new(start.0, start.1), Wiring::new(host, recorder));
-        let in_force = snapshot::overrides(engine.overrides(), engine.since_boot());
+        let mut wiring = Wiring::new(host, recorder);
+        let engine = Engine::start(start.0, start.1, &mut wiring);
+        let in_force = snapshot::overrides(engine.inventory.overrides(), engine.since_boot());
         in_force.iter().for_each(|it| info!("by an operator's order, {}", orders::describe(it)));
         let mut daemon = Self {
             engine,
@@ -197,19 +194,20 @@ impl Daemon {
     }
 
     fn tend_control_socket(&mut self) {
-        if !self.engine.setup().dry_run {
+        if !self.engine.setup.dry_run {
             self.control.tend(self.settings.state_dir(), self.settings.has_journal());
         }
     }
 
     fn send(&mut self, event: Event) {
-        self.engine.drive(event, &mut self.wiring);
+        self.wiring.note_event(&event);
+        self.engine.handle(event, &mut self.wiring);
     }
 
     /// Does what is due, and tells when more will be.
     fn work(&mut self) -> Instant {
         self.send(Event::Timer);
-        if std::mem::replace(&mut self.checked_at, self.engine.host().ticks) != self.checked_at {
+        if std::mem::replace(&mut self.checked_at, self.engine.meter.host.ticks) != self.checked_at {
             self.check_host();
             self.historian.add(std::mem::take(&mut self.wiring.observations));
         }
@@ -234,16 +232,17 @@ impl Daemon {
         if self.settings.mend_state_dir(&mut self.wiring.host.journal) {
             warn!("the journal was deleted, and has been written anew; leave agent.state_dir alone while cgflex runs");
             self.send(Event::JournalLost);
-            overrides::save(self.settings.state_dir(), self.engine.overrides()).unwrap_or_else(|it| warn!("{it}"));
+            overrides::save(self.settings.state_dir(), self.engine.inventory.overrides())
+                .unwrap_or_else(|it| warn!("{it}"));
         }
         self.tend_control_socket();
         // A balloon driver changes the memory all the time, and limits that are a share of it must not follow.
-        let known = self.engine.policy().config.machine;
+        let known = self.engine.inventory.policy().config.machine;
         let machine = Machine { memory: known.memory, ..machine::read(Some(&self.wiring.host.tree)) };
         // Files that cannot be opened, as for lack of descriptors, must not pass for a change.
         if machine != known && Tree::find().is_ok() {
             info!("the host now has {} cores, and had {}", machine.cores(), known.cores());
-            self.send(Event::Reload(Arc::new(self.engine.policy().on(machine))));
+            self.send(Event::Reload(Arc::new(self.engine.inventory.policy().on(machine))));
         }
     }
 
@@ -281,7 +280,7 @@ impl Daemon {
     }
 
     fn reload(&mut self, read: Result<Loaded, Refused>) {
-        match self.settings.reload(read, self.engine.policy(), &mut self.wiring.host) {
+        match self.settings.reload(read, self.engine.inventory.policy(), &mut self.wiring.host) {
             Ok(loaded) => {
                 info!("reloading {}", loaded.name());
                 loaded.log_warnings();

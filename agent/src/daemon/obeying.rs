@@ -1,6 +1,6 @@
 //! Carries out what comes through the control socket.
 
-use cgflex_core::{engine::protocol::Event, model::problem::Problem, report::orders::Order};
+use cgflex_core::{model::problem::Problem, port::Event, report::orders::Order};
 use log::info;
 
 use super::{
@@ -14,8 +14,8 @@ impl Daemon {
         match request {
             Request::Order(order) => self.obey(&order).unwrap_or_else(Reply::Refused),
             Request::InForce => Reply::InForce {
-                policy: self.engine.policy().clone(),
-                own_cgroup: self.engine.setup().own_cgroup.clone(),
+                policy: self.engine.inventory.policy().clone(),
+                own_cgroup: self.engine.setup.own_cgroup.clone(),
                 has_journal: self.settings.has_journal(),
             },
         }
@@ -26,7 +26,7 @@ impl Daemon {
         self.work();
         self.publish();
         let status = self.publisher.bulletin.status().map(|(status, _)| status).unwrap_or_default();
-        let before = self.engine.overrides().clone();
+        let before = self.engine.inventory.overrides().clone();
         let (after, lines) = order.apply(&status, before.clone(), self.engine.since_boot())?;
         if after != before {
             self.settings.take_journal(&mut self.wiring.host)?;

@@ -45,18 +45,18 @@ impl Publisher {
 
     /// `None` if there is no news. Where snapshots are cheap, a tick's figures do not wait.
     pub fn due(&self, engine: &Engine) -> Option<Instant> {
-        let has_ticked = engine.host().ticks != self.ticks;
+        let has_ticked = engine.meter.host.ticks != self.ticks;
         let gap = if has_ticked && self.gap <= LEAST_GAP { Duration::ZERO } else { self.gap };
-        (has_ticked || engine.cgroups().revision() != self.revision).then(|| self.last + gap)
+        (has_ticked || engine.revision() != self.revision).then(|| self.last + gap)
     }
 
     pub fn publish(&mut self, engine: &Engine, mut surroundings: Surroundings) {
         let used = machine::threads_cpu_time();
-        self.shed += (engine.host().ticks - self.ticks).saturating_sub(1);
+        self.shed += (engine.meter.host.ticks - self.ticks).saturating_sub(1);
         let shed = [("snapshots", self.shed), ("scrapes", self.bulletin.slowed_scrapes.load(Relaxed))];
         surroundings.agent.shed.extend(shed.map(|(work, count)| (work.into(), count)));
-        self.bulletin.post(self.snapshots.take(engine, surroundings), engine.policy().clone());
-        (self.ticks, self.revision, self.last) = (engine.host().ticks, engine.cgroups().revision(), Instant::now());
+        self.bulletin.post(self.snapshots.take(engine, surroundings), engine.inventory.policy().clone());
+        (self.ticks, self.revision, self.last) = (engine.meter.host.ticks, engine.revision(), Instant::now());
         self.gap = (GAP_FACTOR * machine::threads_cpu_time().saturating_sub(used)).clamp(LEAST_GAP, LONGEST_GAP);
     }
 }

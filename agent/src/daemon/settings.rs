@@ -10,7 +10,7 @@ use cgflex_core::{
 };
 
 use crate::host::{
-    Host,
+    Linux,
     cgroupfs::Tree,
     config_file::{Loaded, Refused},
     journal::{Journal, Lock},
@@ -53,7 +53,7 @@ impl Settings {
     }
 
     /// An agent that only observes has no journal until it is given an order.
-    pub fn take_journal(&mut self, host: &mut Host) -> Result<(), Problem> {
+    pub fn take_journal(&mut self, host: &mut Linux) -> Result<(), Problem> {
         if self.lock.is_none() {
             if Journal::read_only(self.state_dir()).load_all().iter().any(|entry| !entry.knobs.is_empty()) {
                 let cause = "limits are in force that this agent's config does not have";
@@ -87,13 +87,13 @@ impl Settings {
         new.map(|new| journal.replace_with(new)).is_some()
     }
 
-    pub fn reload(&mut self, read: Result<Loaded, Refused>, old: &Policy, host: &mut Host) -> Result<Loaded> {
+    pub fn reload(&mut self, read: Result<Loaded, Refused>, old: &Policy, host: &mut Linux) -> Result<Loaded> {
         let result = read.map_err(Into::into).and_then(|loaded| self.try_reload(loaded, old, host));
         self.reload_error = result.as_ref().err().map(ToString::to_string);
         result
     }
 
-    fn try_reload(&mut self, loaded: Loaded, old: &Policy, host: &mut Host) -> Result<Loaded> {
+    fn try_reload(&mut self, loaded: Loaded, old: &Policy, host: &mut Linux) -> Result<Loaded> {
         loaded.check_follows(old, self.has_journal())?;
         loaded.check_controllers(&host.tree)?;
         loaded.check_kubernetes()?;

@@ -1,85 +1,36 @@
 //! Answers the engine's questions. Nothing is decided here.
 
-use std::{collections::hash_map, sync::Arc};
+use std::{collections::hash_map, sync::Arc, time::Duration};
 
 use cgflex_core::{
-    engine::protocol::{
-        Answer, Condition, Counters, Created, Inspection, Listing, Notices, Opened, Question, Reading, Totals, Write,
-        Written,
-    },
     model::{
-        Id,
+        Id, Time,
+        counters::CpuStat,
+        entry::Entry,
         knob::{Controller, Knob, Values},
         path::CgroupPath,
-        problem::{CgroupError, CgroupResult},
+        problem::{CgroupError, CgroupResult, Problem},
+        sample::Usage,
+        unit::Unit,
+        unit_files::UnitFiles,
     },
-    tuner::Usage,
+    port::*,
 };
 
-use super::{Host, NOTE, cgroupfs::Cgroup, machine, title, unit_files};
+use super::{Linux, NOTE, cgroupfs::CgroupDir, machine, title, unit_files};
 
-impl Host {
-    pub(super) fn answer(&mut self, question: Question) -> Answer {
-        match question {
-            Question::Identify(path) => Answer::Identity(self.tree.open(&path).map(|cgroup| cgroup.id)),
-            Question::Search(path) => Answer::Listing(self.search(&path)),
-            Question::Open(path) => Answer::Opened(self.open(&path)),
-            Question::Create(path) => Answer::Created(self.create(&path)),
-            Question::TakeNotices => Answer::Notices(self.watch.as_ref().map_or_else(Notices::default, |it| it.take())),
-            Question::ReadJournal => Answer::Entries(self.journal.load_all()),
-            Question::Announce(entry) => Answer::Saved(self.journal.save(&entry)),
-            Question::Inspect { id, knobs, with_note, with_cpus } => {
-                Answer::Inspection(self.held(id).and_then(|cgroup| {
-                    let cpus = with_cpus.then(|| self.tree.count_cpus(&cgroup.path)).flatten();
-                    Ok(Inspection { cpus, ..inspect(cgroup, &knobs, with_note)? })
-                }))
-            }
-            Question::Enable(id, controllers) => Answer::Enabled(self.held(id).and_then(|cgroup| {
-                controllers.into_iter().try_for_each(|controller| self.tree.enable(&cgroup.path, controller))
-            })),
-            Question::Write { id, writes, reread } => Answer::Written(Written {
-                results: writes.into_iter().map(|one| write(self.held(id)?, one)).collect(),
-                reread: self.held(id).and_then(|cgroup| cgroup.knobs(&reread)).unwrap_or_default(),
-            }),
-            Question::ReadUnitFiles(unit) => Answer::UnitFiles(unit_files::read(&unit)),
-            Question::ReadKnobs(wanted) => {
-                Answer::Values(wanted.iter().map(|(path, knobs)| self.peek(path, |it| it.knobs(knobs))).collect())
-            }
-            Question::ReadProbe => Answer::Reading(self.probe.as_mut().map_or_else(Reading::default, |it| it.read())),
-            Question::ReadTotals(known) => Answer::Totals(Totals {
-                host: self.peek(&CgroupPath::root(), Cgroup::cpu_stat).usage_seconds,
-                cgroups: known
-                    .into_iter()
-                    .filter_map(|(id, used)| Some((id, totals(self.held.get(&id)?, used)?)))
-                    .collect(),
-            }),
-            Question::ReadCpuStats(paths) => {
-                Answer::CpuStats(paths.iter().map(|path| self.peek(path, Cgroup::cpu_stat)).collect())
-            }
-            Question::ReadCounters { id, with_working_set } => {
-                Answer::Counters(self.held(id).and_then(|cgroup| counters(cgroup, with_working_set)))
-            }
-            Question::ReadVitals => Answer::Vitals(machine::vitals(&self.tree)),
-            Question::ReadOomKills(paths) => Answer::OomKills(
-                paths.iter().map(|path| self.peek(path, |it| Ok(Some((it.id, it.oom_kills().unwrap_or(0)))))).collect(),
-            ),
-            Question::FindRealtimeTask(path) => Answer::RealtimeTask(self.tree.find_realtime_task(&path)),
-            Question::ReadCpuTime => Answer::CpuTime(machine::threads_cpu_time()),
-        }
+impl Host for Linux {
+    /// The running agent puts its clock in front of this.
+    fn now(&self) -> Time {
+        Time::ZERO
     }
 
-    fn held(&self, id: Id) -> CgroupResult<&Cgroup> {
-        self.held.get(&id).map(Arc::as_ref).ok_or(CgroupError::Gone)
+    fn act(&mut self, action: Action) {
+        self.perform(action);
     }
 
-    /// Reads from a cgroup that may not be held, or be there at all.
-    fn peek<T: Default>(&self, path: &CgroupPath, read: impl FnOnce(&Cgroup) -> CgroupResult<T>) -> T {
-        if path.is_root() { read(&self.tree.root) } else { self.tree.open(path).and_then(|it| read(&it)) }
-            .unwrap_or_default()
-    }
-
-    fn watch(&mut self, cgroup: &Cgroup) -> Option<String> {
-        self.watch.as_mut()?.add(cgroup).err().map(|errno| errno.to_string())
+    fn identify(&mut self, path: &CgroupPath) -> CgroupResult<Id> {
+        self.tree.open(path).map(|cgroup| cgroup.id)
     }
 
     fn search(&mut self, path: &CgroupPath) -> CgroupResult<Listing> {
@@ -92,14 +43,14 @@ impl Host {
     fn open(&mut self, path: &CgroupPath) -> CgroupResult<Opened> {
         let cgroup = self.tree.open(path)?;
         let mut opened = Opened { id: cgroup.id, entry: None, title: None, unwatched: self.watch(&cgroup) };
-        if let hash_map::Entry::Vacant(vacancy) = self.held.entry(cgroup.id) {
+        if let hash_map::Entry::Vacant(vacancy) = self.open.entry(cgroup.id) {
             (opened.entry, opened.title) = (self.journal.load(cgroup.id), title::of(path));
             vacancy.insert(Arc::new(cgroup));
         }
         Ok(opened)
     }
 
-    fn create(&self, path: &CgroupPath) -> Created {
+    fn create(&mut self, path: &CgroupPath) -> Created {
         let mut made = Vec::new();
         let mut missing = path.lineage().into_iter().skip_while(|path| self.tree.open(path).is_ok());
         let result = missing.try_for_each(|path| {
@@ -107,9 +58,106 @@ impl Host {
         });
         Created { made, failure: result.err().map(Into::into) }
     }
+
+    fn take_notices(&mut self) -> Notices {
+        self.watch.as_ref().map_or_else(Notices::default, |watch| watch.take())
+    }
+
+    fn read_journal(&mut self) -> Vec<Entry> {
+        self.journal.load_all()
+    }
+
+    fn save(&mut self, entry: &Entry) -> Result<(), Problem> {
+        self.journal.save(entry)
+    }
+
+    fn inspect(&mut self, id: Id, knobs: &[Knob], with_note: bool, with_cpus: bool) -> CgroupResult<Inspection> {
+        let cgroup = self.dir(id)?;
+        let cpus = with_cpus.then(|| self.tree.count_cpus(&cgroup.path)).flatten();
+        Ok(Inspection { cpus, ..inspect(cgroup, knobs, with_note)? })
+    }
+
+    fn enable(&mut self, id: Id, controllers: &[Controller]) -> CgroupResult<()> {
+        controllers.iter().try_for_each(|controller| self.tree.enable(&self.dir(id)?.path, *controller))
+    }
+
+    fn write(&mut self, id: Id, writes: &[Write], reread: &[Knob]) -> Written {
+        Written {
+            results: writes.iter().map(|one| write(self.dir(id)?, *one)).collect(),
+            reread: self.dir(id).and_then(|cgroup| cgroup.knobs(reread)).unwrap_or_default(),
+        }
+    }
+
+    fn unit_files(&mut self, path: &CgroupPath, unit: &Unit) -> Option<UnitFiles> {
+        let Some(reader) = &self.unit_reader else { return Some(unit_files::read(unit)) };
+        reader.ask(path, unit);
+        None
+    }
+
+    fn runtime_properties(&mut self, unit: &Unit) -> Values {
+        unit_files::runtime_properties(unit)
+    }
+
+    fn track(&mut self, id: Id) -> bool {
+        self.probe.as_mut().is_none_or(|probe| probe.track(id))
+    }
+
+    fn read_probe(&mut self) -> Reading {
+        self.probe.as_mut().map_or_else(Reading::default, |probe| probe.read())
+    }
+
+    fn read_totals(&mut self, known: &[(Id, Option<f64>)]) -> Totals {
+        let cgroups = known.iter().filter_map(|(id, used)| Some((*id, totals(self.open.get(id)?, *used)?))).collect();
+        Totals { cgroups, host: self.read_cpu_stat(&CgroupPath::root()).usage_seconds }
+    }
+
+    fn read_counters(&mut self, id: Id, with_working_set: bool) -> CgroupResult<Counters> {
+        let cgroup = self.dir(id)?;
+        Ok(Counters { cpu: cgroup.cpu_stat()?, memory: cgroup.memory_stat(with_working_set)?.map(Arc::new) })
+    }
+
+    fn read_cpu_stat(&mut self, path: &CgroupPath) -> CpuStat {
+        self.peek(path, CgroupDir::cpu_stat)
+    }
+
+    fn read_knobs(&mut self, path: &CgroupPath, knobs: &[Knob]) -> Values {
+        self.peek(path, |cgroup| cgroup.knobs(knobs))
+    }
+
+    fn read_oom_kills(&mut self, path: &CgroupPath) -> Option<(Id, u64)> {
+        self.peek(path, |cgroup| Ok(Some((cgroup.id, cgroup.oom_kills().unwrap_or(0)))))
+    }
+
+    fn read_vitals(&mut self) -> Vitals {
+        machine::vitals(&self.tree)
+    }
+
+    fn find_realtime_task(&mut self, path: &CgroupPath) -> Option<String> {
+        self.tree.find_realtime_task(path)
+    }
+
+    fn cpu_time(&mut self) -> Duration {
+        machine::threads_cpu_time()
+    }
 }
 
-fn inspect(cgroup: &Cgroup, knobs: &[Knob], with_note: bool) -> CgroupResult<Inspection> {
+impl Linux {
+    fn dir(&self, id: Id) -> CgroupResult<&CgroupDir> {
+        self.open.get(&id).map(Arc::as_ref).ok_or(CgroupError::Gone)
+    }
+
+    /// Reads from a cgroup that may not be open, or be there at all.
+    fn peek<T: Default>(&self, path: &CgroupPath, read: impl FnOnce(&CgroupDir) -> CgroupResult<T>) -> T {
+        if path.is_root() { read(&self.tree.root) } else { self.tree.open(path).and_then(|it| read(&it)) }
+            .unwrap_or_default()
+    }
+
+    fn watch(&mut self, cgroup: &CgroupDir) -> Option<String> {
+        self.watch.as_mut()?.add(cgroup).err().map(|errno| errno.to_string())
+    }
+}
+
+fn inspect(cgroup: &CgroupDir, knobs: &[Knob], with_note: bool) -> CgroupResult<Inspection> {
     let values: Values = cgroup.knobs(knobs)?;
     let mut controllers_off = Vec::new();
     for controller in Controller::ALL {
@@ -122,7 +170,7 @@ fn inspect(cgroup: &Cgroup, knobs: &[Knob], with_note: bool) -> CgroupResult<Ins
     Ok(Inspection { values, controllers_off, note: with_note.then(|| cgroup.note(NOTE)).flatten(), cpus: None })
 }
 
-fn write(cgroup: &Cgroup, Write { change, condition }: Write) -> CgroupResult<bool> {
+fn write(cgroup: &CgroupDir, Write { change, condition }: Write) -> CgroupResult<bool> {
     let may_write = match condition {
         Condition::Always => true,
         Condition::Unchanged => cgroup.knob(change.knob)? == Some(change.from),
@@ -134,12 +182,8 @@ fn write(cgroup: &Cgroup, Write { change, condition }: Write) -> CgroupResult<bo
     Ok(may_write)
 }
 
-fn counters(cgroup: &Cgroup, with_working_set: bool) -> CgroupResult<Counters> {
-    Ok(Counters { cpu: cgroup.cpu_stat()?, memory: cgroup.memory_stat(with_working_set)?.map(Arc::new) })
-}
-
 /// `None` if its CPU time is still `known`.
-fn totals(cgroup: &Cgroup, known: Option<f64>) -> Option<Usage> {
+fn totals(cgroup: &CgroupDir, known: Option<f64>) -> Option<Usage> {
     let stat = cgroup.cpu_stat().ok()?;
     let used = Some(stat.usage_seconds.unwrap_or(0.0)).filter(|used| known != Some(*used))?;
     let stalled = cgroup.cpu_stall_seconds().ok().flatten().unwrap_or(0.0);

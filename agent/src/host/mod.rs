@@ -1,4 +1,4 @@
-//! All I/O but the HTTP server's: [`Host`] performs the engine's effects, and gives back its events.
+//! All I/O but the HTTP server's: [`Linux`] answers the engine's questions, carries out its actions, and has events for it.
 
 mod answers;
 pub mod cgroupfs;
@@ -22,16 +22,18 @@ mod workers;
 use std::{io, sync::Arc};
 
 use cgflex_core::{
-    engine::protocol::{Effect, Event, Level, Setup},
     model::Id,
+    port::{Action, Event, Level, Setup},
 };
-use cgroupfs::{Cgroup, Tree, Watch};
+use cgroupfs::{CgroupDir, Tree, Watch};
 use directory::Directory;
 use journal::Journal;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use once::Once;
 use probe::Probe;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use unit_files::UnitReader;
 use workers::Workers;
 
 /// Backs the journal up for an inherited quota. It lives and dies with its cgroup.
@@ -39,30 +41,47 @@ const NOTE: &str = "user.cgflex.inherited";
 /// Descriptors kept for sockets, maps and passing reads.
 const SPARE_DESCRIPTORS: u64 = 256;
 
-pub struct Host {
+pub struct Linux {
     pub tree: Arc<Tree>,
     pub journal: Journal,
     /// A command that ends at once has neither of these.
     pub watch: Option<Watch>,
     pub probe: Option<Probe>,
-    /// From other threads: jobs that have ended, and news of containers.
+    /// From other threads: jobs that have ended, the files of units, and news of containers.
     pub events: UnboundedReceiver<Event>,
     sender: UnboundedSender<Event>,
     directory: Option<Directory>,
-    held: FxHashMap<Id, Arc<Cgroup>>,
+    /// Without it, the files of units are read at once.
+    unit_reader: Option<UnitReader>,
+    open: FxHashMap<Id, Arc<CgroupDir>>,
     workers: Workers,
 }
 
-impl Host {
+impl Linux {
     pub fn new(tree: Arc<Tree>, journal: Journal) -> io::Result<Self> {
         let (sender, events) = unbounded_channel();
-        let (workers, held) = (Workers::start(tree.clone(), &sender)?, FxHashMap::default());
-        Ok(Self { tree, journal, watch: None, probe: None, events, sender, directory: None, held, workers })
+        let (workers, open) = (Workers::start(tree.clone(), &sender)?, FxHashMap::default());
+        Ok(Self {
+            tree,
+            journal,
+            watch: None,
+            probe: None,
+            events,
+            sender,
+            directory: None,
+            unit_reader: None,
+            open,
+            workers,
+        })
     }
 
     /// Without this, no container runtime and no API is ever called.
     pub fn start_directory(&mut self) -> io::Result<()> {
         Directory::start(self.sender.clone()).map(|directory| self.directory = Some(directory))
+    }
+
+    pub fn start_unit_reader(&mut self) -> io::Result<()> {
+        UnitReader::start(self.sender.clone()).map(|reader| self.unit_reader = Some(reader))
     }
 
     /// What an engine must know of this host, given room for so many cgroups.
@@ -77,36 +96,34 @@ impl Host {
         }
     }
 
-    pub fn perform(&mut self, effect: Effect) -> Option<Event> {
-        match effect {
-            Effect::Ask(question) => return Some(Event::Answer(self.answer(question))),
-            Effect::Start(job) => self.workers.submit(self.held.get(&job.id).cloned(), job),
-            Effect::EndGeneration(generation) => self.workers.end(generation),
-            Effect::Save(entry) => self.journal.save(&entry).unwrap_or_else(|problem| log::debug!("{problem}")),
-            Effect::Forget(id) => self.journal.remove(id),
-            Effect::Note(id, text) => self.held.get(&id)?.set_note(NOTE, text.as_deref()),
-            Effect::LookUp(id, container) => self.directory.as_mut()?.look_up(id, container),
-            Effect::WatchPods(settings) => self.directory.as_ref()?.watch_pods(settings),
-            Effect::Close(id) => {
-                self.held.remove(&id);
+    fn perform(&mut self, action: Action) -> Option<()> {
+        match action {
+            Action::Start(job) => self.workers.submit(self.open.get(&job.id).cloned(), job),
+            Action::EndGeneration(generation) => self.workers.end(generation),
+            Action::Save(entry) => self.journal.save(&entry).unwrap_or_else(|problem| log::debug!("{problem}")),
+            Action::Forget(id) => self.journal.remove(id),
+            Action::Note(id, text) => self.open.get(&id)?.set_note(NOTE, text.as_deref()),
+            Action::LookUp(id, container) => self.directory.as_mut()?.look_up(id, container),
+            Action::WatchPods(settings) => self.directory.as_ref()?.watch_pods(settings),
+            Action::Close(id) => {
+                self.open.remove(&id);
                 self.directory.as_mut()?.forget(id);
             }
-            Effect::Unwatch(id) => self.watch.as_mut()?.remove(id),
-            Effect::Track(id) => return (!self.probe.as_mut()?.track(id)).then_some(Event::Untracked(id)),
-            Effect::Untrack(id) => self.probe.as_mut()?.untrack(id),
-            Effect::ConfigureProbe(tuning) => self.probe.as_ref()?.configure(&tuning),
-            Effect::SetRoles(roles) => self.probe.as_ref()?.set_roles(roles),
-            Effect::Decided(decision) => log::info!("{decision}"),
-            Effect::Ready(_) | Effect::Observed(..) => {}
-            Effect::Log(Level::Warn, message) => log::warn!("{message}"),
-            Effect::Log(Level::Info, message) => log::info!("{message}"),
-            Effect::Log(Level::Debug, message) => log::debug!("{message}"),
+            Action::Unwatch(id) => self.watch.as_mut()?.remove(id),
+            Action::Untrack(id) => self.probe.as_mut()?.untrack(id),
+            Action::ConfigureProbe(tuning) => self.probe.as_ref()?.configure(&tuning),
+            Action::SetRoles(roles) => self.probe.as_ref()?.set_roles(roles),
+            Action::Decided(decision) => log::info!("{decision}"),
+            Action::Ready(_) | Action::Observed(..) => {}
+            Action::Log(Level::Warn, message) => log::warn!("{message}"),
+            Action::Log(Level::Info, message) => log::info!("{message}"),
+            Action::Log(Level::Debug, message) => log::debug!("{message}"),
         }
         None
     }
 }
 
-/// Raises the limit on open files as far as it goes, and tells how many cgroups can then be held.
+/// Raises the limit on open files as far as it goes, and tells how many cgroups can then be kept open.
 pub fn make_room_for_cgroups() -> usize {
     const KERNELS_MOST: u64 = 1 << 20;
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));

@@ -1,61 +1,69 @@
-//! Drives an engine for a command that ends at once.
+//! The host of a command that ends at once. Its clock stands still, so nothing is sampled, measured or retried.
 
 use std::{
     thread,
     time::{Duration, Instant},
 };
 
-use cgflex_core::engine::{
-    Driver, Engine, Time,
-    protocol::{Decision, Effect, Event},
+use cgflex_core::{
+    engine::Engine,
+    model::Time,
+    port::{Action, Decision, Event, Host, Relay},
 };
 
-use super::Host;
+use super::Linux;
 
 /// How long container runtimes and the Kubernetes API get to name containers.
 const NAMING_TIME: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
-impl Host {
-    /// Gives an engine an event, drives it until it has tried everything once, and gives what it wrote. Its clock
-    /// stands still, so nothing is sampled, measured or retried.
-    pub fn run_once(&mut self, engine: &mut Engine, first: Event) -> Vec<Decision> {
-        let (mut once, started) = (Once { host: self, decisions: Vec::new(), jobs: 0 }, Instant::now());
-        let mut next = Some(first);
+pub struct Once {
+    pub linux: Linux,
+    decisions: Vec<Decision>,
+    unfinished_jobs: usize,
+}
+
+impl Once {
+    pub fn new(linux: Linux) -> Self {
+        Self { linux, decisions: Vec::new(), unfinished_jobs: 0 }
+    }
+
+    /// Drives an engine until it has tried everything once, and gives what it wrote.
+    pub fn settle(&mut self, engine: &mut Engine) -> Vec<Decision> {
+        let (mut next, started) = (Some(Event::Timer), Instant::now());
         while let Some(event) = next {
-            once.jobs -= usize::from(matches!(event, Event::Finished(..)));
-            [event, Event::Timer].into_iter().for_each(|event| engine.drive(event, &mut once));
-            let host = &mut once.host;
-            next = if once.jobs > 0 { host.events.blocking_recv() } else { None };
-            while next.is_none() && host.directory.is_some() && engine.awaits_names() && started.elapsed() < NAMING_TIME
+            self.unfinished_jobs -= usize::from(matches!(event, Event::Finished(..)));
+            [event, Event::Timer].into_iter().for_each(|event| engine.handle(event, self));
+            let Linux { events, directory, .. } = &mut self.linux;
+            next = if self.unfinished_jobs > 0 { events.blocking_recv() } else { None };
+            while next.is_none()
+                && directory.is_some()
+                && engine.inventory.awaits_names()
+                && started.elapsed() < NAMING_TIME
             {
-                next = host.events.try_recv().inspect_err(|_| thread::sleep(POLL)).ok();
+                next = events.try_recv().inspect_err(|_| thread::sleep(POLL)).ok();
             }
         }
-        once.decisions
+        std::mem::take(&mut self.decisions)
     }
 }
 
-struct Once<'a> {
-    host: &'a mut Host,
-    decisions: Vec<Decision>,
-    /// Those that have yet to finish.
-    jobs: usize,
-}
-
-impl Driver for Once<'_> {
-    fn time_of(&mut self, _: &Event) -> Time {
-        Time::ZERO
+impl Relay for Once {
+    fn time(&self) -> Time {
+        self.linux.now()
     }
 
-    fn perform(&mut self, effect: Effect) -> Option<Event> {
-        self.jobs += usize::from(matches!(effect, Effect::Start(_)));
-        match effect {
-            Effect::Decided(decision) => self.decisions.push(decision),
+    fn relay_action(&mut self, action: Action) {
+        self.unfinished_jobs += usize::from(matches!(action, Action::Start(_)));
+        match action {
+            Action::Decided(decision) => self.decisions.push(decision),
             // A command says for itself what it did and what failed.
-            Effect::Log(..) => {}
-            effect => return self.host.perform(effect),
+            Action::Log(..) => {}
+            action => self.linux.act(action),
         }
-        None
+    }
+
+    fn relay<T>(&mut self, _: &str, ask: impl FnOnce(&mut dyn Host) -> T) -> T {
+        ask(&mut self.linux)
     }
 }

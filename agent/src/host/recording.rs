@@ -13,14 +13,12 @@ use std::{
 };
 
 use cgflex_core::{
-    engine::{
-        TICK, Time,
-        protocol::{Decision, Event, Setup},
-    },
     model::{
+        TICK, Time,
         problem::Problem,
         quantity::{MIB, show_bytes},
     },
+    port::{Decision, Event, Setup},
     spec::policy::Policy,
 };
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -43,12 +41,14 @@ pub type Start = (Setup, Arc<Policy>);
 
 /// Every other line. It is written from references, and read into values.
 #[derive(Serialize, Deserialize)]
-pub enum Line<E = Event, D = Decision> {
+pub enum Line<E = Event, Q = String, A = serde_json::Value, D = Decision> {
     Event(Time, E),
+    /// With the name of the question.
+    Answer(Time, Q, A),
     Decision(D),
 }
 
-/// Its thread does the compressing and the writing, so that a slow disk never holds up the engine.
+/// Its thread does the compressing and the writing, so that a slow disk never delays the engine.
 pub struct Recorder {
     chunk: Vec<u8>,
     handed_over_at: Time,
@@ -63,7 +63,7 @@ impl Recorder {
             let remedy = "give --record a file that does not exist yet, in a directory that can be written";
             Problem::new(format!("cannot record to {}: {error}", path.display()), remedy)
         };
-        // It holds the config and the names of all cgroups.
+        // It has the config and the names of all cgroups.
         let file = File::options().write(true).create_new(true).mode(0o600).open(path).map_err(refuse)?;
         Self::new(file, MOST_BYTES, start).map_err(refuse)
     }
@@ -79,15 +79,24 @@ impl Recorder {
     }
 
     pub fn add_event(&mut self, now: Time, event: &Event) {
+        self.hand_over_if_due(now);
+        self.add(&Line::<_, (), (), ()>::Event(now, event));
+    }
+
+    pub fn add_answer(&mut self, now: Time, question: &str, answer: &impl Serialize) {
+        self.hand_over_if_due(now);
+        self.add(&Line::<(), _, _, ()>::Answer(now, question, answer));
+    }
+
+    fn hand_over_if_due(&mut self, now: Time) {
         if self.chunk.len() >= CHUNK_BYTES || now >= self.handed_over_at + TICK / 2 {
             self.handed_over_at = now;
             self.hand_over();
         }
-        self.add(&Line::<_, &Decision>::Event(now, event));
     }
 
     pub fn add_decision(&mut self, decision: &Decision) {
-        self.add(&Line::<&Event, _>::Decision(decision));
+        self.add(&Line::<(), (), (), _>::Decision(decision));
     }
 
     fn add(&mut self, line: &impl Serialize) {
@@ -174,10 +183,13 @@ impl Recording {
             _ if !line.ends_with(b"\n") => return Ok(None),
             _ => serde_json::from_slice(&line).map_err(|error| error.to_string()),
         };
-        parsed.map(Some).map_err(|cause| {
-            let cause = format!("line {} of {} cannot be read: {cause:.200}", self.lines_read, self.name);
-            Problem::new(cause, "replay an unchanged copy, with the very build that made it")
-        })
+        parsed.map(Some).map_err(|cause| self.unreadable(cause))
+    }
+
+    /// Of the last line.
+    pub fn unreadable(&self, cause: impl ToString) -> Problem {
+        let cause = format!("line {} of {} cannot be read: {:.200}", self.lines_read, self.name, cause.to_string());
+        Problem::new(cause, "replay an unchanged copy, with the very build that made it")
     }
 }
 

@@ -1,14 +1,14 @@
 //! Lowers a memory limit towards what is in use, without killing anything unless that is allowed.
 
 use cgflex_core::{
-    engine::protocol::Outcome,
     model::{
         knob::{Change, Knob},
         problem::CgroupResult,
     },
+    port::Outcome,
 };
 
-use super::cgroupfs::{Cgroup, Reclaimable, Tree};
+use super::cgroupfs::{CgroupDir, Reclaimable, Tree};
 
 /// A share of the limit that must stay free, for what is allocated while we look.
 const MARGIN_DIVISOR: u64 = 50;
@@ -17,7 +17,7 @@ const RECLAIM_ROUNDS: usize = 3;
 
 pub struct Shrink<'a> {
     pub tree: &'a Tree,
-    pub cgroup: &'a Cgroup,
+    pub cgroup: &'a CgroupDir,
     pub may_kill: bool,
     pub may_reclaim: bool,
 }
@@ -70,7 +70,7 @@ impl Shrink<'_> {
 
     /// The kernel would kill before it took a child below its `memory.min`.
     fn reclaimable(&self, part: fn(Reclaimable) -> u64) -> CgroupResult<u64> {
-        let protected = |child: Cgroup| {
+        let protected = |child: CgroupDir| {
             let least = child.knob(Knob::MemoryMin).ok()??.bound().amount().unwrap_or(u64::MAX);
             let spare = child.memory_usage().ok()??.saturating_sub(least);
             Some(part(child.reclaimable().ok()?).saturating_sub(spare))

@@ -3,8 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 
 use cgflex_core::{
-    engine::protocol::{Outcome, UnitChange},
     model::{knob::Knob, problem::Problem, unit::properties, value::Value},
+    port::{Outcome, UnitChange},
 };
 use zbus::{blocking::Connection, zvariant};
 

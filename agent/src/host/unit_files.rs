@@ -2,15 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError, mpsc},
+    thread,
 };
 
-use cgflex_core::model::{
-    knob::Knob,
-    unit::Unit,
-    unit_files::{UnitFile, UnitFiles, drop_in_name},
+use cgflex_core::{
+    model::{
+        knob::{Knob, Values},
+        path::CgroupPath,
+        unit::Unit,
+        unit_files::{UnitFile, UnitFiles, drop_in_name},
+    },
+    port::Event,
 };
+use rustc_hash::FxHashSet;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::machine;
 
@@ -41,12 +49,21 @@ fn runtime_drop_ins(unit: &Unit, knob: Knob) -> impl Iterator<Item = PathBuf> {
 }
 
 pub fn read(unit: &Unit) -> UnitFiles {
+    read_in(&FOLDERS, unit)
+}
+
+/// They lie under `/run`, so this touches no disk.
+pub fn runtime_properties(unit: &Unit) -> Values {
+    read_in(&RUNTIME, unit).runtime
+}
+
+fn read_in(folders: &[&str], unit: &Unit) -> UnitFiles {
     let (names, runtime) = (unit.names(), Vec::from_iter(Knob::all().flat_map(|knob| runtime_drop_ins(unit, knob))));
-    let places = |name: &String| FOLDERS.map(|folder| Path::new(folder).join(name));
+    let places = |name: &String| Vec::from_iter(folders.iter().map(|folder| Path::new(folder).join(name)));
     let main = names.iter().filter(|name| unit.may_be_defined_by(name)).flat_map(places).find(|file| file.is_file());
     // By name, and then by whether it is a runtime property, which is wanted even if another file hides it.
     let mut paths = BTreeMap::from_iter(main.map(|file| ((String::new(), false), file)));
-    let folders = FOLDERS.iter().flat_map(|folder| names.iter().map(move |name| format!("{folder}/{name}.d")));
+    let folders = folders.iter().flat_map(|folder| names.iter().map(move |name| format!("{folder}/{name}.d")));
     for file in folders.flat_map(fs::read_dir).flatten().flatten() {
         let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
         if name.ends_with(".conf") && path.is_file() {
@@ -59,6 +76,32 @@ pub fn read(unit: &Unit) -> UnitFiles {
     };
     let (memory, page_size) = machine::physical_memory();
     UnitFiles::of(&Vec::from_iter(paths.into_iter().filter_map(load)), memory, page_size)
+}
+
+/// Reads on a thread of its own, so that a slow disk delays no recall.
+pub struct UnitReader {
+    queue: mpsc::Sender<(CgroupPath, Unit)>,
+    /// A unit is in the queue at most once, which bounds it.
+    queued: Arc<Mutex<FxHashSet<CgroupPath>>>,
+}
+
+impl UnitReader {
+    pub fn start(events: UnboundedSender<Event>) -> io::Result<Self> {
+        let ((queue, asked), queued) = (mpsc::channel::<(CgroupPath, Unit)>(), Arc::default());
+        let reader = Self { queue, queued: Arc::clone(&queued) };
+        let answer = move |(path, unit)| {
+            queued.lock().unwrap_or_else(PoisonError::into_inner).remove(&path);
+            events.send(Event::UnitRead(path, read(&unit))).ok()
+        };
+        thread::Builder::new().name("unit files".to_owned()).spawn(move || asked.into_iter().try_for_each(answer))?;
+        Ok(reader)
+    }
+
+    pub fn ask(&self, path: &CgroupPath, unit: &Unit) {
+        if self.queued.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone()) {
+            self.queue.send((path.clone(), unit.clone())).expect("the thread lives as long as its queue");
+        }
+    }
 }
 
 /// Lets the unit's own files decide again, from the next time that systemd reads them.

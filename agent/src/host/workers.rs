@@ -7,11 +7,11 @@ use std::{
     thread,
 };
 
-use cgflex_core::engine::protocol::{Event, Generation, Job, Outcome, Work};
+use cgflex_core::port::{Event, Generation, Job, Outcome, Work};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    cgroupfs::{Cgroup, Tree},
+    cgroupfs::{CgroupDir, Tree},
     shrink, systemd,
 };
 
@@ -31,7 +31,7 @@ impl Wanted {
 struct Assignment {
     job: Job,
     ticket: Ticket,
-    cgroup: Option<Arc<Cgroup>>,
+    cgroup: Option<Arc<CgroupDir>>,
 }
 
 /// A cgroup has one job at a time for each purpose, which bounds the queues.
@@ -49,7 +49,7 @@ impl Workers {
         Ok(Self { memory: spawn("memory")?, systemd: spawn("systemd")?, wanted, submitted: 0 })
     }
 
-    pub fn submit(&mut self, cgroup: Option<Arc<Cgroup>>, job: Job) {
+    pub fn submit(&mut self, cgroup: Option<Arc<CgroupDir>>, job: Job) {
         self.submitted += 1;
         let ticket = (job.generation, self.submitted);
         self.wanted.tickets().insert(ticket);

@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{
-    Engine, Task,
-    protocol::{Decision, Event, Setup},
-};
+use super::Engine;
 use crate::{
-    model::{knob::Knob, overrides::Kind, path::CgroupPath, value::Value},
+    model::{knob::Knob, path::CgroupPath, value::Value},
+    port::{Decision, Event, Host, Setup},
     spec::{Spec, policy::Policy},
 };
 
@@ -19,6 +17,7 @@ pub struct Preview {
     pub engine: Engine,
     /// `None` if no agent runs.
     pub before: Option<Assignments>,
+    pub after: Assignments,
     /// One for each knob that ends up with another value.
     pub writes: BTreeMap<(CgroupPath, Knob), Decision>,
     /// The cgroups that would be created, and what their knobs would get.
@@ -26,20 +25,21 @@ pub struct Preview {
 }
 
 impl Preview {
-    /// `settle` gives the engine an event, drives it until it has tried everything once, and gives its decisions.
-    pub fn of(
+    /// `settle` drives the engine until it has tried everything once, and gives its decisions.
+    pub fn of<H: Host>(
         setup: Setup,
-        in_force: Option<Arc<Policy>>,
-        next: Arc<Policy>,
-        mut settle: impl FnMut(&mut Engine, Event) -> Vec<Decision>,
+        (in_force, next): (Option<Arc<Policy>>, Arc<Policy>),
+        host: &mut H,
+        settle: impl Fn(&mut H, &mut Engine) -> Vec<Decision>,
     ) -> Self {
         let setup = Setup { dry_run: true, is_preview: true, has_probe: true, ..setup };
-        let mut engine = Engine::new(setup, in_force.clone().unwrap_or(next.clone()));
+        let mut engine = Engine::start(setup, in_force.clone().unwrap_or(next.clone()), host);
         // Under the config in force, these only set aside what the tuner has done.
-        let mut decisions = settle(&mut engine, Event::Timer);
-        let before = in_force.map(|_| engine.assignments());
+        let mut decisions = settle(host, &mut engine);
+        let before = in_force.map(|_| assignments(&engine));
         if before.is_some() {
-            decisions = settle(&mut engine, Event::Reload(next));
+            engine.handle(Event::Reload(next), host);
+            decisions = settle(host, &mut engine);
         }
         let mut writes = BTreeMap::<_, Decision>::new();
         for mut decision in decisions {
@@ -48,36 +48,12 @@ impl Preview {
             writes.insert(key, decision);
         }
         writes.retain(|_, decision| decision.change.from != decision.change.to);
-        Self { created: engine.values_of_unborn(), engine, before, writes }
+        let (created, after) = (engine.inventory.planned_values(&engine.setup), assignments(&engine));
+        Self { engine, before, after, writes, created }
     }
 }
 
-impl Engine {
-    /// Stands in for creating a cgroup and its parents.
-    pub(super) fn imagine(&mut self, path: CgroupPath) {
-        let spec = self.policy.rule_for(&path).map(|rule| self.policy.spec(rule, &path, Default::default()));
-        let mut spec = spec.unwrap_or_default();
-        if let Some(cores) = self.overrides.of(&path).and_then(Kind::cores) {
-            spec = Arc::new(spec.held_at(cores, None));
-        }
-        self.do_next(path.parent().map(Task::Create));
-        self.discovery.unborn.insert(path, spec);
-        self.host.are_totals_stale = true;
-    }
-
-    fn values_of_unborn(&self) -> BTreeMap<CgroupPath, BTreeMap<Knob, Value>> {
-        let (mut derived, _) = self.needs_of_parents(&self.specs(), &BTreeMap::new());
-        let values = |(path, spec): (&CgroupPath, &Arc<Spec>)| {
-            let mut values = derived.remove(path).unwrap_or_default();
-            values.extend(spec.values().into_iter().map(|(knob, value)| (knob, spec.ceiling(knob).unwrap_or(value))));
-            values.retain(|_, _| self.overrides.of(path) != Some(Kind::Pause));
-            (path.clone(), values)
-        };
-        self.discovery.unborn.iter().map(values).collect()
-    }
-
-    pub fn assignments(&self) -> Assignments {
-        let with_rules = self.cgroups.iter().filter_map(|it| Some((it, &self.policy.config.rules[it.rule?])));
-        with_rules.map(|(it, rule)| (it.path.clone(), (rule.name.clone(), it.spec.clone()))).collect()
-    }
+fn assignments(Engine { inventory, .. }: &Engine) -> Assignments {
+    let with_rules = inventory.cgroups().iter().filter_map(|it| Some((it, &inventory.policy().config.rules[it.rule?])));
+    with_rules.map(|(it, rule)| (it.path.clone(), (rule.name.clone(), it.spec.clone()))).collect()
 }

@@ -56,7 +56,7 @@ pub fn pod_of(path: &CgroupPath) -> Option<CgroupPath> {
 }
 
 /// A pod's own cgroup, a QoS class's, or the top of them all.
-pub fn holds_pods_or_containers(path: &CgroupPath) -> bool {
+pub fn contains_pods_or_containers(path: &CgroupPath) -> bool {
     is_kubelets(path) && !path.ancestors().any(|above| is_pod(&above))
 }
 
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn kubelets_own_cgroups_end_at_the_pod() {
-        let holds = |text| holds_pods_or_containers(&path(text));
+        let holds = |text| contains_pods_or_containers(&path(text));
         assert!(holds("kubepods.slice") && holds("kubepods/besteffort") && holds("kubepods/burstable/pod1"));
         assert!(!holds("kubepods/burstable/pod1/ID") && !holds("apps/pod1") && !holds("my-kubepods-notes"));
     }

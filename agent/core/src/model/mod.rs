@@ -10,6 +10,8 @@ pub mod overrides;
 pub mod path;
 pub mod problem;
 pub mod quantity;
+pub mod sample;
+pub mod table;
 pub mod terms;
 #[cfg(test)]
 pub mod testing;
@@ -19,6 +21,10 @@ pub mod usage;
 pub mod value;
 pub mod waits;
 
+/// Since the engine started.
+pub type Time = std::time::Duration;
+/// How often counters are read, and all else is done that nothing gives notice of.
+pub const TICK: Time = Time::from_secs(1);
 /// A cgroup's inode.
 pub type Id = u64;
 /// Stands for the tasks that are in no tracked cgroup.

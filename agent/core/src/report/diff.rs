@@ -6,10 +6,7 @@ use serde::Serialize;
 
 use super::{orders::describe, snapshot};
 use crate::{
-    engine::{
-        preview::{Assignments, Preview},
-        protocol::Decision,
-    },
+    engine::preview::{Assignments, Preview},
     model::{
         knob::{Format, Knob},
         path::CgroupPath,
@@ -18,6 +15,7 @@ use crate::{
         terms::Tuning,
         value::Value,
     },
+    port::Decision,
     spec::{
         Spec,
         config::{Config, Detail, OnConflict},
@@ -94,8 +92,8 @@ fn settings_of_cgroup(assignments: &Assignments, path: &CgroupPath) -> Settings 
 
 impl Diff {
     /// `in_force` is the running agent's config.
-    pub fn of(Preview { engine, before, writes, created }: Preview, in_force: Option<&Config>) -> Self {
-        let (after, mut cgroups, mut notes) = (engine.assignments(), BTreeMap::<_, CgroupDiff>::new(), Vec::new());
+    pub fn of(Preview { engine, before, after, writes, created }: Preview, in_force: Option<&Config>) -> Self {
+        let (inventory, mut cgroups, mut notes) = (&engine.inventory, BTreeMap::<_, CgroupDiff>::new(), Vec::new());
         for (before, path) in before.iter().flat_map(|it| it.keys().chain(after.keys()).map(move |path| (it, path))) {
             let settings = differences(settings_of_cgroup(before, path), settings_of_cgroup(&after, path));
             if !settings.is_empty() {
@@ -103,7 +101,10 @@ impl Diff {
             }
         }
         for ((path, knob), decision) in writes {
-            let memory = engine.cgroups().at(&path).and_then(|it| it.meter.counters.as_ref()?.memory.clone());
+            let memory = inventory
+                .cgroups()
+                .id_at(&path)
+                .and_then(|id| engine.meter.figures()[id].counters.as_ref()?.memory.clone());
             let is_too_low = |used| knob.format() == Format::Ceiling && decision.change.to.bound() < Bound::At(used);
             if let Some(used) = memory.map(|memory| memory.usage_bytes).filter(|used| is_too_low(*used)) {
                 let may_kill = after.get(&path).is_some_and(|(_, spec)| spec.kill_to_fit);
@@ -125,17 +126,17 @@ impl Diff {
             let diff = cgroups.entry(path).or_default();
             (diff.created, diff.writes) = (true, values.into_iter().map(write).collect());
         }
-        let overrides = snapshot::overrides(engine.overrides(), engine.since_boot());
+        let overrides = snapshot::overrides(inventory.overrides(), engine.since_boot());
         notes.extend(overrides.iter().map(|it| format!("{}, and the rest of its changes wait for that", describe(it))));
-        notes.extend(engine.outages().values().map(|outage| format!("some containers are left out: {outage}")));
+        notes.extend(inventory.outages().values().map(|outage| format!("some containers are left out: {outage}")));
         let named = cgroups.into_iter().map(|(cgroup, diff)| CgroupDiff {
-            title: engine.cgroups().at(&cgroup).and_then(|it| it.title.clone()),
+            title: inventory.cgroups().at(&cgroup).and_then(|it| it.title.clone()),
             cgroup,
             ..diff
         });
         let cgroups: Vec<_> = named.collect();
         let settings =
-            in_force.map(|old| differences(settings_of_host(old), settings_of_host(&engine.policy().config)));
+            in_force.map(|old| differences(settings_of_host(old), settings_of_host(&inventory.policy().config)));
         let (agent_runs, settings) = (in_force.is_some(), settings.unwrap_or_default());
         Self { changed: !(settings.is_empty() && cgroups.is_empty()), agent_runs, settings, cgroups, notes }
     }

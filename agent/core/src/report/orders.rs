@@ -69,7 +69,7 @@ fn hold(status: &Status, cgroup: &CgroupStatus, cpu: &str) -> Result<Kind, Probl
     if path.is_root() || status.agent.cgroup.as_ref().is_some_and(|own| own == path || own.is_below(path)) {
         return refuse("has the agent in it, which a hold would slow", "hold a cgroup that has not");
     }
-    if layout::holds_pods_or_containers(path) {
+    if layout::contains_pods_or_containers(path) {
         return refuse("is kubelet's to limit", "hold a pod or a container by its name");
     }
     if cgroup.lowered_by_others.contains_key(&Knob::CpuMax) {

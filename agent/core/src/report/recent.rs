@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use super::status::{Culprit, Recent};
 use crate::{
-    engine::meter::{Meter, RECENT_TICKS, Throttler, Tick},
+    meter::{Figures, RECENT_TICKS, Throttler, Tick},
     model::{Id, path::CgroupPath},
 };
 
 const NAMED_CULPRITS: usize = 3;
 
 /// `all_ticks` is how many the agent has had.
-pub fn recent(meter: &Meter, all_ticks: u64, path_of: impl Fn(Id) -> Option<CgroupPath>) -> Recent {
-    let ticks = meter.recent_ticks();
+pub fn recent(figures: &Figures, all_ticks: u64, path_of: impl Fn(Id) -> Option<CgroupPath>) -> Recent {
+    let ticks = figures.recent_ticks();
     // A cgroup has no ticks for the time in which it slept. If that were left out, one that has just woken would show
     // more use than the cgroups above it.
     let window = all_ticks.clamp(1, RECENT_TICKS as u64) as f64;
@@ -49,21 +49,28 @@ mod tests {
     #[test]
     fn a_child_that_has_just_woken_shows_no_more_use_than_its_parent() {
         let cores = |seconds: &[f64]| {
-            let mut meter = Meter::default();
-            seconds.iter().for_each(|&used| meter.close_tick(Tick { elapsed: 1.0, used, ..Tick::default() }));
-            recent(&meter, 100, |_| None).cpu_cores
+            let mut figures = Figures::default();
+            seconds.iter().for_each(|&used| figures.close_tick(Tick { elapsed: 1.0, used, ..Tick::default() }));
+            recent(&figures, 100, |_| None).cpu_cores
         };
         assert_eq!([cores(&[1.0]), cores(&[0.125, 0.125, 0.125, 0.125, 1.125])], [0.2, 0.325]);
     }
 
     #[test]
     fn throttling_keeps_its_reason_after_the_loan_has_returned() {
-        let mut meter = Meter::default();
+        let mut figures = Figures::default();
         for (throttled_wait, restraint) in [(2.0, Some("harm")), (0.1, None)] {
             let throttler = Some(Throttler::Own);
-            meter.close_tick(Tick { elapsed: 1.0, used: 0.5, throttled_wait, throttler, restraint, ..Tick::default() });
+            figures.close_tick(Tick {
+                elapsed: 1.0,
+                used: 0.5,
+                throttled_wait,
+                throttler,
+                restraint,
+                ..Tick::default()
+            });
         }
-        let recent = recent(&meter, 2, |_| None);
+        let recent = recent(&figures, 2, |_| None);
         assert_eq!((recent.throttled_wait, recent.throttled_for.as_deref()), (1.05, Some("harm")));
     }
 }

@@ -12,10 +12,8 @@ use super::{
     },
 };
 use crate::{
-    engine::{
-        Engine,
-        cgroup::{Cgroup, Tracking},
-    },
+    engine::Engine,
+    inventory::{Cgroup, Tracking},
     model::{Id, container::Source, knob::Knob, overrides::Overrides, usage::Workload, value::Value},
     tuner::Reason,
 };
@@ -41,53 +39,54 @@ pub struct Snapshots {
 
 impl Snapshots {
     pub fn take(&mut self, engine: &Engine, mut surroundings: Surroundings) -> Status {
-        surroundings.agent.shed.extend(engine.budget().shed().map(|(work, count)| (work.into(), count)));
-        let has_ticked = std::mem::replace(&mut self.ticks, engine.host().ticks) != self.ticks;
+        surroundings.agent.shed.extend(engine.chores().map(|chore| (chore.label.into(), chore.shed)));
+        let has_ticked = std::mem::replace(&mut self.ticks, engine.meter.host.ticks) != self.ticks;
         let (mut rules, mut cgroups, mut tracked_cgroups) = (rules(engine), Vec::new(), 0);
-        for (cgroup, rule) in engine.cgroups().iter().filter_map(|cgroup| Some((cgroup, cgroup.rule?))) {
+        for (cgroup, rule) in engine.inventory.cgroups().iter().filter_map(|cgroup| Some((cgroup, cgroup.rule?))) {
             rules[rule].matches += 1;
             tracked_cgroups += usize::from(cgroup.tracking == Tracking::Yes);
+            let now = engine.revision_of(cgroup.id);
             // Credit and debt move with time, whatever the cgroup does.
             let is_current = |(revision, status): &&(u64, Arc<CgroupStatus>)| {
-                *revision == cgroup.revision && (!has_ticked || Loan::of(engine, cgroup.id).is_shown_in(&status.cpu))
+                *revision == now && (!has_ticked || Loan::of(engine, cgroup.id).is_shown_in(&status.cpu))
             };
             cgroups.push(match self.last.get(&cgroup.id).filter(is_current) {
                 Some((_, status)) => status.clone(),
                 None => {
                     let status = Arc::new(cgroup_status(engine, cgroup, rules[rule].name.clone()));
-                    self.last.insert(cgroup.id, (cgroup.revision, status.clone()));
+                    self.last.insert(cgroup.id, (now, status.clone()));
                     status
                 }
             });
         }
         if self.last.len() > cgroups.len() {
-            self.last.retain(|id, _| engine.cgroups().get(*id).is_some_and(|cgroup| cgroup.rule.is_some()));
+            self.last.retain(|id, _| engine.inventory.cgroups().get(*id).is_some_and(|cgroup| cgroup.rule.is_some()));
         }
-        let (host, has_probe) = (engine.host(), engine.setup().has_probe);
+        let (host, has_probe) = (&engine.meter.host, engine.setup.has_probe);
         let untracked_cgroups = if has_probe { cgroups.len() - tracked_cgroups } else { 0 };
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime_seconds: engine.now().as_secs_f64(),
-            dry_run: engine.setup().dry_run,
+            dry_run: engine.setup.dry_run,
             config: surroundings.config,
             agent: AgentStatus {
-                metrics: engine.policy().config.agent.metrics,
-                cgroup: engine.setup().own_cgroup.clone(),
+                metrics: engine.inventory.policy().config.agent.metrics,
+                cgroup: engine.setup.own_cgroup.clone(),
                 ..surroundings.agent
             },
             probe: ProbeStatus { tracked_cgroups, untracked_cgroups, ..surroundings.probe },
             host: HostStatus {
-                allocation: host.allocation,
+                allocation: engine.inventory.totals.allocation,
                 cpu_usage_seconds: host.cpu_seconds,
                 recent_cpu_cores: host.recent_cores,
-                oom_kills: engine.oom_kills().on_host,
+                oom_kills: engine.meter.oom_kills.on_host,
                 runqueue_wait: has_probe.then_some(host.waits),
-                quota_changes: counts(host.quota_changes.clone(), &Reason::QUOTA_LABELS),
+                quota_changes: counts(engine.reconciler.quota_changes.clone(), &Reason::QUOTA_LABELS),
             },
             journal_damaged_files: surroundings.journal_damaged_files,
-            skipped_cgroups: engine.discovery().missed.len(),
+            skipped_cgroups: engine.inventory.missed().len(),
             sources: sources(engine),
-            overrides: overrides(engine.overrides(), engine.since_boot()),
+            overrides: overrides(engine.inventory.overrides(), engine.since_boot()),
             rules,
             cgroups,
         }
@@ -108,24 +107,26 @@ pub fn overrides(overrides: &Overrides, since_boot: Duration) -> Vec<OverrideSta
 }
 
 fn sources(engine: &Engine) -> Vec<SourceStatus> {
-    let needed = Source::ALL.into_iter().filter(|source| engine.policy().needs(*source));
-    needed.map(|name| SourceStatus { name, error: engine.outages().get(&name).map(ToString::to_string) }).collect()
+    let needed = Source::ALL.into_iter().filter(|source| engine.inventory.policy().needs(*source));
+    needed
+        .map(|name| SourceStatus { name, error: engine.inventory.outages().get(&name).map(ToString::to_string) })
+        .collect()
 }
 
 fn rules(engine: &Engine) -> Vec<RuleStatus> {
-    let rules = engine.policy().config.rules.iter().map(|rule| RuleStatus {
+    let rules = engine.inventory.policy().config.rules.iter().map(|rule| RuleStatus {
         name: rule.name.clone(),
         pattern: rule.cgroup.to_string(),
         selector: rule.selector.as_ref().map(ToString::to_string),
         file: rule.lines.file.as_deref().map(str::to_owned),
         line: rule.lines.of("name"),
         matches: 0,
-        oom_kills: engine.oom_kills().by_rule.get(&rule.name).copied().unwrap_or(0),
+        oom_kills: engine.meter.oom_kills.by_rule.get(&rule.name).copied().unwrap_or(0),
         problem: rule
             .cgroup
             .named
             .iter()
-            .find_map(|path| engine.discovery().uncreated.get(path))
+            .find_map(|path| engine.inventory.uncreated().get(path))
             .map(ToString::to_string),
     });
     rules.collect()
@@ -142,7 +143,7 @@ struct Loan<'a> {
 
 impl Loan<'_> {
     fn of(engine: &Engine, id: Id) -> Self {
-        let tuner = engine.tuner();
+        let tuner = &engine.tuner;
         Self {
             credit: tuner.credit(id),
             debt: tuner.debt(id),
@@ -158,16 +159,18 @@ impl Loan<'_> {
 }
 
 fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatus {
-    let Cgroup { spec, meter, history, .. } = cgroup;
-    let escape = cgroup.escape(engine.host().other_scheduler.as_deref());
-    let decisions = history.quota.latest.iter().map(|step| QuotaDecision {
+    let (spec, figures, knobs) =
+        (&cgroup.spec, &engine.meter.figures()[cgroup.id], &engine.reconciler.knobs[cgroup.id]);
+    let escape = engine.meter.escape(cgroup);
+    let of_unit = engine.units.running().get(cgroup.id).into_iter().flat_map(|unit| &unit.warnings);
+    let decisions = knobs.log.quota.latest.iter().map(|step| QuotaDecision {
         at_uptime_seconds: step.at.as_secs_f64(),
         from_cores: step.from,
         to_cores: step.to,
         reason: step.reason.into(),
         evidence: step.evidence.clone(),
     });
-    let weight_decisions = history.weight.latest.iter().map(|step| WeightDecision {
+    let weight_decisions = knobs.log.weight.latest.iter().map(|step| WeightDecision {
         at_uptime_seconds: step.at.as_secs_f64(),
         from_weight: step.from,
         to_weight: step.to,
@@ -185,20 +188,26 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         namespace: pod.map(|pod| pod.namespace.clone()),
         workload: Workload::of(&cgroup.path, &cgroup.identity),
         mode: spec.mode,
-        overridden: engine.overrides().of(&cgroup.path).map(|kind| kind.label().into()),
-        enforced: cgroup.is_enforced().map(|is_written| is_written && escape.is_none()),
-        lowered_by_others: cgroup.yielded.clone(),
-        problems: cgroup.problems().iter().chain(&escape).map(ToString::to_string).collect(),
-        warnings: cgroup.warnings.iter().cloned().chain(cgroup.yielded.iter().map(show_yielded)).collect(),
-        contested: cgroup.contested_until(engine.now()).is_some(),
+        overridden: engine.inventory.overrides().of(&cgroup.path).map(|kind| kind.label().into()),
+        enforced: knobs.is_enforced().map(|is_written| is_written && escape.is_none()),
+        lowered_by_others: knobs.yielded.clone(),
+        problems: knobs.problems().iter().chain(&escape).map(ToString::to_string).collect(),
+        warnings: cgroup
+            .warnings
+            .iter()
+            .chain(of_unit)
+            .cloned()
+            .chain(knobs.yielded.iter().map(show_yielded))
+            .collect(),
+        contested: knobs.contested_until(engine.now()).is_some(),
         settings: spec.settings.clone(),
         // A counter that starts at zero lets a query see its first step.
-        drift: spec.settings.keys().map(|knob| (*knob, 0)).chain(history.drift.clone()).collect(),
+        drift: spec.settings.keys().map(|knob| (*knob, 0)).chain(knobs.log.drift.clone()).collect(),
         cpu: cpu_status(engine, cgroup),
-        memory: meter.counters.as_ref().and_then(|counters| counters.memory.clone()),
-        runqueue_wait: (cgroup.tracking == Tracking::Yes).then_some(meter.waits),
-        recent: recent(meter, engine.host().ticks, |id| engine.path_of_culprit(id)),
-        profile: Profile::from(&meter.profile),
+        memory: figures.counters.as_ref().and_then(|counters| counters.memory.clone()),
+        runqueue_wait: (cgroup.tracking == Tracking::Yes).then_some(figures.waits),
+        recent: recent(figures, engine.meter.host.ticks, |id| engine.inventory.cgroups().path_of_culprit(id)),
+        profile: Profile::from(&figures.profile),
         decisions: decisions.collect(),
         weight_decisions: weight_decisions.collect(),
     }
@@ -209,38 +218,39 @@ fn show_yielded((knob, value): (&Knob, &Value)) -> String {
 }
 
 fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
-    let Cgroup { spec, meter, history, .. } = cgroup;
+    let (spec, figures, knobs) =
+        (&cgroup.spec, &engine.meter.figures()[cgroup.id], &engine.reconciler.knobs[cgroup.id]);
     let (loan, is_tracked) = (Loan::of(engine, cgroup.id), cgroup.tracking == Tracking::Yes);
     let may_be_demoted = spec.terms.is_some_and(|terms| terms.least_weight.is_some());
-    let named = meter.culprits.named.iter().map(|culprit| (culprit.cgroup.to_string().into(), culprit.seconds));
+    let named = figures.culprits.named.iter().map(|culprit| (culprit.cgroup.to_string().into(), culprit.seconds));
     CpuStatus {
         request_cores: spec.request,
         limit_cores: spec.limit,
-        quota_cores: cgroup.in_force.quota,
-        weight: cgroup.in_force.weight,
+        quota_cores: knobs.in_force.quota,
+        weight: knobs.in_force.weight,
         revocable: spec.claim.revocable,
-        borrowed_seconds: spec.request.map(|_| meter.borrowed),
+        borrowed_seconds: spec.request.map(|_| figures.borrowed),
         credit_seconds: loan.credit,
         held_back_by: loan.held_back_by.map(str::to_owned),
         quota_changes: counts(
-            history.quota.counts.iter().copied(),
+            knobs.log.quota.counts.iter().copied(),
             if spec.terms.is_some() { &Reason::QUOTA_LABELS } else { &[] },
         ),
         priority: spec.priority,
         debt_seconds: loan.debt,
         demoted_for: loan.demoted_for.map(str::to_owned),
         weight_changes: counts(
-            history.weight.counts.iter().copied(),
+            knobs.log.weight.counts.iter().copied(),
             if may_be_demoted { &Reason::WEIGHT_LABELS } else { &[] },
         ),
         share_capped_by: cgroup.outlook.cap.as_ref().map(|(path, _)| path.clone()),
-        delay_inflicted_seconds: is_tracked.then_some(meter.inflicted),
-        delay_suffered_seconds: is_tracked.then_some(meter.suffered),
+        delay_inflicted_seconds: is_tracked.then_some(figures.inflicted),
+        delay_suffered_seconds: is_tracked.then_some(figures.suffered),
         delay_by_culprit_seconds: named
-            .chain([("other".into(), meter.culprits.other_seconds)])
+            .chain([("other".into(), figures.culprits.other_seconds)])
             .filter(|_| is_tracked)
             .collect(),
-        counters: meter.counters.as_ref().map(|counters| counters.cpu).unwrap_or_default(),
+        counters: figures.counters.as_ref().map(|counters| counters.cpu).unwrap_or_default(),
     }
 }
 

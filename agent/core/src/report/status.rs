@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    engine::profile,
+    meter,
     model::{
         container::Source,
         counters::{CpuStat, MemoryStat},
@@ -224,7 +224,7 @@ pub struct CpuStatus {
     pub counters: CpuStat,
 }
 
-/// Its CPU use since the agent first saw it. [`profile::Profile`] explains the figures.
+/// Its CPU use since the agent first saw it. [`meter::Profile`] explains the figures.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Profile {
     pub since_uptime_seconds: f64,
@@ -234,8 +234,8 @@ pub struct Profile {
     pub peak_sustained_cores: f64,
 }
 
-impl From<&profile::Profile> for Profile {
-    fn from(profile: &profile::Profile) -> Self {
+impl From<&meter::Profile> for Profile {
+    fn from(profile: &meter::Profile) -> Self {
         Self {
             since_uptime_seconds: profile.since_uptime_seconds,
             used_seconds: profile.used_seconds,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Spec, cpu::weight_for};
 use crate::{
     model::{knob::Knob, path::CgroupPath, quantity::Milli},
-    spec::config::Host,
+    spec::config::Capacity,
 };
 
 pub const PROTECTING_KNOBS: [Knob; 2] = [Knob::MemoryMin, Knob::MemoryLow];
@@ -71,7 +71,7 @@ impl Draws {
     }
 }
 
-pub fn of_host(host: &Host, specs: &Specs) -> Allocation {
+pub fn of_host(host: &Capacity, specs: &Specs) -> Allocation {
     let (cpu, memory) = (Draws::of_cpu(specs).on_host(), Draws::of_memory(specs).on_host());
     Allocation {
         cpu_capacity_cores: host.cpu.as_f64(),

@@ -29,7 +29,7 @@ pub struct Facts<'a> {
     /// The cgroup's `cpu.max` as its owner set it, once that is known.
     pub owners_quota: Option<Bandwidth>,
     /// Whether the agent runs in the cgroup, or below it.
-    pub holds_the_agent: bool,
+    pub contains_the_agent: bool,
     /// The same as `owners_quota`, of crun's inner cgroup.
     pub inner_quota: Option<Bandwidth>,
     /// How many CPUs its cpuset leaves it, if that is known.
@@ -172,7 +172,7 @@ impl Policy {
     pub fn spec(&self, index: usize, path: &CgroupPath, facts: Facts) -> Arc<Spec> {
         let rule = &self.config.rules[index];
         // A pattern that throttled the agent would slow every recall.
-        if !self.names(index, path) && (facts.holds_the_agent || layout::holds_pods_or_containers(path)) {
+        if !self.names(index, path) && (facts.contains_the_agent || layout::contains_pods_or_containers(path)) {
             return Arc::default();
         }
         let is_in_pod = layout::pod_of(path).is_some();

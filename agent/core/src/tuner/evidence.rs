@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{Delay, Id, Loans, Sample, Squeeze, member::Members};
+use super::{Delay, Id, Loans, Sample, member::Members};
+use crate::model::sample::Squeeze;
 
 impl Sample {
     /// A squeeze counts as waiting behind the borrowers under that quota, by how much they use.

@@ -33,6 +33,7 @@ mod cautious;
 mod debt;
 mod delivery;
 mod demotion;
+mod entitlement;
 mod evidence;
 mod grants;
 mod harm;
@@ -41,7 +42,6 @@ mod lull;
 mod member;
 mod rank;
 mod reason;
-mod sample;
 #[cfg(test)]
 mod simulation;
 mod tally;
@@ -62,16 +62,13 @@ use lull::Lull;
 use member::{Member, Members};
 pub use reason::Reason;
 
-pub use sample::{Delay, Sample, Squeeze, Usage};
-
 use crate::model::{
     Id, UNTRACKED,
     path::CgroupPath,
+    sample::{Delay, LEAST_INTERVAL, Role, Sample, Usage},
     terms::{Terms, Tuning},
 };
 
-/// However often the probe calls, samples are at least this far apart.
-pub const LEAST_INTERVAL: Duration = Duration::from_millis(40);
 /// On a full host the probe can call without end about waiting that no recall would ease, and the agent's
 /// own CPU time then adds to it. So each call in a row that changes nothing is answered later, up to this.
 const LONGEST_ALARM_GAP: Duration = Duration::from_millis(120);
@@ -109,14 +106,6 @@ pub struct Proposal {
     pub id: Id,
     pub adjustment: Adjustment,
     pub reason: Reason,
-}
-
-/// What the probe must know of a cgroup to tell when harm begins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Role {
-    pub protected: bool,
-    pub on_loan: bool,
-    pub shares_quota: bool,
 }
 
 type Loans = BTreeMap<Id, Loan>;

@@ -6,12 +6,12 @@ use cgflex_core::model::{
     problem::{CgroupError, CgroupResult, Problem},
 };
 
-use super::{Cgroup, Tree, error::UNIFIED_BOOT_OPTION, mounts};
+use super::{CgroupDir, Tree, error::UNIFIED_BOOT_OPTION, mounts};
 
 const ABOVE_THREADS: &str = "set the limit at the top of the threaded subtree, or above it";
 const SUBTREE_CONTROL: &str = "cgroup.subtree_control";
 
-impl Cgroup {
+impl CgroupDir {
     fn lists(&self, file: &str, controller: Controller) -> CgroupResult<bool> {
         Ok(self.read(file, |text| Some(text.split(' ').any(|listed| listed == controller.name())))? == Some(true))
     }

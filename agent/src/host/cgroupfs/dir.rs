@@ -35,7 +35,7 @@ use super::error::failure;
 const READ_BYTES: usize = 8192;
 
 #[derive(Debug)]
-pub struct Cgroup {
+pub struct CgroupDir {
     fd: File,
     pub path: CgroupPath,
     pub id: Id,
@@ -45,7 +45,7 @@ fn open_directory(parent: impl AsFd, path: &OsStr) -> nix::Result<OwnedFd> {
     openat(parent, path, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
 }
 
-impl Cgroup {
+impl CgroupDir {
     pub(super) fn open_root(mount_point: &Path) -> CgroupResult<Self> {
         Self::from_opened(open_directory(AT_FDCWD, mount_point.as_os_str()), CgroupPath::root())
     }

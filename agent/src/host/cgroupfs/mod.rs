@@ -14,7 +14,7 @@ use cgflex_core::model::{
     problem::{CgroupResult, Problem},
 };
 use cgroups_rs::fs::hierarchies::UNIFIED_MOUNTPOINT;
-pub use dir::Cgroup;
+pub use dir::CgroupDir;
 use error::UNIFIED_BOOT_OPTION;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use procfs::process::MountInfo;
@@ -24,7 +24,7 @@ pub use watch::Watch;
 /// The cgroup2 mount.
 pub struct Tree {
     pub mount_point: PathBuf,
-    pub root: Cgroup,
+    pub root: CgroupDir,
     /// Whether a cgroup's memory protection also covers descendants that have none of their own.
     pub protects_recursively: bool,
     /// Whether its root is that of our cgroup namespace. A container may have the host's tree mounted instead.
@@ -46,19 +46,19 @@ impl Tree {
             .ok_or_else(|| Problem::new("cgroup v2 is not mounted", UNIFIED_BOOT_OPTION))?;
         let protects_recursively = super_options.contains_key("memory_recursiveprot");
         Ok(Self {
-            root: Cgroup::open_root(&mount_point)?,
+            root: CgroupDir::open_root(&mount_point)?,
             mount_point,
             protects_recursively,
             is_seen_from_its_root: root == "/",
         })
     }
 
-    pub fn open(&self, path: &CgroupPath) -> CgroupResult<Cgroup> {
+    pub fn open(&self, path: &CgroupPath) -> CgroupResult<CgroupDir> {
         self.root.open_below(path)
     }
 
     /// Makes one cgroup, whose parent must exist. Gives `None` if it was there already.
-    pub fn create(&self, path: &CgroupPath) -> CgroupResult<Option<Cgroup>> {
+    pub fn create(&self, path: &CgroupPath) -> CgroupResult<Option<CgroupDir>> {
         if self.root.make_below(path)? { self.open(path).map(Some) } else { Ok(None) }
     }
 

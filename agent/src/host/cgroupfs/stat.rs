@@ -8,7 +8,7 @@ use cgflex_core::model::{
     problem::CgroupResult,
 };
 
-use super::Cgroup;
+use super::CgroupDir;
 
 fn pairs(text: &str) -> impl Iterator<Item = (&str, u64)> {
     text.lines().filter_map(|line| line.split_once(' ').and_then(|(key, number)| Some((key, number.parse().ok()?))))
@@ -73,7 +73,7 @@ pub fn parse_cpu_list(text: &str) -> Option<BTreeSet<u32>> {
     Some(text.trim().split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
-impl Cgroup {
+impl CgroupDir {
     pub fn cpu_stat(&self) -> CgroupResult<CpuStat> {
         Ok(self.read("cpu.stat", |text| Some(parse_cpu(text)))?.unwrap_or_default())
     }

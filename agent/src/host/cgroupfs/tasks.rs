@@ -9,7 +9,7 @@ use cgflex_core::model::{
 use nix::libc::{SCHED_DEADLINE, SCHED_FIFO, SCHED_RESET_ON_FORK, SCHED_RR, SYS_sched_getscheduler, syscall};
 use procfs::process::Process;
 
-use super::{Cgroup, Tree};
+use super::{CgroupDir, Tree};
 
 /// Holds a command where a cgroup may not hold processes itself.
 const LEAF: &str = "exec";
@@ -61,7 +61,7 @@ impl Tree {
     }
 
     /// Where a new process of `cgroup` is to go.
-    pub fn place_in(&self, cgroup: Cgroup) -> Result<Cgroup, Problem> {
+    pub fn place_in(&self, cgroup: CgroupDir) -> Result<CgroupDir, Problem> {
         let path = &cgroup.path;
         let place = match cgroup.kind()?.as_deref() {
             Some("domain invalid") => {

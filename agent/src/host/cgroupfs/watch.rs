@@ -6,12 +6,12 @@ use std::{
 };
 
 use cgflex_core::{
-    engine::protocol::{Notice, Notices},
     model::{Id, knob::Knob, path::CgroupPath},
+    port::{Notice, Notices},
 };
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 
-use super::dir::Cgroup;
+use super::dir::CgroupDir;
 
 pub struct Watch {
     inotify: nix::Result<Inotify>,
@@ -29,7 +29,7 @@ impl Watch {
         self.inotify.as_ref().ok().map(|inotify| inotify.as_fd().as_raw_fd())
     }
 
-    pub fn add(&mut self, cgroup: &Cgroup) -> nix::Result<()> {
+    pub fn add(&mut self, cgroup: &CgroupDir) -> nix::Result<()> {
         if self.watched.contains_key(&cgroup.id) {
             return Ok(());
         }

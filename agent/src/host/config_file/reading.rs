@@ -5,15 +5,18 @@ use std::{
     io::{self, ErrorKind, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    thread,
 };
 
 use cgflex_core::{
     model::{
+        TICK,
         problem::{Diagnostic, Problem, Severity},
         quantity::MIB,
     },
     spec::config::{self, Texts},
 };
+use tokio::sync::mpsc::Sender;
 use wildmatch::WildMatchPattern;
 
 /// Of all the files together.
@@ -134,7 +137,17 @@ impl WatchedFile {
         file
     }
 
-    pub fn has_changed(&mut self) -> bool {
+    /// Looks once a second, on a thread of its own, so that a slow disk delays no recall.
+    pub fn watch(mut self, changed: Sender<()>) -> io::Result<()> {
+        let look = move || {
+            while !self.has_changed() || changed.blocking_send(()).is_ok() {
+                thread::sleep(TICK);
+            }
+        };
+        thread::Builder::new().name("watch".to_owned()).spawn(look).map(drop)
+    }
+
+    fn has_changed(&mut self) -> bool {
         let is_new = std::mem::replace(&mut self.own_stamp, stamp_of(&self.path)) != self.own_stamp;
         if is_new {
             let entries = config::includes(&decode(bytes_of(&self.path)).unwrap_or_default());

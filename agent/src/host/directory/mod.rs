@@ -7,8 +7,8 @@ mod runtimes;
 use std::{cell::RefCell, collections::VecDeque, env, io, thread, time::Duration};
 
 use cgflex_core::{
-    engine::protocol::Event,
     model::{Id, container::Source, layout::ContainerId, problem::Problem},
+    port::Event,
     spec::config::Kubernetes,
 };
 use rustc_hash::FxHashMap;

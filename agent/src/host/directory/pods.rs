@@ -4,12 +4,12 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use cgflex_core::{
-    engine::protocol::Event,
     model::{
         container::{Container, Identity, Pod, RELAX_ANNOTATION, Source},
         problem::Problem,
         quantity::parse_cores,
     },
+    port::Event,
     spec::config::Kubernetes,
 };
 use futures_util::TryStreamExt;

@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use cgflex_core::{
-    engine::protocol::Event,
     model::{
         container::{Container, Identity, Labels, Source},
         problem::Problem,
     },
+    port::Event,
 };
 use hyper::StatusCode;
 use serde::Deserialize;

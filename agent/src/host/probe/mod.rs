@@ -21,9 +21,9 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use cgflex_core::{
-    engine::protocol::{Activity, Reading},
+    model::sample::{Delay, Role},
     model::{Id, UNTRACKED, problem::Problem, terms::Tuning, waits::Waits},
-    tuner::{Delay, Role},
+    port::{Activity, Reading},
 };
 use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
 pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel_has_field, lacking_capabilities};

@@ -5,19 +5,17 @@ use std::{collections::BTreeMap, time::Duration};
 use proptest::{collection::vec, option, prelude::*, sample::select};
 
 use super::{
-    agent::{Adapters, Machine},
+    host::{Adapters, Simulated},
     kernel::default_of,
+    machine::Machine,
     properties::{rules, step},
     rules::{Cpu, Rules},
     world::{SETTLING, Step, World, after},
 };
 use crate::{
-    engine::{
-        Driver, Time,
-        preview::Preview,
-        protocol::{Effect, Event, Mission, Question},
-    },
+    engine::preview::Preview,
     model::{knob::Knob, overrides::Kind, path::CgroupPath, quantity::Milli, testing::seeded, value::Value},
+    port::{Event, Mission},
     report::diff::Diff,
 };
 
@@ -33,46 +31,28 @@ fn step_or_order() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// A command that may only look.
-struct Onlooker<'a> {
-    machine: &'a mut Machine,
-    adapters: Adapters,
-}
-
-impl Driver for Onlooker<'_> {
-    fn time_of(&mut self, _: &Event) -> Time {
-        Time::ZERO
-    }
-
-    fn perform(&mut self, effect: Effect) -> Option<Event> {
-        match effect {
-            Effect::Ask(Question::Write { .. } | Question::Create(_)) | Effect::Start(_) | Effect::Note(..) => {
-                panic!("diff asked for {effect:?}")
-            }
-            // Its journal is read-only.
-            Effect::Save(_) | Effect::Forget(_) => None,
-            effect => self.machine.perform(&mut self.adapters, effect),
-        }
-    }
-}
-
 type Writes = BTreeMap<(String, String), [String; 2]>;
 
 /// As `cgflex diff --json` prints them.
 fn foretold(world: &mut World, next: Rules) -> (Writes, bool) {
     let (setup, in_force, watched) =
         (world.setup(), world.machine.rules.policy(), world.machine.kernel.watched.clone());
-    let mut onlooker = Onlooker { machine: &mut world.machine, adapters: Adapters::default() };
-    let preview = Preview::of(setup, Some(in_force.clone()), next.policy(), |engine, first| {
-        onlooker.machine.decisions.clear();
-        let mut next = Some(first);
-        while let Some(event) = next {
-            [event, Event::Timer].into_iter().for_each(|event| engine.drive(event, &mut onlooker));
-            next = onlooker.adapters.identify_one();
+    let before = (values(world), world.machine.journal.clone());
+    let mut adapters = Adapters::new(world.machine.now);
+    let mut host = Simulated { machine: &mut world.machine, adapters: &mut adapters };
+    let preview = Preview::of(setup, (Some(in_force.clone()), next.policy()), &mut host, |host, engine| {
+        host.machine.decisions.clear();
+        engine.handle(Event::Timer, host);
+        while let Some(reply) = host.adapters.next_reply() {
+            [reply, Event::Timer].into_iter().for_each(|event| engine.handle(event, host));
         }
-        onlooker.machine.decisions.clone()
+        host.machine.decisions.clone()
     });
     world.machine.kernel.watched = watched;
+    assert!(
+        adapters.jobs.is_empty() && before == (values(world), world.machine.journal.clone()),
+        "diff changed something"
+    );
     let (diff, mut writes) = (serde_json::json!(Diff::of(preview, Some(&in_force.config))), Writes::new());
     let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
     for cgroup in diff["cgroups"].as_array().unwrap() {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    engine::protocol::{Notice, UnitChange},
     model::{
         Id,
         knob::{Format, Knob, Values},
@@ -13,6 +12,7 @@ use crate::{
         unit::Unit,
         value::{Bandwidth, Value},
     },
+    port::{Notice, UnitChange},
 };
 
 pub struct Node {

@@ -1,8 +1,9 @@
-//! The whole engine on a simulated host, where anything can happen between any two of its effects.
+//! The whole engine on a simulated host, where anything can happen between any two of its calls.
 
-mod agent;
 mod controls;
+mod host;
 mod kernel;
+mod machine;
 mod properties;
 mod rules;
 mod world;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use proptest::{array::uniform4, collection::vec, option, prelude::*, sample::select};
 
 use super::{
-    agent::Machine,
     kernel::default_of,
+    machine::Machine,
     rules::{CONTAINER, Cpu, MEMORY_MIB, PATHS, POD, Pods, Rule, Rules},
     world::{Mishap, SETTLING, Step, World, after},
 };
 use crate::{
-    engine::protocol::Mission,
     model::{knob::Knob, path::CgroupPath, quantity::MIB, testing::seeded, value::Value},
+    port::Mission,
 };
 
 impl World {
@@ -46,12 +46,12 @@ impl World {
                 );
             }
             assert_eq!(agent.adapters.tracked.contains(&node.id), rule.is_some(), "{path} is tracked");
-            assert!(rule.is_some() || is_made || follows || !agent.adapters.held.contains(&node.id), "{path} is held");
+            assert!(rule.is_some() || is_made || follows || !agent.adapters.open.contains(&node.id), "{path} is open");
         }
         let is_alive = |id| kernel.path_of(id).is_ok();
-        let mut kept = agent.adapters.held.iter().chain(&agent.adapters.tracked).chain(&kernel.watched);
-        assert_eq!(kept.find(|id| !is_alive(**id)), None, "a dead cgroup is held, tracked or watched");
-        assert_eq!(agent.engine.cgroups().len(), agent.adapters.held.len());
+        let mut kept = agent.adapters.open.iter().chain(&agent.adapters.tracked).chain(&kernel.watched);
+        assert_eq!(kept.find(|id| !is_alive(**id)), None, "a dead cgroup is open, tracked or watched");
+        assert_eq!(agent.engine.inventory.cgroups().count(), agent.adapters.open.len());
         let dead = journal.values().filter(|entry| !is_alive(entry.inode));
         assert!(dead.clone().count() <= 1 && dead.clone().all(|entry| !entry.unit_values.is_empty()), "{journal:#?}");
         assert_eq!(agent.engine.problems().next(), None);
@@ -106,6 +106,7 @@ fn mishap() -> impl Strategy<Value = Mishap> {
         3 => (path(), prop::bool::weighted(0.8)).prop_map(|(path, is)| Mishap::SetBusy(path, is)),
         1 => (1..4_u8).prop_map(Mishap::FailWrites),
         1 => (1..4_u8).prop_map(Mishap::FailSaves),
+        1 => prop::bool::weighted(0.8).prop_map(Mishap::SlowDisk),
         1 => Just(Mishap::LoseNotices),
         1 => Just(Mishap::ReloadSystemd),
         2 => Just(Mishap::KillAgent),

@@ -1,23 +1,30 @@
 //! A host, an agent on it, and all that can happen to them.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    time::Duration,
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{from_value, json};
 
 use super::{
-    agent::{Adapters, Machine},
+    host::{Adapters, Simulated},
+    machine::Machine,
     rules::{CONTAINER, PATHS, POD, Rules},
 };
 use crate::{
-    engine::{
-        Engine, Time,
-        protocol::{Effect, Event, Mission, Notice, Setup},
-    },
+    engine::Engine,
     model::{
+        Time,
         knob::Knob,
         overrides::{Kind, Override, Overrides},
         path::CgroupPath,
         quantity::MIB,
         value::Value,
     },
+    port::{Action, Event, Host, Mission, Notice, Relay, Setup},
 };
 
 /// Longer than any retry, truce or wait for a loan's return.
@@ -34,6 +41,7 @@ pub enum Mishap {
     SetBusy(&'static str, bool),
     FailWrites(u8),
     FailSaves(u8),
+    SlowDisk(bool),
     LoseNotices,
     ReloadSystemd,
     KillAgent,
@@ -42,7 +50,7 @@ pub enum Mishap {
 #[derive(Clone, Debug)]
 pub enum Step {
     Now(Mishap),
-    /// After so many more effects.
+    /// After so many more calls.
     Later(u8, Mishap),
     Reload(Rules),
     /// For so long, if not until it is resumed.
@@ -60,10 +68,57 @@ pub enum Step {
 pub struct Agent {
     pub engine: Engine,
     pub adapters: Adapters,
-    started: Time,
-    replies: VecDeque<Event>,
-    /// An engine that hears of every event by way of JSON, as in a replay.
+    /// An engine that hears of everything by way of JSON, as in a replay.
     replayer: Engine,
+}
+
+/// The name of each call that an engine made, with its answer.
+struct Transcript(Time, VecDeque<(String, serde_json::Value)>);
+
+impl Relay for Transcript {
+    fn time(&self) -> Time {
+        self.0
+    }
+
+    fn relay_action(&mut self, action: Action) {
+        self.relay(&format!("{action:?}"), |_| ())
+    }
+
+    fn relay<T: DeserializeOwned>(&mut self, question: &str, _: impl FnOnce(&mut dyn Host) -> T) -> T {
+        let (recorded, answer) = self.1.pop_front().expect("the replay makes no more calls");
+        assert_eq!(question, recorded);
+        from_value(answer).unwrap()
+    }
+}
+
+/// A host on which the looming mishaps come between two calls.
+struct Eventful<'a> {
+    world: &'a mut World,
+    adapters: &'a mut Adapters,
+    transcript: Transcript,
+}
+
+/// Unwinds an engine that is killed in the middle of its work.
+struct Killed;
+
+impl Relay for Eventful<'_> {
+    fn time(&self) -> Time {
+        self.transcript.0
+    }
+
+    fn relay_action(&mut self, action: Action) {
+        self.relay(&format!("{action:?}"), |host| host.act(action))
+    }
+
+    fn relay<T: Serialize>(&mut self, question: &str, ask: impl FnOnce(&mut dyn Host) -> T) -> T {
+        let answer = ask(&mut Simulated { machine: &mut self.world.machine, adapters: self.adapters });
+        self.transcript.1.push_back((question.to_owned(), json!(answer)));
+        let due: Vec<_> = self.world.looming.extract_if(.., |(left, _)| *left == 0).collect();
+        self.world.looming.iter_mut().for_each(|(left, _)| *left -= 1);
+        let is_killed = due.iter().any(|(_, mishap)| matches!(mishap, Mishap::KillAgent));
+        due.into_iter().for_each(|(_, mishap)| self.world.befall(mishap));
+        if is_killed { resume_unwind(Box::new(Killed)) } else { answer }
+    }
 }
 
 #[derive(Default)]
@@ -91,30 +146,38 @@ impl World {
     }
 
     fn start(&mut self, mission: Mission, rules: Rules) {
-        let setup = Setup { mission, ..self.setup() };
-        let [engine, replayer] = [(); 2].map(|()| Engine::new(setup.clone(), rules.policy()));
-        let adapters = Adapters { last_reading: self.machine.now, ..Adapters::default() };
         self.befall(Mishap::KillAgent);
-        self.agent = Some(Agent { engine, replayer, adapters, started: self.machine.now, replies: VecDeque::new() });
+        let (setup, mut adapters) = (Setup { mission, ..self.setup() }, Adapters::new(self.machine.now));
+        let start = |host: &mut dyn Host| Engine::start(setup.clone(), rules.policy(), host);
+        let engines = self.live_and_replay(&mut adapters, start, start);
+        self.agent = engines.map(|(engine, replayer)| Agent { engine, replayer, adapters });
     }
 
     fn send(&mut self, event: Event) {
-        let mut events = VecDeque::from([event]);
-        while let (Some(event), Some(agent)) = (events.pop_front(), &mut self.agent) {
-            let now = self.machine.now - agent.started;
-            let replayed = agent.replayer.handle(now, serde_json::from_value(serde_json::json!(event)).unwrap());
-            let effects = agent.engine.handle(now, event);
-            assert_eq!(format!("{effects:?}"), format!("{replayed:?}"));
-            effects.into_iter().for_each(|effect| events.extend(self.perform(effect)));
-        }
+        let Some(Agent { mut engine, mut replayer, mut adapters }) = self.agent.take() else { return };
+        let copy = from_value(json!(event)).unwrap();
+        let lives =
+            self.live_and_replay(&mut adapters, |host| engine.handle(event, host), |host| replayer.handle(copy, host));
+        self.agent = lives.map(|_| Agent { engine, replayer, adapters });
     }
 
-    fn perform(&mut self, effect: Effect) -> Option<Event> {
-        let event = self.machine.perform(&mut self.agent.as_mut()?.adapters, effect);
-        let due: Vec<_> = self.looming.extract_if(.., |(left, _)| *left == 0).collect();
-        self.looming.iter_mut().for_each(|(left, _)| *left -= 1);
-        due.into_iter().for_each(|(_, mishap)| self.befall(mishap));
-        event
+    /// `None` if the agent is killed meanwhile.
+    fn live_and_replay<T>(
+        &mut self,
+        adapters: &mut Adapters,
+        live: impl FnOnce(&mut dyn Host) -> T,
+        replay: impl FnOnce(&mut dyn Host) -> T,
+    ) -> Option<(T, T)> {
+        let transcript = Transcript(self.machine.now - adapters.started, VecDeque::new());
+        let mut host = Eventful { world: self, adapters, transcript };
+        let lived = match catch_unwind(AssertUnwindSafe(|| live(&mut host))) {
+            Ok(lived) => lived,
+            Err(cause) if cause.is::<Killed>() => return None,
+            Err(panic) => resume_unwind(panic),
+        };
+        let replayed = replay(&mut host.transcript);
+        assert_eq!(host.transcript.1.front(), None, "the replay left a call out");
+        Some((lived, replayed))
     }
 
     pub fn befall(&mut self, mishap: Mishap) {
@@ -134,6 +197,7 @@ impl World {
             Mishap::SetBusy(path, is) => _ = machine.kernel.nodes.entry(at(path)).and_modify(|node| node.is_busy = is),
             Mishap::FailWrites(count) => machine.writes_to_fail = count,
             Mishap::FailSaves(count) => machine.saves_to_fail = count,
+            Mishap::SlowDisk(is) => machine.is_disk_slow = is,
             Mishap::LoseNotices => machine.kernel.notices = vec![Notice::Overflow],
             Mishap::ReloadSystemd => machine.kernel.reload_systemd(),
             Mishap::KillAgent => {
@@ -158,7 +222,7 @@ impl World {
                 is_stirring = true;
             }
             let timer = self.agent.as_ref().filter(|_| !is_stirring && self.machine.kernel.notices.is_empty());
-            let timer = timer.map_or(Time::ZERO, |agent| agent.started + agent.engine.next_timer());
+            let timer = timer.map_or(Time::ZERO, |agent| agent.adapters.started + agent.engine.next_timer());
             self.machine.now = timer.min(end).max(self.machine.now + Duration::from_millis(5));
         }
     }
@@ -166,13 +230,12 @@ impl World {
     fn run_job(&mut self) -> bool {
         let Some(agent) = self.agent.as_mut().filter(|agent| !agent.adapters.jobs.is_empty()) else { return false };
         let (job, is_wanted) = agent.adapters.jobs.remove(0);
-        agent.replies.push_back(self.machine.run_job(job, is_wanted));
+        agent.adapters.replies.push_back(self.machine.run_job(job, is_wanted));
         true
     }
 
     fn reply(&mut self) -> bool {
-        let reply =
-            self.agent.as_mut().and_then(|agent| agent.replies.pop_front().or_else(|| agent.adapters.identify_one()));
+        let reply = self.agent.as_mut().and_then(|agent| agent.adapters.next_reply());
         reply.map(|reply| self.send(reply)).is_some()
     }
 
@@ -189,7 +252,7 @@ impl World {
     pub fn take(&mut self, step: Step) {
         match step {
             Step::Now(mishap) => self.befall(mishap),
-            Step::Later(effects, mishap) => self.looming.push((effects, mishap)),
+            Step::Later(calls, mishap) => self.looming.push((calls, mishap)),
             Step::Reload(rules) => {
                 self.machine.rules = rules;
                 self.send(Event::Reload(rules.policy()));

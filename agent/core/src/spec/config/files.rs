@@ -8,7 +8,7 @@ use toml::{
 };
 
 use super::{
-    Config, Host, Machine, Rule, Texts,
+    Capacity, Config, Machine, Rule, Texts,
     read::{other_pods, parse_include, read_agent, read_floor, read_host, read_kubernetes, read_rule, read_tuning},
     section::Section,
     syntax::{Source, with_plain_line_ends},
@@ -82,7 +82,7 @@ impl Groups<'_> {
     }
 
     /// `others` is how many rules the other files have had so far.
-    fn read(&mut self, others: usize, host: Host) -> Vec<Rule> {
+    fn read(&mut self, others: usize, host: Capacity) -> Vec<Rule> {
         let Some(tables) = self.tables else { return Vec::new() };
         let (source, items) = (self.source, tables.get_ref().as_array());
         let mut refuse = |at: &Spanned<DeValue>, problem| {

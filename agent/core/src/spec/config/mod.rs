@@ -65,7 +65,7 @@ impl Machine {
 pub struct Config {
     pub agent: Agent,
     pub machine: Machine,
-    pub host: Host,
+    pub host: Capacity,
     pub floor: Floor,
     pub tuning: Tuning,
     /// Without it the API is never called.
@@ -106,7 +106,7 @@ pub struct Kubernetes {
 
 /// What is on offer to cgroups.
 #[derive(Clone, Copy, Debug)]
-pub struct Host {
+pub struct Capacity {
     pub cpu: Milli,
     pub memory: u64,
     pub overcommit: Option<Milli>,

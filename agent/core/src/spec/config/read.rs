@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use super::{
-    Agent, Ceiling, Cpu, DEFAULT_LISTEN, Detail, Floor, Host, Kubernetes, Lines, Machine, Memory, Mode, OnConflict,
+    Agent, Capacity, Ceiling, Cpu, DEFAULT_LISTEN, Detail, Floor, Kubernetes, Lines, Machine, Memory, Mode, OnConflict,
     Pattern, Request, Rule, Scope, Selector, Share,
     section::{Section, nearest},
 };
@@ -35,8 +35,8 @@ pub(super) fn read_agent(top: &mut Section) -> Agent {
     }
 }
 
-pub(super) fn read_host(top: &mut Section, machine: Machine) -> Host {
-    Host {
+pub(super) fn read_host(top: &mut Section, machine: Machine) -> Capacity {
+    Capacity {
         cpu: top
             .get("host.cpu", |text| at_least(parse_cpu(text, Milli(machine.millicores))?, Milli(1), "0.001"))
             .unwrap_or(Milli(machine.millicores)),
@@ -45,7 +45,7 @@ pub(super) fn read_host(top: &mut Section, machine: Machine) -> Host {
     }
 }
 
-pub(super) fn read_floor(top: &mut Section, host: Host) -> Floor {
+pub(super) fn read_floor(top: &mut Section, host: Capacity) -> Floor {
     let weight = top.get("floor.cpu_weight", |text| at_least(parse_weight(text)?, 1, "1")).map(Share::Weight);
     let shares = top.get("floor.cpu_shares", parse_count).map(Share::Shares);
     Floor {
@@ -89,7 +89,7 @@ pub(super) fn other_pods() -> Rule {
     }
 }
 
-pub(super) fn read_rule(mut group: Section, number: usize, host: Host) -> Option<Rule> {
+pub(super) fn read_rule(mut group: Section, number: usize, host: Capacity) -> Option<Rule> {
     group.require("name", "api");
     let name = group.get("name", parse_name);
     let cpu = read_cpu(&mut group, host.cpu);

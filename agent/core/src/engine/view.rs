@@ -1,0 +1,53 @@
+//! What reports and commands ask of the parts together.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::{
+    model::{Id, Time, path::CgroupPath, problem::Problem},
+    port::Chore,
+};
+
+impl Engine {
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// The clock that overrides go by.
+    pub fn since_boot(&self) -> Duration {
+        self.setup.started + self.now
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.first_pass.is_none()
+    }
+
+    /// Grows whenever the status of any cgroup may have changed.
+    pub fn revision(&self) -> u64 {
+        let Self { inventory, meter, reconciler, units, .. } = self;
+        inventory.cgroups().revision()
+            + meter.figures().revision()
+            + reconciler.knobs.revision()
+            + units.running().revision()
+    }
+
+    pub fn revision_of(&self, id: Id) -> u64 {
+        self.inventory.cgroups().revision_of(id)
+            + self.meter.figures().revision_of(id)
+            + self.reconciler.knobs.revision_of(id)
+            + self.units.running().revision_of(id)
+    }
+
+    pub fn chores(&self) -> [&Chore; 3] {
+        [&self.meter.readings.chore, &self.inventory.totals.chore, &self.inventory.newcomers.chore]
+    }
+
+    /// All that keeps a cgroup from its spec now.
+    pub fn problems(&self) -> impl Iterator<Item = (&CgroupPath, &Problem)> {
+        let of_cgroups = self.inventory.cgroups().iter().flat_map(|cgroup| {
+            let of_unit = self.units.running().get(cgroup.id).and_then(|unit| unit.failure());
+            self.reconciler.knobs[cgroup.id].problems().iter().chain(of_unit).map(|problem| (&cgroup.path, problem))
+        });
+        self.inventory.uncreated().iter().chain(self.inventory.missed()).chain(of_cgroups)
+    }
+}

@@ -1,0 +1,111 @@
+//! Gives each cgroup its rule, and its spec under that rule and the facts that are known of it.
+
+use std::sync::Arc;
+
+use cgflex_ebpf::SLOTS;
+
+use super::{Change, Inventory, Tracking};
+use crate::{
+    model::{
+        Id, layout,
+        overrides::Kind,
+        value::{Bandwidth, Value},
+    },
+    port::{Action, Context},
+    spec::{
+        Spec,
+        policy::{Choice, Facts},
+    },
+};
+
+impl Inventory {
+    pub(super) fn assign_all(&mut self, cx: &mut Context) {
+        self.cgroups.ids().into_iter().for_each(|id| self.assign(id, cx));
+    }
+
+    /// Gives a cgroup its rule under the config in force. Its ancestors must have theirs.
+    pub(super) fn assign(&mut self, id: Id, cx: &mut Context) {
+        let Some(cgroup) = self.cgroups.get(id) else { return };
+        let (rule, is_pending) = match self.policy.choose(&cgroup.path, &cgroup.identity) {
+            Choice::Rule(rule) => (rule, false),
+            Choice::Pending => (None, true),
+        };
+        let with_rule = |above| self.cgroups.at(&above).filter(|above| above.rule.is_some()).map(|above| above.id);
+        let parent = cgroup.path.ancestors().find_map(with_rule);
+        let tracking = track(id, cgroup.tracking, rule.is_some() && cx.setup.has_probe, cx);
+        let Some(cgroup) = self.cgroups.get_mut(id) else { return };
+        (cgroup.rule, cgroup.is_pending, cgroup.parent, cgroup.tracking) = (rule, is_pending, parent, tracking);
+        self.assign_spec(id, cx);
+        self.changes.push_back(Change::Assigned(id, cx.now()));
+    }
+
+    /// To be called when a cgroup's rule, or a fact that its spec depends on, may have changed.
+    pub(super) fn assign_spec(&mut self, id: Id, cx: &Context) {
+        let Some(cgroup) = self.cgroups.get(id) else { return };
+        let facts = Facts {
+            owners_quota: cgroup.owners_quota,
+            contains_the_agent: cx.setup.has_agent_in(&cgroup.path),
+            inner_quota: self.cgroups.inner_quota(&cgroup.path),
+            cpus: cgroup.cpus,
+            container: cgroup.identity.container(),
+        };
+        let mut spec = cgroup.rule.map_or_else(Arc::default, |rule| self.policy.spec(rule, &cgroup.path, facts));
+        let held = self.overrides.of(&cgroup.path).and_then(Kind::cores).filter(|_| !cgroup.is_pending);
+        if let Some(cores) = held {
+            spec = Arc::new(spec.held_at(cores, cgroup.owners_quota));
+        }
+        let follows = spec.mode.is_none() && !spec.inherits && self.cgroups.has_leaders(&cgroup.path, cx.setup);
+        if follows {
+            spec = Arc::new(Spec { inherits: true, ..Spec::clone(&spec) });
+        }
+        let Some(cgroup) = self.cgroups.get_mut(id) else { return };
+        cgroup.follows = follows;
+        if std::mem::replace(&mut cgroup.spec, spec) != cgroup.spec {
+            self.changes.push_back(Change::NewSpec(id));
+        }
+        self.changes.push_back(Change::Entitled(id));
+        self.totals.are_stale = true;
+    }
+
+    pub fn learn_cpus(&mut self, id: Id, cpus: Option<u64>, cx: &Context) {
+        let Some(cgroup) = self.cgroups.get_mut(id) else { return };
+        if std::mem::replace(&mut cgroup.cpus, cpus) != cpus && cgroup.rule.is_some() {
+            self.assign_spec(id, cx);
+        }
+    }
+
+    /// `owner` is `None` unless the cgroup inherits. Tells whether it is a new quota.
+    pub fn learn_owners_quota(&mut self, id: Id, owner: Option<Bandwidth>, cx: &mut Context) -> bool {
+        let Some(cgroup) = self.cgroups.get_mut(id) else { return false };
+        let before = std::mem::replace(&mut cgroup.owners_quota, owner);
+        let Some(owner) = owner.filter(|owner| before != Some(*owner)) else { return false };
+        if before.is_some() {
+            cx.info(format!("{}: its owner set cpu.max to {}", cgroup.path, Value::Bandwidth(owner)));
+        }
+        // A container's spec also depends on the quota of crun's inner cgroup.
+        let container = layout::outer_of(&cgroup.path).and_then(|outer| self.cgroups.id_at(&outer));
+        self.assign_spec(id, cx);
+        if let Some(container) = container {
+            self.assign_spec(container, cx);
+            self.changes.push_back(Change::Due(container, cx.now()));
+        }
+        true
+    }
+}
+
+fn track(id: Id, tracking: Tracking, is_wanted: bool, cx: &mut Context) -> Tracking {
+    if !is_wanted {
+        if tracking == Tracking::Yes {
+            cx.act(Action::Untrack(id));
+        }
+        return Tracking::No;
+    }
+    if tracking == Tracking::Yes || cx.track(id) {
+        return Tracking::Yes;
+    }
+    cx.warn_once(format!(
+        "the probe follows at most {} cgroups; the rest are limited, but stay at their request and show no waits",
+        SLOTS - 1
+    ));
+    Tracking::Refused
+}

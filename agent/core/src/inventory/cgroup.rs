@@ -1,0 +1,79 @@
+//! What one cgroup is, and what is wanted of it.
+
+use std::sync::Arc;
+
+use cgflex_ebpf::DEEPEST_LEVEL;
+
+use crate::{
+    model::{
+        Id,
+        container::{Container, Identity},
+        knob::Values,
+        path::CgroupPath,
+        value::Bandwidth,
+    },
+    spec::{
+        Spec,
+        shares::{Found, Outlook},
+    },
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tracking {
+    /// It has no rule, or the probe is down.
+    #[default]
+    No,
+    Yes,
+    /// The probe works, but has no room for it.
+    Refused,
+}
+
+#[derive(Default)]
+pub struct Cgroup {
+    pub id: Id,
+    pub path: CgroupPath,
+    /// The name of its container or unit.
+    pub title: Option<String>,
+    pub identity: Identity,
+    /// Whether its rule depends on an identity that has yet to come. Its loan is closed meanwhile, and no more is done.
+    pub is_pending: bool,
+    /// Whether its quota follows that of a container; see [`super::followers`].
+    pub follows: bool,
+    /// Whether cgflex made it.
+    pub is_created: bool,
+    pub is_watched: bool,
+    pub tracking: Tracking,
+    /// The nearest cgroup above that has a rule.
+    pub parent: Option<Id>,
+
+    /// How many CPUs its cpuset leaves it. It is known only where that matters.
+    pub cpus: Option<u64>,
+    /// Known only if it inherits.
+    pub owners_quota: Option<Bandwidth>,
+    /// The weight and quota that someone else gave it, where no rule sets them.
+    pub(super) unruled: Found,
+
+    /// `None` for a parent that cgflex made, and for a cgroup whose values are being given back.
+    pub rule: Option<usize>,
+    pub spec: Arc<Spec>,
+    /// The weight and memory protection that its descendants need of it.
+    pub derived: Values,
+    pub outlook: Outlook,
+    pub warnings: Vec<String>,
+}
+
+impl Cgroup {
+    pub fn may_have_exclusive_cpus(&self) -> bool {
+        self.identity.container().and_then(Container::exclusive_cpus).is_some()
+    }
+
+    /// What is wanted of it, before the tuner has its say.
+    pub fn fixed_values(&self) -> Values {
+        self.derived.clone().into_iter().chain(self.spec.values()).collect()
+    }
+
+    /// Its tasks could hide from the probe in cgroups nested below it.
+    pub fn is_too_deep(&self) -> bool {
+        self.spec.terms.is_some() && self.path.depth() > DEEPEST_LEVEL
+    }
+}

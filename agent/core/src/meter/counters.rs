@@ -1,0 +1,119 @@
+//! Reads the kernel's counters once a second, but only for the cgroups that ran, and only within the budget.
+
+use std::{collections::BinaryHeap, time::Duration};
+
+use super::{Figures, Meter, Throttler, Tick, throttlers::Throttlers};
+use crate::{
+    inventory::{Cgroup, Cgroups, Inventory, Tracking},
+    model::{Id, TICK, Time, counters::growth, problem::CgroupResult},
+    port::{Chore, Context, Counters},
+    spec::shares::Found,
+};
+
+/// An idle cgroup's memory can still change. A prime spreads inodes evenly over the ticks.
+const IDLE_TICKS: u64 = 31;
+/// `memory.stat` is costly to read, so a running cgroup's is read once in so many ticks.
+const WORKING_SET_TICKS: u64 = 13;
+
+/// The cgroups whose counters are due.
+pub struct Readings {
+    by_urgency: BinaryHeap<(Duration, Id)>,
+    throttlers: Throttlers,
+    pub chore: Chore,
+}
+
+impl Default for Readings {
+    fn default() -> Self {
+        Self { by_urgency: BinaryHeap::new(), throttlers: Throttlers::default(), chore: Chore::READINGS }
+    }
+}
+
+impl Readings {
+    pub fn due(&self) -> Option<Time> {
+        self.by_urgency.peek().map(|_| self.chore.free_at())
+    }
+
+    pub fn take_most_urgent(&mut self) -> Option<Id> {
+        self.by_urgency.pop().map(|(_, id)| id)
+    }
+}
+
+/// The limits under which a cgroup is measured.
+pub struct Standing {
+    pub in_force: Found,
+    /// Why its quota is under its limit.
+    pub restraint: Option<&'static str>,
+}
+
+impl Meter {
+    /// If not all can be read within the budget, those go first that have run and waited most since they were.
+    pub(super) fn line_up_readings(&mut self, elapsed: Duration, cgroups: &Cgroups, now: Time) {
+        self.readings.throttlers.next_tick();
+        self.readings.chore.shed += self.readings.by_urgency.len() as u64;
+        let due = cgroups.rows().filter(|cgroup| cgroup.rule.is_some()).filter_map(|cgroup| {
+            let figures = self.figures.get_mut_unrevised(cgroup.id)?;
+            let has_turn =
+                (cgroup.id + self.host.ticks).is_multiple_of(IDLE_TICKS) || cgroup.tracking == Tracking::Refused;
+            let is_due = (figures.is_awake() || has_turn) && figures.read_at + TICK / 2 <= now;
+            is_due.then(|| (figures.await_reading(now.saturating_sub(elapsed), now), cgroup.id))
+        });
+        self.readings.by_urgency = due.collect();
+    }
+
+    /// Gives the counters that were there before, and the time in which they have grown.
+    pub fn read_counters(&mut self, id: Id, cx: &mut Context) -> CgroupResult<(Counters, Duration)> {
+        let is_running = !self.figures[id].recent_ticks().is_empty();
+        let counters = cx.read_counters(id, is_running && (id + self.host.ticks).is_multiple_of(WORKING_SET_TICKS))?;
+        Ok(self.figures[id].note_reading(counters, cx.now()))
+    }
+
+    /// Ends a cgroup's tick.
+    pub fn measure(&mut self, id: Id, standing: Standing, inventory: &Inventory, cx: &mut Context) -> CgroupResult<()> {
+        let (before, elapsed) = self.read_counters(id, cx)?;
+        let (cgroup, figures, elapsed) = (&inventory.cgroups()[id], &mut self.figures[id], elapsed.as_secs_f64());
+        let (mut tick, own_throttling) = figures.count(cgroup, &before, standing.restraint, elapsed.max(f64::EPSILON));
+        figures.note_habits(cgroup, (&tick, own_throttling), standing.in_force, inventory, cx);
+        if tick.throttled_wait > 0.0 || (cgroup.tracking != Tracking::Yes && tick.used > 0.0) {
+            tick.throttler = match self.readings.throttlers.find(&cgroup.path, own_throttling, cx) {
+                Some(Throttler::Ancestor(above)) if inventory.cgroups().at(&above).is_some_and(|it| it.follows) => {
+                    Some(Throttler::Own)
+                }
+                other => other,
+            };
+        }
+        figures.check_overrun(cgroup, tick.used, elapsed, cx);
+        figures.close_tick(tick);
+        Ok(())
+    }
+}
+
+impl Figures {
+    /// Completes the open tick from the counters. Also gives the seconds for which its own quota throttled it.
+    fn count(
+        &mut self,
+        cgroup: &Cgroup,
+        before: &Counters,
+        restraint: Option<&'static str>,
+        elapsed: f64,
+    ) -> (Tick, f64) {
+        self.note_restraint(restraint);
+        let mut tick = Tick { elapsed, ..self.take_tick() };
+        // The restraint lasts into the next tick, even if the loan returns before that ends.
+        self.note_restraint(restraint);
+        let grown =
+            |figure: fn(&Counters) -> Option<f64>| growth(self.counters.as_ref().and_then(figure), figure(before));
+        let own_throttling = grown(|counters| counters.cpu.throttled_seconds);
+        // The kernel times each cgroup exactly, but samples the root at its timer tick, which short runs can slip past.
+        let at_least = if cgroup.path.is_root() { tick.used } else { 0.0 };
+        tick.used = grown(|counters| counters.cpu.usage_seconds).max(at_least);
+        tick.memory_stall = grown(|counters| counters.memory.as_ref()?.stall_seconds);
+        if cgroup.tracking != Tracking::Yes {
+            tick.throttled_wait = own_throttling;
+        }
+        // Where the limit is the request, a tick with part of one more period in it is no loan.
+        if let Some(request) = cgroup.spec.request.filter(|request| cgroup.spec.limit != Some(*request)) {
+            self.borrowed += (tick.used - request * elapsed).max(0.0);
+        }
+        (tick, own_throttling)
+    }
+}

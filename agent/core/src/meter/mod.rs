@@ -1,0 +1,99 @@
+//! Turns what the probe and the kernel's counters show into samples for the tuner, and into figures for reports.
+
+mod counters;
+mod culprits;
+mod escapes;
+mod figures;
+mod habits;
+mod oom;
+mod profile;
+mod sampling;
+mod throttlers;
+
+use counters::Readings;
+pub use counters::Standing;
+pub use figures::{Figures, RECENT_TICKS, Throttler, Tick};
+use oom::OomKills;
+pub use profile::Profile;
+use sampling::Sampling;
+
+use crate::{
+    inventory::{Change, Inventory},
+    model::{Id, TICK, Time, counters::growth, table::Table, waits::Waits},
+    port::{Action, Context},
+};
+
+#[derive(Default)]
+pub struct Meter {
+    figures: Table<Figures>,
+    pub host: HostFigures,
+    pub oom_kills: OomKills,
+    pub sampling: Sampling,
+    pub readings: Readings,
+}
+
+/// What is known of the host as a whole.
+#[derive(Default)]
+pub struct HostFigures {
+    pub ticks: u64,
+    last_tick: Time,
+    pub cpu_seconds: Option<f64>,
+    pub recent_cores: f64,
+    pub waits: Waits,
+    pub other_scheduler: Option<String>,
+}
+
+impl Meter {
+    pub fn figures(&self) -> &Table<Figures> {
+        &self.figures
+    }
+
+    pub fn follow(&mut self, change: &Change, inventory: &Inventory, cx: &mut Context) {
+        self.oom_kills.follow(change, inventory.policy());
+        match change {
+            Change::Reloaded => cx.act(Action::ConfigureProbe(inventory.policy().config.tuning)),
+            Change::Added(entry, at) => self.figures.insert(entry.inode, Figures::new(*at)),
+            Change::Touched(id) => self.wake(*id),
+            Change::Released(id) => _ = self.figures.remove(*id),
+            Change::Gone(cgroup) => _ = self.figures.remove(cgroup.id),
+            Change::Summed => self.sampling.forget_shared_quotas(),
+            _ => {}
+        }
+    }
+
+    pub fn next_tick(&self) -> Time {
+        self.host.last_tick + TICK
+    }
+
+    /// Gives the time since the last tick.
+    pub fn begin_tick(&mut self, now: Time) -> Time {
+        self.host.ticks += 1;
+        now - std::mem::replace(&mut self.host.last_tick, now)
+    }
+
+    /// With the length of a tick that has just ended, it also lines up the cgroups whose counters are to be read.
+    pub fn measure_host(&mut self, tick: Option<Time>, inventory: &Inventory, cx: &mut Context) {
+        let vitals = cx.read_vitals();
+        let before = std::mem::replace(&mut self.host.cpu_seconds, vitals.cpu_seconds);
+        if let Some(elapsed) = tick {
+            self.host.recent_cores = growth(vitals.cpu_seconds, before) / elapsed.as_secs_f64();
+            self.line_up_readings(elapsed, inventory.cgroups(), cx.now());
+        }
+        self.note_scheduler(vitals.other_scheduler, inventory.cgroups(), cx);
+        self.oom_kills.count(vitals.oom_kills, inventory, cx);
+    }
+
+    pub fn is_measured(&self, id: Id) -> bool {
+        self.figures.get(id).is_some_and(|figures| figures.counters.is_some())
+    }
+
+    /// Has the next tick read a cgroup's counters.
+    pub fn wake(&mut self, id: Id) {
+        self.figures.get_mut_unrevised(id).into_iter().for_each(Figures::wake);
+    }
+
+    /// To be called when a cgroup's quota has changed, with why it is under its limit, if it is.
+    pub fn note_restraint(&mut self, id: Id, reason: Option<&'static str>) {
+        self.figures[id].note_restraint(reason);
+    }
+}

@@ -1,0 +1,135 @@
+//! What a host tells of itself when it is asked.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Id,
+    counters::{CpuStat, MemoryStat},
+    entry::Entry,
+    knob::{Change, Controller, Values},
+    path::CgroupPath,
+    problem::{CgroupResult, Problem},
+    sample::{Delay, Usage},
+    waits::Waits,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listing {
+    pub id: Id,
+    pub children: CgroupResult<Vec<(CgroupPath, Id)>>,
+    pub is_journalled: bool,
+    /// Why it is not watched.
+    pub unwatched: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opened {
+    pub id: Id,
+    /// The entry and the title are left out if the cgroup was open already.
+    pub entry: Option<Entry>,
+    pub title: Option<String>,
+    pub unwatched: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Created {
+    /// Parents first.
+    pub made: Vec<(CgroupPath, Id)>,
+    pub failure: Option<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Notice {
+    /// The kernel dropped notices.
+    Overflow,
+    Removed(CgroupPath),
+    Created(CgroupPath),
+    /// This cgroup's children may have gained or lost a controller.
+    ControllersChanged(CgroupPath),
+    KnobWritten(CgroupPath),
+    /// It met a memory limit, or lost a process to the OOM killer.
+    MemoryEvent(CgroupPath),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Notices {
+    pub taken: Vec<Notice>,
+    /// A flood is taken a part at a time.
+    pub are_more_waiting: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inspection {
+    /// A knob that has no file is left out.
+    pub values: Values,
+    /// Among those of the missing knobs.
+    pub controllers_off: Vec<Controller>,
+    pub note: Option<String>,
+    /// How many CPUs its cpuset leaves it.
+    pub cpus: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub change: Change,
+    pub condition: Condition,
+}
+
+/// Checked at the last moment. A write whose condition fails is declined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Always,
+    /// The knob still holds the value that it is changed from.
+    Unchanged,
+    /// The cgroup uses at most this many bytes.
+    MemoryAtMost(u64),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Written {
+    /// For each write, whether it was made or declined.
+    pub results: Vec<CgroupResult<bool>>,
+    pub reread: Values,
+}
+
+/// What the probe saw since it was last read.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub activity: Vec<Activity>,
+    pub delays: Vec<Delay>,
+    /// Of victims that asked to run last.
+    pub waived_delays: Vec<Delay>,
+}
+
+/// What the tasks of one cgroup did, leaving out tracked sub-cgroups.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub id: Id,
+    pub run_seconds: f64,
+    pub waits: Waits,
+}
+
+/// Seconds since boot, or since each cgroup was made.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Totals {
+    pub host: Option<f64>,
+    pub cgroups: Vec<(Id, Usage)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    pub cpu: CpuStat,
+    pub memory: Option<Arc<MemoryStat>>,
+}
+
+/// Of the host as a whole.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Vitals {
+    pub cpu_seconds: Option<f64>,
+    /// Since boot.
+    pub oom_kills: u64,
+    /// The name of the `sched_ext` scheduler that has taken the kernel's place, if one has.
+    pub other_scheduler: Option<String>,
+}

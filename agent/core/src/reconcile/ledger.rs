@@ -1,0 +1,160 @@
+//! Which of one cgroup's values are cgflex's doing, what was there before, and what the journal must know before
+//! the next write.
+
+use super::plan;
+use crate::{
+    model::{
+        entry::Entry,
+        knob::{Change, Knob, Values},
+        problem::Problem,
+        value::Value,
+    },
+    port::{Action, Context},
+};
+
+/// What clearing `cpu.idle` leaves in `cpu.weight`.
+const WEIGHT_AFTER_IDLE: Value = Value::number(100);
+
+/// What one pass should bring about.
+#[derive(Default)]
+pub struct Wanted {
+    /// Any other knob that cgflex changed is given back.
+    pub values: Values,
+    /// An elastic cgroup's `cpu.max` at its request, and its full weight. They are journalled ahead,
+    /// so that going back to them never depends on the disk, or on the agent being alive.
+    pub resting: Values,
+    /// Knobs to leave alone this time.
+    pub spared: Vec<Knob>,
+}
+
+/// A new journal entry, to be saved before some writes.
+pub struct NextEntry {
+    pub entry: Entry,
+    /// If not, the writes go ahead even if it cannot be saved: closing a loan must not wait for the disk.
+    pub is_required: bool,
+}
+
+pub struct Ledger {
+    pub entry: Entry,
+    /// Values that were seen in force as wanted. Any other found there later is drift.
+    confirmed: Values,
+}
+
+impl Ledger {
+    pub fn new(entry: Entry) -> Self {
+        Self { entry, confirmed: Values::new() }
+    }
+
+    /// For a change that opens or closes records, and that no write depends on. If saving it fails, the entry on
+    /// disk names values that are no longer there, and is ignored.
+    pub fn amend<T>(&mut self, cx: &mut Context, change: impl FnOnce(&mut Self) -> T) -> T {
+        let records = |ledger: &Self| {
+            let Entry { knobs, unit_values, unit_leftovers, .. } = &ledger.entry;
+            [knobs.len(), unit_values.len(), unit_leftovers.len()]
+        };
+        let before = records(self);
+        let result = change(self);
+        if records(self) != before {
+            cx.act(Action::Save(self.entry.clone()));
+        }
+        result
+    }
+
+    /// The entry becomes the ledger's only if it could be saved.
+    pub fn save(&mut self, entry: Entry, cx: &mut Context) -> Result<(), Problem> {
+        cx.save(&entry).map(|()| self.entry = entry)
+    }
+
+    /// The knobs that someone else changed or removed. Each change is told once.
+    pub fn take_drift(&mut self, found: &Values) -> Vec<Knob> {
+        self.confirmed.extract_if(.., |knob, value| found.get(knob) != Some(value)).map(|(knob, _)| knob).collect()
+    }
+
+    pub fn confirmed(&self, knob: Knob) -> Option<Value> {
+        self.confirmed.get(&knob).copied()
+    }
+
+    pub fn is_ours(&self, knob: Knob, found: &Values) -> bool {
+        found.get(&knob).is_some_and(|value| self.entry.original_behind(knob, *value).is_some())
+    }
+
+    /// For each knob that still has cgflex's value, what it had before.
+    fn originals(&self, found: &Values) -> Values {
+        let mut originals: Values = found
+            .iter()
+            .filter_map(|(knob, value)| Some((*knob, self.entry.original_behind(*knob, *value)?)))
+            .collect();
+        // An idle cgroup shows a weight that nobody wrote.
+        if let (true, Some(weight)) = (originals.contains_key(&Knob::CpuIdle), self.entry.knobs.get(&Knob::CpuWeight))
+            && found.get(&Knob::CpuIdle) == Some(&Value::number(1))
+        {
+            originals.insert(Knob::CpuWeight, weight.original);
+        }
+        originals
+    }
+
+    /// The values that the knobs are to have after the pass.
+    pub fn target(&self, wanted: &Wanted, found: &Values) -> Values {
+        let mut target = plan::target(&wanted.values, &self.originals(found), found);
+        target.retain(|knob, _| !wanted.spared.contains(knob));
+        target
+    }
+
+    /// `None` if the journal knows enough already.
+    pub fn next_entry(&self, changes: &[Change], wanted: &Wanted, found: &Values) -> Option<NextEntry> {
+        let mut resting = wanted.resting.clone();
+        resting.retain(|knob, _| !wanted.spared.contains(knob));
+        resting.extend(self.entry.resting.iter().filter(|(knob, _)| wanted.spared.contains(knob)));
+        if changes.is_empty() && resting == self.entry.resting {
+            return None;
+        }
+        let mut entry = Entry { resting, ..self.entry.clone() };
+        let mut is_required = false;
+        // A loan that was found open is ours to close, though nothing is written now.
+        let adopted = wanted.values.get(&Knob::CpuMax).filter(|quota| {
+            found.get(&Knob::CpuMax) == Some(quota) && wanted.resting.get(&Knob::CpuMax).is_some_and(|at| at != *quota)
+        });
+        let adopted = adopted.map(|quota| Change { knob: Knob::CpuMax, from: *quota, to: *quota });
+        for Change { knob, from, to } in changes.iter().copied().chain(adopted) {
+            let is_going_back = entry.original_behind(knob, from) == Some(to) && !wanted.values.contains_key(&knob);
+            if !is_going_back {
+                is_required |= entry.expect(knob, from, &[to, wanted.resting.get(&knob).copied().unwrap_or(to)]);
+            }
+            // No loan opens before the journal knows how to close it.
+            is_required |=
+                entry.resting.get(&knob).is_some_and(|at| *at != to && !self.entry.resting.contains_key(&knob));
+            if let (Knob::CpuIdle, Some(weight)) = (knob, found.get(&Knob::CpuWeight)) {
+                let next = changes.iter().find(|change| change.knob == Knob::CpuWeight).map(|change| change.to);
+                let next = [next.unwrap_or(WEIGHT_AFTER_IDLE), WEIGHT_AFTER_IDLE];
+                is_required |= entry.expect(Knob::CpuWeight, *weight, &next);
+            }
+        }
+        (is_required || entry.resting != self.entry.resting).then_some(NextEntry { entry, is_required })
+    }
+
+    /// To be called after the writes, with the values that are in force `now`.
+    pub fn settle(&mut self, wanted: &Wanted, target: &Values, now: &Values) {
+        let is_as_wanted = |knob: &Knob| Some((*knob, *now.get(knob).filter(|value| target.get(knob) == Some(value))?));
+        self.confirmed = wanted.values.keys().filter_map(is_as_wanted).collect();
+        // A record is closed once its knob is given back or taken over. A spared knob may have a write on its way.
+        let originals = self.originals(now);
+        let Entry { knobs, unit_values, .. } = &mut self.entry;
+
+        knobs.retain(|knob, _| {
+            knob.with_partner().any(|tied| wanted.values.contains_key(&tied))
+                || wanted.spared.contains(knob)
+                || unit_values.contains_key(knob)
+                || originals.get(knob).is_some_and(|original| now.get(knob) != Some(original))
+        });
+    }
+
+    /// For a cgroup whose rule sets no weight: tells the one that its owner set from one that a recall lowered.
+    pub fn owners_weight(&mut self, found: &Values) -> Option<u64> {
+        let current = *found.get(&Knob::CpuWeight)?;
+        let original = self.entry.original_behind(Knob::CpuWeight, current);
+        if original.is_none() {
+            self.entry.knobs.remove(&Knob::CpuWeight);
+        }
+        original.unwrap_or(current).bound().amount()
+    }
+}

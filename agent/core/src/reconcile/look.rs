@@ -1,0 +1,108 @@
+//! The first half of a pass: what the knobs have now, and who put it there.
+
+use super::{Knobs, Pass, Purpose, inherit, schedule::RETRY};
+use crate::{
+    inventory::Cgroup,
+    model::{
+        knob::{Controller, Knob},
+        overrides::{Kind, Overrides},
+        problem::{CgroupResult, Problem},
+        value::Bandwidth,
+    },
+    port::{Action, Context, Inspection, Mission},
+    spec::shares::Found,
+};
+
+impl Knobs {
+    /// Gives the cgroup's note and its number of CPUs, where they matter.
+    pub fn inspect(
+        &self,
+        pass: &mut Pass,
+        cgroup: &Cgroup,
+        cx: &mut Context,
+    ) -> CgroupResult<(Option<String>, Option<u64>)> {
+        let journalled = &self.ledger.entry.knobs;
+        // The quota and the weight are shown even where they are not set.
+        let wanted = cgroup.spec.settings.keys().chain(cgroup.derived.keys()).chain(journalled.keys());
+        let mut knobs: Vec<_> =
+            wanted.chain(&[Knob::CpuMax, Knob::CpuWeight]).flat_map(|it| it.with_partner()).collect();
+        knobs.sort();
+        knobs.dedup();
+        let with_note = cgroup.spec.inherits && !journalled.contains_key(&Knob::CpuMax);
+        let with_cpus = cgroup.spec.request > Some(1.0) || cgroup.may_have_exclusive_cpus();
+        let Inspection { values, controllers_off, note, cpus } = cx.inspect(cgroup.id, &knobs, with_note, with_cpus)?;
+        (pass.found, pass.controllers_off) = (values, controllers_off);
+        Ok((note, cpus))
+    }
+
+    /// Tells whether the pass must end here. What it found is then only noted.
+    pub fn heed_pause(&mut self, pass: &Pass, cgroup: &Cgroup, overrides: &Overrides) -> bool {
+        let is_given_back = pass.purpose.is_stopping() && self.goes_back_at_stop(cgroup);
+        let is_paused = overrides.of(&cgroup.path) == Some(Kind::Pause) && !is_given_back;
+        if is_paused {
+            // What the operator writes meanwhile is no drift.
+            self.ledger.take_drift(&pass.found);
+            self.in_force = Found::among(&pass.found);
+        }
+        is_paused
+    }
+
+    /// The quota that its owner set, if the cgroup inherits.
+    pub fn find_owners_quota(
+        &mut self,
+        pass: &Pass,
+        cgroup: &Cgroup,
+        note: Option<&str>,
+        cx: &mut Context,
+    ) -> Option<Bandwidth> {
+        if cgroup.spec.inherits {
+            return Some(self.ledger.amend(cx, |ledger| inherit::owners_quota(ledger, &pass.found, note)));
+        }
+        // An earlier agent may have left a note on a cgroup whose quota is now going back.
+        let is_going_back = cgroup.spec.mode.is_none() && self.ledger.entry.knobs.contains_key(&Knob::CpuMax);
+        if (cgroup.owners_quota.is_some() || is_going_back) && cx.setup.mission == Mission::Enforce {
+            cx.act(Action::Note(cgroup.id, None));
+        }
+        None
+    }
+
+    /// To be called once the inventory has learnt what the pass found.
+    pub fn note_drift(&mut self, pass: &mut Pass, cgroup: &Cgroup, has_new_owners_quota: bool, cx: &mut Context) {
+        if let Some(owner) = cgroup.owners_quota.filter(|_| cx.setup.mission == Mission::Enforce && !cgroup.follows) {
+            cx.act(Action::Note(cgroup.id, cgroup.spec.highest_quota().map(|highest| inherit::note(owner, highest))));
+        }
+        // The tuner hears of new terms only in a pass, so its proposal may pass a limit that has just been lowered.
+        if std::mem::take(&mut self.has_new_spec) && matches!(pass.purpose, Purpose::Tuning(_)) {
+            pass.purpose = Purpose::Routine;
+        }
+        let (mut drifted, wanted, now) = (self.ledger.take_drift(&pass.found), cgroup.fixed_values(), cx.now());
+        drifted.retain(|knob| wanted.contains_key(knob) && !(has_new_owners_quota && *knob == Knob::CpuMax));
+        // What systemd writes from our own properties is expected.
+        drifted.retain(|knob| !pass.found.get(knob).is_some_and(|value| self.ledger.entry.was_told(*knob, *value)));
+        for knob in &drifted {
+            if self.is_being_set_up(now) && pass.found.contains_key(knob) {
+                self.ledger.entry.knobs.remove(knob);
+            }
+            *self.log.drift.entry(*knob).or_default() += 1;
+            let fight = self.fights.entry(*knob).or_default();
+            fight.note_drift(now);
+            if !pass.found.contains_key(knob) {
+                self.enable_after = Some(fight.truce_until(now).unwrap_or(now + RETRY));
+                cx.warn(format!("{}: {knob} is gone, because someone turned its controller off", cgroup.path));
+            }
+        }
+        pass.drifted.extend(drifted);
+    }
+
+    /// Turns on the controllers that the cgroup needs, once in a pass. Tells whether it must be looked at again.
+    pub fn enable_controllers(&self, pass: &mut Pass, cgroup: &Cgroup, cx: &mut Context) -> bool {
+        let is_needed = |it: &Controller| cgroup.fixed_values().keys().any(|knob| knob.controller() == *it);
+        let needed: Vec<_> = pass.controllers_off.iter().copied().filter(is_needed).collect();
+        let may_enable = self.enable_after.is_none_or(|after| cx.now() >= after);
+        if needed.is_empty() || !may_enable || std::mem::replace(&mut pass.has_tried_enabling, true) {
+            return false;
+        }
+        pass.obstacle = cx.enable(cgroup.id, &needed).err().map(Problem::from);
+        true
+    }
+}

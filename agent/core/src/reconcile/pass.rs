@@ -1,0 +1,99 @@
+//! What one pass over one cgroup is for, and what it has learnt and done so far.
+
+use super::ledger::Wanted;
+use crate::{
+    inventory::Cgroup,
+    model::{
+        Id,
+        knob::{Change, Controller, Knob, Values},
+        problem::Problem,
+        terms::Terms,
+    },
+    spec::shares::Found,
+    tuner::{Adjustment, Proposal},
+};
+
+#[derive(Clone, Copy, Default)]
+pub enum Purpose {
+    #[default]
+    Routine,
+    Tuning(Proposal),
+    Stopping,
+}
+
+impl Purpose {
+    pub fn proposed_quota(self) -> Option<u64> {
+        match self {
+            Self::Tuning(Proposal { adjustment: Adjustment::Quota(quota), .. }) => Some(quota),
+            _ => None,
+        }
+    }
+
+    pub fn is_stopping(self) -> bool {
+        matches!(self, Self::Stopping)
+    }
+}
+
+/// What the tuner has chosen for a cgroup that borrows.
+#[derive(Clone, Copy)]
+pub struct Loan {
+    pub terms: Terms,
+    pub quota: u64,
+    pub lowered_weight: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Pass {
+    pub id: Id,
+    pub purpose: Purpose,
+    /// Before the writes, and after those made so far.
+    pub found: Values,
+    pub after: Values,
+    /// The wanted knobs that someone else has changed since the last pass.
+    pub drifted: Vec<Knob>,
+    pub loan: Option<Loan>,
+    pub problems: Vec<Problem>,
+    pub(super) controllers_off: Vec<Controller>,
+    pub(super) has_tried_enabling: bool,
+    /// Limits that someone else has set below the rule's.
+    pub(super) lowered: Vec<Knob>,
+    pub(super) wanted: Wanted,
+    pub(super) target: Values,
+    pub(super) changes: Vec<Change>,
+    /// Why a controller cannot be had. It says more than any failure that follows from it.
+    pub(super) obstacle: Option<Problem>,
+    pub(super) postponement: Option<Problem>,
+}
+
+impl Pass {
+    pub fn new(id: Id, purpose: Purpose) -> Self {
+        Self { id, purpose, ..Self::default() }
+    }
+
+    pub fn wrote(&self, knob: Knob) -> bool {
+        self.changes.iter().any(|change| change.knob == knob)
+    }
+
+    /// The tuner's quota, if that is in force now.
+    pub fn lent(&self) -> Option<u64> {
+        let is_in_force = self.after.get(&Knob::CpuMax) == self.wanted.values.get(&Knob::CpuMax);
+        self.loan.filter(|_| is_in_force).map(|loan| loan.quota)
+    }
+
+    /// What could not be journalled goes to the request or to the full weight, which always are.
+    pub fn fallback(&self, cgroup: &Cgroup, in_force: Found, is_demoted: bool) -> Option<Proposal> {
+        let (Purpose::Tuning(proposal), Some(terms)) = (self.purpose, cgroup.spec.terms) else { return None };
+        match proposal.adjustment {
+            Adjustment::Quota(wanted) if wanted > terms.request && in_force.quota > Some(terms.cores(wanted)) => {
+                Some(Proposal { adjustment: Adjustment::Quota(terms.request), ..proposal })
+            }
+            Adjustment::Weight(wanted) if in_force.weight != Some(wanted) && is_demoted => Some(proposal),
+            _ => None,
+        }
+    }
+
+    /// What the knobs have while the tuner moves none.
+    pub fn values_at_rest(&self) -> Values {
+        self.after.iter().chain(&self.wanted.resting).map(|(knob, value)| (*knob, *value)).collect()
+    }
+}

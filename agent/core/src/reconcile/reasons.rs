@@ -1,0 +1,73 @@
+//! Gives every write its reason: in the log, as a metric label, and for `explain`.
+
+use super::{Pass, Purpose, Reconciler, steps::Step};
+use crate::{
+    inventory::{Cgroup, Inventory},
+    model::knob::{Change, Knob},
+    port::{Action, Context, Decision},
+    tuner::{Adjustment, Proposal, Reason, Tuner},
+};
+
+impl Reconciler {
+    pub fn explain_writes(&mut self, pass: &Pass, inventory: &Inventory, tuner: &Tuner, cx: &mut Context) {
+        let (cgroup, knobs, at) = (&inventory.cgroups()[pass.id], &mut self.knobs[pass.id], cx.now());
+        for &change in &pass.changes {
+            let (reason, evidence) = reason_for(change, pass, cgroup, inventory, tuner);
+            match change.knob {
+                Knob::CpuMax => {
+                    *self.quota_changes.entry(reason).or_default() += 1;
+                    let (from, to) = (change.from.bandwidth().and_then(|from| from.cores()), knobs.in_force.quota);
+                    knobs.log.quota.add(Step { at, from, to, reason, evidence: evidence.as_str().into() });
+                }
+                Knob::CpuWeight => {
+                    let [from, to] = [change.from, change.to].map(|weight| weight.bound().amount());
+                    knobs.log.weight.add(Step { at, from, to, reason, evidence: evidence.as_str().into() });
+                }
+                _ => {}
+            }
+            let (cgroup, reason) = (cgroup.path.clone(), reason.to_owned());
+            cx.act(Action::Decided(Decision { cgroup, change, is_pretended: false, reason, evidence }));
+        }
+    }
+}
+
+fn reason_for(
+    change: Change,
+    pass: &Pass,
+    cgroup: &Cgroup,
+    inventory: &Inventory,
+    tuner: &Tuner,
+) -> (&'static str, String) {
+    let Change { knob, to, .. } = change;
+    let name_of = |id| {
+        let path = inventory.cgroups().get(id).map(|cgroup| &cgroup.path).filter(|path| !path.is_root());
+        path.map_or("tasks that no rule matches".to_owned(), |path| path.to_string())
+    };
+    let by_tuner = |reason: Reason| (reason.label(), reason.evidence(name_of));
+    let demotion = tuner.demotion(cgroup.id).filter(|_| knob == Knob::CpuWeight);
+    match (pass.purpose, knob, cgroup.spec.settings.get(&knob)) {
+        (Purpose::Tuning(Proposal { adjustment: Adjustment::Quota(_), reason, .. }), Knob::CpuMax, _)
+        | (Purpose::Tuning(Proposal { adjustment: Adjustment::Weight(_), reason, .. }), Knob::CpuWeight, _) => {
+            by_tuner(reason)
+        }
+        _ if pass.drifted.contains(&knob) => ("drift", "someone else had changed it".to_owned()),
+        (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
+        (_, Knob::CpuMax, _) if cgroup.follows => ("follow", "it binds a container whose quota has changed".to_owned()),
+        (_, Knob::CpuMax, Some(setting)) if inventory.overrides().of(&cgroup.path).is_some() => {
+            ("hold", setting.reason.clone())
+        }
+        _ if cgroup.is_pending => ("config", "its container is not known yet, so it rests".to_owned()),
+        _ if let Some((_, cause)) = demotion => {
+            (cause.label(), "it was set anew, and its recall still stands".to_owned())
+        }
+        (.., Some(setting)) if cgroup.spec.is_stopgap(knob, to) => {
+            ("config", format!("a quarter above its use, while {} is deferred", setting.reason))
+        }
+        (.., Some(setting)) => ("config", setting.reason.clone()),
+        (_, Knob::CpuWeight, _) if cgroup.derived.contains_key(&knob) => {
+            ("config", "the requests of the groups below, x 100".to_owned())
+        }
+        _ if cgroup.derived.contains_key(&knob) => ("config", "the groups below need this protection".to_owned()),
+        _ => ("config", "no key sets it, so it is put back as far as the rest allows".to_owned()),
+    }
+}

@@ -1,0 +1,107 @@
+//! Lowering a memory limit towards what is in use can block for as long as the kernel reclaims, so it is a job.
+
+use super::{Knobs, Pass, Purpose, Reconciler, schedule::RETRY};
+use crate::{
+    inventory::{Cgroup, Inventory},
+    model::{
+        Time,
+        knob::{Change, Knob, Values},
+        problem::Problem,
+        quantity::show_bytes,
+        value::Value,
+    },
+    port::{Action, Context, Job, Outcome, Work},
+    tuner::Tuner,
+};
+
+const MOST_DOUBLINGS: u32 = 8;
+
+#[derive(Default)]
+pub struct Shrinks {
+    /// The knobs that a job is lowering, and why the last such job failed.
+    pub under_way: Vec<Knob>,
+    pub deferral: Option<Problem>,
+    /// What the next pass is to write in place of a deferred limit.
+    pub stopgaps: Values,
+    /// Reclaiming in vain costs the workload its cache, so each try waits twice as long as the last.
+    vain_reclaims: u32,
+    reclaim_after: Time,
+}
+
+impl Shrinks {
+    pub fn start_afresh(&mut self) {
+        *self = Self { under_way: std::mem::take(&mut self.under_way), ..Self::default() };
+    }
+}
+
+impl Knobs {
+    /// The change is journalled already.
+    pub(super) fn start_shrink(&mut self, cgroup: &Cgroup, change: Change, cx: &mut Context) {
+        self.shrinks.under_way.push(change.knob);
+        let may_reclaim = cx.now() >= self.shrinks.reclaim_after;
+        let work = Work::Shrink { change, may_kill: cgroup.spec.kill_to_fit, may_reclaim };
+        cx.act(Action::Start(Job { id: cgroup.id, generation: self.generation, work }));
+    }
+}
+
+impl Reconciler {
+    pub fn finish_shrink(
+        &mut self,
+        job: &Job,
+        outcome: Outcome,
+        inventory: &Inventory,
+        tuner: &Tuner,
+        cx: &mut Context,
+    ) {
+        let (&Job { id, generation, .. }, now) = (job, cx.now());
+        let (Work::Shrink { change, .. }, Some(cgroup)) = (&job.work, inventory.cgroups().get(id)) else { return };
+        let knobs = &mut self.knobs[id];
+        knobs.shrinks.under_way.retain(|knob| *knob != change.knob);
+        let problem = match outcome {
+            Outcome::Done => {
+                self.schedule.add(id, now);
+                let pass = Pass { changes: vec![*change], ..Pass::new(id, Purpose::Routine) };
+                return self.explain_writes(&pass, inventory, tuner, cx);
+            }
+            Outcome::Dropped => return self.schedule.add(id, now),
+            _ if generation != knobs.generation => return self.schedule.add(id, now),
+            Outcome::WouldKill { bytes_in_use, has_reclaimed } => {
+                if has_reclaimed {
+                    knobs.shrinks.reclaim_after = now + RETRY * (1 << knobs.shrinks.vain_reclaims.min(MOST_DOUBLINGS));
+                    knobs.shrinks.vain_reclaims += 1;
+                }
+                let limit = cgroup.spec.ceiling(change.knob);
+                let step = stopgap(change.from, bytes_in_use, inventory.policy().config.machine.page_size);
+                if let Some(step) = step.filter(|step| limit.is_some_and(|limit| limit.is_below(*step))) {
+                    knobs.shrinks.stopgaps.insert(change.knob, step);
+                    self.schedule.add(id, now);
+                }
+                deferral(Change { to: limit.unwrap_or(change.to), ..*change }, cgroup.rule.is_some())
+            }
+            Outcome::Failed(problem) => problem,
+        };
+        if knobs.shrinks.deferral.is_none() {
+            let problems = knobs.problems().iter().cloned().chain([problem.clone()]).collect();
+            knobs.set_problems(cgroup, problems, cx);
+            knobs.shrinks.deferral = Some(problem);
+        }
+        self.schedule.retry_later(id, now);
+    }
+}
+
+/// Keeps a leak from growing while the limit that it should have must wait. `None` if it gains under a twentieth.
+fn stopgap(in_force: Value, bytes_in_use: u64, page_size: u64) -> Option<Value> {
+    let step = (bytes_in_use + bytes_in_use / 4).next_multiple_of(page_size);
+    Value::bytes(step + step / 20).is_below(in_force).then_some(Value::bytes(step))
+}
+
+fn deferral(Change { knob, to, .. }: Change, has_rule: bool) -> Problem {
+    let limit = show_bytes(to.bound().amount().unwrap_or(u64::MAX));
+    Problem::new(
+        format!("lowering {knob} to {limit} is deferred, because more than that is in use and cannot be reclaimed"),
+        match has_rule {
+            true => "it takes effect once memory is freed; memory.kill_to_fit = true applies it at any cost",
+            false => "free some memory there",
+        },
+    )
+}

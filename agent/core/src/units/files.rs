@@ -1,0 +1,130 @@
+//! What is known of a running unit's files. Its runtime properties lie in memory, and are read whenever they matter.
+//! The rest lie on a disk, so they may come later, and a pass waits for them only where they decide what it writes.
+
+use std::time::Duration;
+
+use super::{Units, plan};
+use crate::{
+    inventory::Cgroup,
+    model::{
+        Id, Time,
+        entry::Entry,
+        knob::{Knob, Values},
+        unit_files::UnitFiles,
+    },
+    port::Context,
+    spec::{Spec, config::OnConflict},
+};
+
+/// A disk that hangs keeps a unit's limits waiting for no longer than this.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Doubt {
+    #[default]
+    AllFiles,
+    RuntimeProperties,
+    None,
+}
+
+#[derive(Default)]
+pub struct Files {
+    pub known: Option<UnitFiles>,
+    doubt: Doubt,
+}
+
+impl Files {
+    pub fn doubt(&mut self) {
+        self.doubt = Doubt::AllFiles;
+    }
+
+    pub fn doubt_runtime_properties(&mut self) {
+        if self.doubt == Doubt::None {
+            self.doubt = Doubt::RuntimeProperties;
+        }
+    }
+
+    /// Of the files that will undo cgflex's values.
+    pub fn warnings<'a>(&'a self, spec: &'a Spec, yielded: &'a Values) -> impl Iterator<Item = String> + 'a {
+        let overriding = self.known.iter().flat_map(|files| {
+            let with_value = |(knob, file)| Some((knob, file, *files.own.get(knob)?));
+            files.overriding.iter().filter_map(with_value)
+        });
+        overriding.filter(|(knob, ..)| !yielded.contains_key(knob)).filter_map(|(knob, file, value)| {
+            let ours = spec.ceiling(*knob).or(spec.values().get(knob).copied().filter(|_| !knob.is_limit()))?;
+            let is_lower = knob.is_limit() && value.is_below(ours);
+            let harm = if is_lower && *knob == Knob::MemoryMax { ", and can kill then" } else { "" };
+            let or_yield = if is_lower { ", or set on_conflict = \"lower\"" } else { "" };
+            (value != ours).then(|| {
+                format!(
+                    "{file} sets {knob} to {value}, which replaces the rule's for a moment at each daemon-reload{harm}; \
+                     remove that line{or_yield}"
+                )
+            })
+        })
+    }
+}
+
+impl Units {
+    /// Only the files tell a lower limit that must stand, and the originals that our properties hide.
+    pub(super) fn await_files(&mut self, cgroup: &Cgroup, entry: &Entry, cx: &mut Context) -> Option<Time> {
+        let unit = self.running.get_mut_unrevised(cgroup.id)?;
+        let decides = cgroup.spec.on_conflict == OnConflict::Lower || !entry.unit_values.is_empty();
+        if decides && unit.files.doubt == Doubt::AllFiles {
+            unit.files.doubt = Doubt::RuntimeProperties;
+            match cx.unit_files(&cgroup.path, &unit.unit) {
+                Some(files) => unit.files.known = Some(files),
+                None => _ = self.awaiting_files.insert(cgroup.id, cx.now() + LONGEST_WAIT),
+            }
+        }
+        let until = *self.awaiting_files.get(&cgroup.id)?;
+        if until <= cx.now() {
+            self.awaiting_files.remove(&cgroup.id);
+        }
+        Some(until).filter(|until| cx.now() < *until)
+    }
+
+    pub fn awaits_files(&self) -> bool {
+        !self.awaiting_files.is_empty()
+    }
+
+    /// Tells whether the cgroup needs a pass for them.
+    pub fn learn_files(&mut self, id: Id, files: UnitFiles) -> bool {
+        let Some(unit) = self.running.get_mut_unrevised(id) else { return false };
+        let known = unit.files.known.get_or_insert_default();
+        let is_news = (&known.own, &known.overriding) != (&files.own, &files.overriding);
+        // The runtime properties may have changed since these were read.
+        (known.own, known.overriding) = (files.own, files.overriding);
+        if is_news {
+            unit.files.doubt_runtime_properties();
+        }
+        self.awaiting_files.remove(&id).is_some() || is_news
+    }
+
+    /// Reads what matters and may have changed, and brings the originals in `entry` up to date.
+    pub fn files_for_pass(
+        &mut self,
+        cgroup: &Cgroup,
+        entry: &mut Entry,
+        drifted: &[Knob],
+        cx: &mut Context,
+    ) -> Option<&UnitFiles> {
+        let unit = self.running.get_mut_unrevised(cgroup.id)?;
+        unit.in_step.retain(|knob| !drifted.iter().any(|it| it.with_partner().any(|tied| tied == *knob)));
+        // An operator may set just the quota that a recall has left, which only the files show.
+        let doubt = match !drifted.is_empty() || cgroup.spec.on_conflict == OnConflict::Lower {
+            true => Doubt::AllFiles,
+            false => unit.files.doubt,
+        };
+        if doubt != Doubt::None && !(cgroup.fixed_values().is_empty() && entry.unit_values.is_empty()) {
+            let files = (doubt == Doubt::AllFiles).then(|| cx.unit_files(&cgroup.path, &unit.unit)).flatten();
+            let files = files.unwrap_or_else(|| UnitFiles {
+                runtime: cx.runtime_properties(&unit.unit),
+                ..unit.files.known.take().unwrap_or_default()
+            });
+            plan::follow_files(entry, &files);
+            unit.files = Files { known: Some(files), doubt: Doubt::None };
+        }
+        unit.files.known.as_ref()
+    }
+}

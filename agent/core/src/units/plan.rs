@@ -1,0 +1,134 @@
+//! What to tell systemd, so that its idea of a unit's limits is ours, and is its own again afterwards.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{
+        entry::Entry,
+        knob::{Controller, Knob, Values},
+        unit::{Unit, as_kept},
+        unit_files::UnitFiles,
+        value::Value,
+    },
+    port::UnitChange,
+    reconcile::Ledger,
+    spec::Spec,
+};
+
+/// What systemd keeps for an elastic cgroup in place of the quota of the moment.
+pub fn hard_limit(spec: &Spec) -> Option<(Knob, Value)> {
+    spec.terms.map(|terms| (Knob::CpuMax, Value::quota(terms.limit, terms.period)))
+}
+
+/// What to tell systemd, and the entry that must be journalled first. `fixed` are the limits that it should keep,
+/// and `now` the values in force. Of what it has heard before, only the knobs `in_step` are left out.
+///
+/// systemd writes a value at once, so it hears only of those that were safely put in force.
+pub fn change(
+    ledger: &Ledger,
+    (unit, files): (Unit, &UnitFiles),
+    fixed: &Values,
+    now: &Values,
+    in_step: &BTreeSet<Knob>,
+) -> (Entry, Option<UnitChange>) {
+    let mut change = UnitChange { unit, values: Values::new(), released: Vec::new(), erased: Vec::new() };
+    let mut entry = ledger.entry.clone();
+    for (knob, value) in fixed {
+        // A memory limit that is deferred has a higher one in force, and systemd would kill to apply it.
+        let in_force = ledger.confirmed(*knob).filter(|it| knob.controller() == Controller::Cpu || it == value);
+        let (Some(in_force), Some(kept)) = (in_force, as_kept(*knob, *value)) else { continue };
+        entry.expect(*knob, in_force, &[in_force]);
+        let told = entry.unit_values.insert(*knob, kept);
+        let leftover = told.filter(|told| *told != kept && !entry.unit_leftovers.contains(&(*knob, *told)));
+        entry.unit_leftovers.extend(leftover.map(|told| (*knob, told)));
+        // Idle and the weight share one setting, which may be ours already.
+        let is_ours =
+            |tied: Knob| ledger.entry.unit_values.contains_key(&tied) && !ledger.entry.unit_presets.contains(&tied);
+        if told.is_none() && files.runtime.contains_key(knob) && !knob.with_partner().any(is_ours) {
+            entry.unit_presets.insert(*knob);
+        }
+        if !in_step.contains(knob) || told != Some(kept) {
+            change.values.insert(*knob, kept);
+        }
+    }
+    let is_kept = |knob: &Knob| fixed.get(knob).is_some_and(|value| as_kept(*knob, *value).is_some());
+    for knob in entry.unit_values.keys().copied().filter(|knob| !is_kept(knob)) {
+        let (original, found) = (entry.knobs.get(&knob).map(|record| record.original), now.get(&knob).copied());
+        let is_ours = found.is_some_and(|found| entry.original_behind(knob, found).is_some());
+        // Until a deferred memory limit is back, systemd would kill to apply it.
+        if is_ours && found != original && knob.controller() == Controller::Memory {
+            continue;
+        }
+        change.released.push(knob);
+        if !is_taken_over(&entry, files, knob) {
+            // systemd writes what it is told, so it must not be told to undo someone else's value.
+            let value = if is_ours { original } else { found.or(original) };
+            change.values.extend(value.map(|value| (knob, value)));
+            change.erased.extend(Some(knob).filter(|knob| !entry.unit_presets.contains(knob)));
+        }
+    }
+    // Being one property, a weight that stays must be told again when idle goes.
+    if change.released.contains(&Knob::CpuIdle) && !change.released.contains(&Knob::CpuWeight) {
+        change.values.extend(entry.unit_values.get_key_value(&Knob::CpuWeight));
+        change.erased.retain(|knob| *knob != Knob::CpuIdle || !entry.unit_values.contains_key(&Knob::CpuWeight));
+    }
+    if is_kept(&Knob::CpuIdle) {
+        change.erased.retain(|knob| *knob != Knob::CpuWeight);
+    }
+    (entry, (!change.values.is_empty() || !change.released.is_empty()).then_some(change))
+}
+
+/// Gives a stopped unit its own values back.
+pub fn release(unit: Unit, mut entry: Entry, files: &UnitFiles) -> UnitChange {
+    follow_files(&mut entry, files);
+    let ours = || entry.unit_values.keys().copied().filter(|knob| !is_taken_over(&entry, files, *knob));
+    UnitChange {
+        unit,
+        values: ours().filter_map(|knob| Some((knob, entry.knobs.get(&knob)?.original))).collect(),
+        erased: ours().filter(|knob| !entry.unit_presets.contains(knob)).collect(),
+        released: entry.unit_values.keys().copied().collect(),
+    }
+}
+
+/// Whether someone else has replaced our runtime property with their own.
+fn is_taken_over(entry: &Entry, files: &UnitFiles, knob: Knob) -> bool {
+    files.runtime.get(&knob).is_some_and(|value| !entry.was_told(knob, *value))
+}
+
+/// Our properties hide any change to the unit's files from its cgroup, so the originals are taken from the files.
+pub fn follow_files(entry: &mut Entry, files: &UnitFiles) {
+    let is_hidden = |knob: &Knob| entry.unit_values.contains_key(knob) && !entry.unit_presets.contains(knob);
+    for (knob, record) in entry.knobs.iter_mut().filter(|(knob, record)| is_hidden(knob) && !record.ours.is_empty()) {
+        record.original = files.own.get(knob).copied().unwrap_or(record.original);
+    }
+}
+
+/// Whether all that systemd was `told` is still what a spec says.
+pub fn is_current(told: &Values, spec: &Spec) -> bool {
+    let mut fixed = spec.values();
+    fixed.extend(hard_limit(spec));
+    told.iter().all(|(knob, value)| fixed.get(knob).and_then(|fixed| as_kept(*knob, *fixed)) == Some(*value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::path::CgroupPath,
+        spec::{
+            policy::Facts,
+            testing::{group, policy},
+        },
+    };
+
+    #[test]
+    fn a_stopped_units_limits_are_stale_once_any_is_changed_or_removed() {
+        let told =
+            Values::from([(Knob::CpuMax, Value::quota(50_000, 100_000)), (Knob::MemoryMax, Value::number(1 << 30))]);
+        let is_right = |memory| {
+            let policy = policy(&group(&format!("cpu.request = 0.2\ncpu.limit = 0.5\n{memory}")));
+            is_current(&told, &policy.spec(0, &CgroupPath::new("g"), Facts::default()))
+        };
+        assert_eq!(["memory.limit = '1G'", "memory.limit = '2G'", ""].map(is_right), [true, false, false]);
+    }
+}
