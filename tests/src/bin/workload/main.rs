@@ -1,5 +1,6 @@
 //! Runs one [`Load`] for a test or a benchmark. `cgflex_tests::Workload` starts it and speaks to it.
 
+mod burn;
 mod doze;
 mod ping_pong;
 mod redis;
@@ -31,7 +32,7 @@ fn main() -> Result<()> {
 
     match load {
         Load::Idle => rest(),
-        Load::Spin { threads } => forever_on(threads, churn),
+        Load::Spin { threads } => forever_on(threads, || burn::at_most(Duration::from_secs(1))),
         Load::Pulse { threads, on, off } => {
             let start = Instant::now();
             forever_on(threads, || pulse(start, on, off));
@@ -88,11 +89,7 @@ fn forever_on(threads: usize, step: impl Fn() + Sync) {
 
 /// The phase comes from the clock, so that threads stay in step however they are delayed.
 fn pulse(start: Instant, on: Duration, off: Duration) {
-    let phase = Duration::from_nanos((start.elapsed().as_nanos() % (on + off).as_nanos()) as u64);
-    if phase < on { churn() } else { thread::sleep(on + off - phase) }
-}
-
-/// Some microseconds of arithmetic. A `pause` loop would leave the emulator at every turn.
-fn churn() {
-    (0..5_000u64).for_each(|step| _ = black_box(step));
+    let now = start.elapsed();
+    let phase = Duration::from_nanos((now.as_nanos() % (on + off).as_nanos()) as u64);
+    if phase < on { burn::until(now - phase + on, || start.elapsed()) } else { thread::sleep(on + off - phase) }
 }

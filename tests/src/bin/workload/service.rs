@@ -17,10 +17,7 @@ pub fn serve(threads: usize, work: Duration, arrivals: &[f64]) -> Vec<f64> {
         while let Some(arrival) = arrivals.get(next.fetch_add(1, Ordering::Relaxed)) {
             let due = start + Duration::from_secs_f64(*arrival);
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            let done = thread_time() + work;
-            while thread_time() < done {
-                crate::churn();
-            }
+            crate::burn::until(thread_time() + work, thread_time);
             latencies.push(due.elapsed().as_secs_f64());
         }
         latencies
