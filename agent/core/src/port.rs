@@ -23,14 +23,7 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use setup::*;
 
 use crate::model::{
-    Id, Time,
-    counters::CpuStat,
-    entry::Entry,
-    knob::{Controller, Knob, Values},
-    path::CgroupPath,
-    problem::{CgroupResult, Problem},
-    unit::Unit,
-    unit_files::UnitFiles,
+    CgroupPath, CgroupResult, Controller, CpuStat, Entry, Id, Knob, Problem, Time, Unit, UnitFiles, Values,
 };
 
 /// A host that treats every question alike, as a recorder and a replay do.

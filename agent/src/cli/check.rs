@@ -9,12 +9,7 @@ use std::{
 
 use anyhow::Result;
 use cgflex_core::{
-    model::{
-        knob::Knob,
-        path::CgroupPath,
-        problem::{Diagnostic, Severity, printable},
-        quantity::show_bytes,
-    },
+    model::{CgroupPath, Diagnostic, Knob, Severity, printable, show_bytes},
     spec::{
         Setting, Spec,
         allocation::{self, Allocation, Specs, protection_needs},

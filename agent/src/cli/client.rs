@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use cgflex_core::{model::problem::Problem, report::status::Status};
+use cgflex_core::{model::Problem, report::status::Status};
 use hyper::{StatusCode, body::Bytes};
 use tokio::net::TcpStream;
 

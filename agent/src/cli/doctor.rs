@@ -7,11 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use cgflex_core::model::{
-    knob::{Controller, Knob},
-    path::CgroupPath,
-    problem::{Problem, printable},
-};
+use cgflex_core::model::{CgroupPath, Controller, Knob, Problem, printable};
 use procfs::{CpuPressure, Current, Meminfo};
 
 use crate::host::{

@@ -13,11 +13,7 @@ use std::{
 use anyhow::Result;
 use cgflex_core::{
     engine::Engine,
-    model::{
-        path::CgroupPath,
-        problem::{Problem, Severity, printable},
-        unit::Unit,
-    },
+    model::{CgroupPath, Problem, Severity, Unit, printable},
     port::{Mission, Setup},
     spec::{config::Lines, policy::Policy},
 };

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use cgflex_core::{model::problem::printable, report};
+use cgflex_core::{model::printable, report};
 
 use super::client::Client;
 

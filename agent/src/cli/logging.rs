@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use cgflex_core::model::problem::printable;
+use cgflex_core::model::printable;
 use env_logger::{Target, WriteStyle};
 use log::Level;
 use systemd_journal_logger::connected_to_journal;

@@ -26,7 +26,7 @@ use std::{
 };
 
 use anyhow::Result;
-use cgflex_core::{model::problem::printable, report::orders::Order, spec::config};
+use cgflex_core::{model::printable, report::orders::Order, spec::config};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use client::Client;
 

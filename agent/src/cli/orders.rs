@@ -10,10 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use cgflex_core::{
-    model::{
-        problem::{Problem, printable},
-        quantity::parse_time,
-    },
+    model::{Problem, parse_time, printable},
     report::orders::Order,
 };
 

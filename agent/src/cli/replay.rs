@@ -10,10 +10,7 @@ use std::{
 use anyhow::Result;
 use cgflex_core::{
     engine::Engine,
-    model::{
-        Time,
-        problem::{Problem, printable},
-    },
+    model::{Problem, Time, printable},
     port::{Action, Host, Relay},
 };
 use serde::de::DeserializeOwned;

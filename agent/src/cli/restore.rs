@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use cgflex_core::{
     engine::Engine,
-    model::{overrides::Overrides, problem::printable},
+    model::{Overrides, printable},
     port::{Decision, Mission, Setup},
     spec::{config, policy::Policy},
 };

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use cgflex_core::{
-    model::problem::printable,
+    model::printable,
     report::{cores, status::CgroupStatus},
 };
 use ratatui::text::Span;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{BoxError, body::Body};
 use cgflex_core::{
-    model::usage::History,
+    model::History,
     report::{metrics, status::Status},
     spec::policy::Policy,
 };
@@ -40,7 +40,7 @@ pub fn history(policy: Arc<Policy>, history: Arc<History>) -> Body {
 
 #[cfg(test)]
 mod tests {
-    use cgflex_core::{model::path::CgroupPath, report::status::CgroupStatus};
+    use cgflex_core::{model::CgroupPath, report::status::CgroupStatus};
 
     use super::*;
 

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cgflex_core::{model::usage::History, report::status::Status, spec::policy::Policy};
+use cgflex_core::{model::History, report::status::Status, spec::policy::Policy};
 
 /// The control loop runs at least once a second.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);

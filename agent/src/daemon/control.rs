@@ -10,7 +10,7 @@ use std::{
 };
 
 use cgflex_core::{
-    model::{path::CgroupPath, problem::Problem},
+    model::{CgroupPath, Problem},
     report::orders::Order,
     spec::policy::Policy,
 };

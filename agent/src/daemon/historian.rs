@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use cgflex_core::model::usage::{History, Observation, Workload};
+use cgflex_core::model::{History, Observation, Workload};
 use log::warn;
 
 use super::bulletin::Bulletin;

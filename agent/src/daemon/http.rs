@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Result;
 use axum::{Router, body::Body, http::StatusCode, routing::get};
-use cgflex_core::{model::problem::Problem, report::status::Status, spec::policy::Policy};
+use cgflex_core::{model::Problem, report::status::Status, spec::policy::Policy};
 use hyper::{
     header::CONTENT_TYPE,
     server::conn::http1,

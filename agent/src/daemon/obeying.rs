@@ -1,6 +1,6 @@
 //! Carries out what comes through the control socket.
 
-use cgflex_core::{model::problem::Problem, port::Event, report::orders::Order};
+use cgflex_core::{model::Problem, port::Event, report::orders::Order};
 use log::info;
 
 use super::{

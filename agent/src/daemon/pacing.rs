@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cgflex_core::model::allowance::Allowance;
+use cgflex_core::model::Allowance;
 use tokio::time::sleep;
 
 use crate::host::machine;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cgflex_core::{
-    model::{overrides::Overrides, problem::Problem},
+    model::{Overrides, Problem},
     report::status::ConfigStatus,
     spec::{config, policy::Policy},
 };

@@ -4,15 +4,8 @@ use std::{collections::hash_map, sync::Arc, time::Duration};
 
 use cgflex_core::{
     model::{
-        Id, Time,
-        counters::CpuStat,
-        entry::Entry,
-        knob::{Controller, Knob, Values},
-        path::CgroupPath,
-        problem::{CgroupError, CgroupResult, Problem},
-        sample::Usage,
-        unit::Unit,
-        unit_files::UnitFiles,
+        CgroupError, CgroupPath, CgroupResult, Controller, CpuStat, Entry, Id, Knob, Problem, Time, Unit, UnitFiles,
+        Usage, Values,
     },
     port::*,
 };

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use cgflex_core::model::usage::{History, MOST_WORKLOADS, Past, Workload};
+use cgflex_core::model::{History, MOST_WORKLOADS, Past, Workload};
 
 const NAME: &str = "usage.v1";
 /// Several times what a full history takes.
@@ -60,7 +60,7 @@ pub fn save(directory: &Path, history: &History) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use cgflex_core::model::usage::Observation;
+    use cgflex_core::model::Observation;
 
     #[test]
     fn damage_anywhere_costs_two_workloads_at_most_and_falsifies_none() {

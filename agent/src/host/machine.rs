@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, time::Duration};
 
-use cgflex_core::{model::knob::Knob, port::Vitals, spec::config::Machine};
+use cgflex_core::{model::Knob, port::Vitals, spec::config::Machine};
 use nix::{
     time::ClockId,
     unistd::{SysconfVar, sysconf},

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use cgflex_core::model::{overrides::Overrides, problem::Problem};
+use cgflex_core::model::{Overrides, Problem};
 use serde::{Deserialize, Serialize};
 
 use super::{journal, machine};

@@ -13,11 +13,7 @@ use std::{
 };
 
 use cgflex_core::{
-    model::{
-        TICK, Time,
-        problem::Problem,
-        quantity::{MIB, show_bytes},
-    },
+    model::{MIB, Problem, TICK, Time, show_bytes},
     port::{Decision, Event, Setup},
     spec::policy::Policy,
 };

@@ -1,10 +1,7 @@
 //! Lowers a memory limit towards what is in use, without killing anything unless that is allowed.
 
 use cgflex_core::{
-    model::{
-        knob::{Change, Knob},
-        problem::CgroupResult,
-    },
+    model::{CgroupResult, Change, Knob},
     port::Outcome,
 };
 

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use cgflex_core::{
-    model::{knob::Knob, problem::Problem, unit::properties, value::Value},
+    model::{Knob, Problem, Value, properties},
     port::{Outcome, UnitChange},
 };
 use zbus::{blocking::Connection, zvariant};

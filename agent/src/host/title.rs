@@ -1,6 +1,6 @@
 //! The name that people know a cgroup by: its container's or its unit's.
 
-use cgflex_core::model::{layout, path::CgroupPath, unit::Unit};
+use cgflex_core::model::{CgroupPath, Unit, layout};
 
 const SHORT_ID_DIGITS: usize = 12;
 

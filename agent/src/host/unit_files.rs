@@ -9,12 +9,7 @@ use std::{
 };
 
 use cgflex_core::{
-    model::{
-        knob::{Knob, Values},
-        path::CgroupPath,
-        unit::Unit,
-        unit_files::{UnitFile, UnitFiles, drop_in_name},
-    },
+    model::{CgroupPath, Knob, Unit, UnitFile, UnitFiles, Values, drop_in_name},
     port::Event,
 };
 use rustc_hash::FxHashSet;

@@ -5,10 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::{
     meter::Standing,
-    model::{
-        Id, Time,
-        problem::{CgroupError, CgroupResult},
-    },
+    model::{CgroupError, CgroupResult, Id, Time},
     port::{Action, Context},
     reconcile::Purpose,
     tuner::Reason,

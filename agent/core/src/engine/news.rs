@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use crate::{
     inventory::Change,
-    model::{Time, path::CgroupPath, unit_files::UnitFiles},
+    model::{CgroupPath, Time, UnitFiles},
     port::{Action, Context, Job, Outcome, Work},
     reconcile::Purpose,
     spec::policy::Policy,

@@ -2,14 +2,7 @@
 
 use super::Engine;
 use crate::{
-    model::{
-        Id,
-        knob::Knob,
-        layout,
-        path::CgroupPath,
-        problem::{CgroupError, CgroupResult},
-        sample::LEAST_INTERVAL,
-    },
+    model::{CgroupError, CgroupPath, CgroupResult, Id, Knob, LEAST_INTERVAL, layout},
     port::Context,
     reconcile::{Loan, POSTPONEMENT, Pass, Purpose},
     tuner::{Adjustment, Reason},

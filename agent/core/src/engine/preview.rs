@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::Engine;
 use crate::{
-    model::{knob::Knob, path::CgroupPath, value::Value},
+    model::{CgroupPath, Knob, Value},
     port::{Decision, Event, Host, Setup},
     spec::{Spec, policy::Policy},
 };

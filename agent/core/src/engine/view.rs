@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::{
-    model::{Id, Time, path::CgroupPath, problem::Problem},
+    model::{CgroupPath, Id, Problem, Time},
     port::Chore,
 };
 

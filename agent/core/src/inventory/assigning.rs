@@ -6,11 +6,7 @@ use cgflex_ebpf::SLOTS;
 
 use super::{Change, Inventory, Tracking};
 use crate::{
-    model::{
-        Id, layout,
-        overrides::Kind,
-        value::{Bandwidth, Value},
-    },
+    model::{Bandwidth, Id, Kind, Value, layout},
     port::{Action, Context},
     spec::{
         Spec,

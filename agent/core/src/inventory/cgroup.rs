@@ -5,13 +5,7 @@ use std::sync::Arc;
 use cgflex_ebpf::DEEPEST_LEVEL;
 
 use crate::{
-    model::{
-        Id,
-        container::{Container, Identity},
-        knob::Values,
-        path::CgroupPath,
-        value::Bandwidth,
-    },
+    model::{Bandwidth, CgroupPath, Container, Id, Identity, Values},
     spec::{
         Spec,
         shares::{Found, Outlook},

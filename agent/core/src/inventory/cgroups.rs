@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Deref};
 
 use super::Cgroup;
-use crate::model::{Id, UNTRACKED, path::CgroupPath, table::Table};
+use crate::model::{CgroupPath, Id, Table, UNTRACKED};
 
 #[derive(Default)]
 pub struct Cgroups {

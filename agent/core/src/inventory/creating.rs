@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Arrival, Inventory};
 use crate::{
-    model::{entry::Entry, overrides::Kind, path::CgroupPath, problem::Problem},
+    model::{CgroupPath, Entry, Kind, Problem},
     port::{Action, Context, Created},
     spec::Spec,
 };

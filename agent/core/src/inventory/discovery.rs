@@ -4,12 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{Cgroup, Change, Inventory, Tracking};
 use crate::{
-    model::{
-        Id, Time,
-        entry::Entry,
-        path::CgroupPath,
-        problem::{CgroupError, CgroupResult, Problem},
-    },
+    model::{CgroupError, CgroupPath, CgroupResult, Entry, Id, Problem, Time},
     port::{Action, Context, Mission, Notice, Notices, Opened},
 };
 

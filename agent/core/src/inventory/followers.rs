@@ -3,7 +3,7 @@
 
 use super::{Cgroup, Cgroups, Inventory};
 use crate::{
-    model::{Id, layout, path::CgroupPath, value::Bandwidth},
+    model::{Bandwidth, CgroupPath, Id, layout},
     port::{Context, Mission, Setup},
 };
 

@@ -26,7 +26,7 @@ use newcomers::Newcomers;
 use totals::Totals;
 
 use crate::{
-    model::{Id, Time, container::Source, entry::Entry, overrides::Overrides, path::CgroupPath, problem::Problem},
+    model::{CgroupPath, Entry, Id, Overrides, Problem, Source, Time},
     port::{Context, Mission, Setup},
     spec::policy::Policy,
 };

@@ -2,12 +2,7 @@
 
 use super::{Cgroup, Inventory};
 use crate::{
-    model::{
-        Id,
-        container::{Identity, Source},
-        layout,
-        problem::Problem,
-    },
+    model::{Id, Identity, Problem, Source, layout},
     port::{Action, Context, Mission},
 };
 

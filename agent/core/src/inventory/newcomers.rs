@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use rustc_hash::FxHashSet;
 
 use crate::{
-    model::{Time, path::CgroupPath},
+    model::{CgroupPath, Time},
     port::Chore,
 };
 

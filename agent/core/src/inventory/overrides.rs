@@ -2,7 +2,7 @@
 
 use super::{Change, Inventory};
 use crate::{
-    model::{Time, overrides::Overrides},
+    model::{Overrides, Time},
     port::{Context, Setup},
 };
 

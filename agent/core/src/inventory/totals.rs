@@ -8,15 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Cgroup, Change, Inventory};
 use crate::{
-    model::{
-        Id,
-        knob::{Knob, Values},
-        layout,
-        overrides::Kind,
-        path::CgroupPath,
-        quantity::show_bytes,
-        value::Value,
-    },
+    model::{CgroupPath, Id, Kind, Knob, Value, Values, layout, show_bytes},
     port::{Chore, Context, Mission, Setup},
     spec::{
         Spec,

@@ -5,7 +5,7 @@ use std::{collections::BinaryHeap, time::Duration};
 use super::{Figures, Meter, Throttler, Tick, throttlers::Throttlers};
 use crate::{
     inventory::{Cgroup, Cgroups, Inventory, Tracking},
-    model::{Id, TICK, Time, counters::growth, problem::CgroupResult},
+    model::{CgroupResult, Id, TICK, Time, growth},
     port::{Chore, Context, Counters},
     spec::shares::Found,
 };

@@ -2,7 +2,7 @@
 //!
 //! No total ever falls. A culprit that loses its place is dropped, and starts from nothing if it comes back.
 
-use crate::model::path::CgroupPath;
+use crate::model::CgroupPath;
 
 /// The time constant of "lately".
 const MEMORY_SECONDS: f64 = 60.0;

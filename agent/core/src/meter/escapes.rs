@@ -3,7 +3,7 @@
 use super::{Figures, Meter};
 use crate::{
     inventory::{Cgroup, Cgroups},
-    model::{knob::Controller, problem::Problem},
+    model::{Controller, Problem},
     port::Context,
 };
 

@@ -9,7 +9,7 @@ use super::{
     profile::{FlatOut, Profile},
 };
 use crate::{
-    model::{Id, Time, path::CgroupPath, sample::Usage, waits::Waits},
+    model::{CgroupPath, Id, Time, Usage, Waits},
     port::Counters,
 };
 

@@ -3,7 +3,7 @@
 use super::{Figures, Tick};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::usage::{Observation, Placement, Workload},
+    model::{Observation, Placement, Workload},
     port::{Action, Context},
     spec::{config::Detail, shares::Found},
 };

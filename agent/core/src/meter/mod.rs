@@ -19,7 +19,7 @@ use sampling::Sampling;
 
 use crate::{
     inventory::{Change, Inventory},
-    model::{Id, TICK, Time, counters::growth, table::Table, waits::Waits},
+    model::{Id, TICK, Table, Time, Waits, growth},
     port::{Action, Context},
 };
 

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     inventory::{Change, Inventory},
-    model::{Id, path::CgroupPath},
+    model::{CgroupPath, Id},
     port::Context,
     spec::policy::Policy,
 };

@@ -5,10 +5,7 @@ use std::time::Duration;
 use super::{Meter, throttlers::Throttlers};
 use crate::{
     inventory::{Cgroups, Inventory},
-    model::{
-        Time,
-        sample::{Delay, LEAST_INTERVAL, Sample, Usage},
-    },
+    model::{Delay, LEAST_INTERVAL, Sample, Time, Usage},
     port::{Context, Reading},
 };
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Throttler;
 use crate::{
     inventory::Cgroup,
-    model::{counters::growth, path::CgroupPath, sample::Squeeze},
+    model::{CgroupPath, Squeeze, growth},
     port::Context,
 };
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::quantity::Milli;
+use super::Milli;
 
 pub const RELAX_ANNOTATION: &str = "cgflex/cpu-relax";
 

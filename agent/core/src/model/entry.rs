@@ -4,12 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    Id,
-    knob::{Knob, Values},
-    path::CgroupPath,
-    value::Value,
-};
+use crate::model::{CgroupPath, Id, Knob, Value, Values};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::value::Value;
+use super::Value;
 
 pub type Values = BTreeMap<Knob, Value>;
 

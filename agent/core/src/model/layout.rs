@@ -1,6 +1,6 @@
 //! What a cgroup is to a container runtime or to kubelet, judged by its path under either cgroup driver.
 
-use super::{container::Source, path::CgroupPath};
+use super::{CgroupPath, Source};
 
 const PREFIXES: [(&str, Option<Source>); 6] = [
     ("docker-", Some(Source::Docker)),

@@ -1,25 +1,43 @@
 //! The nouns that every other part shares: quantities, paths, knobs, counters and problems.
 
-pub mod allowance;
-pub mod container;
-pub mod counters;
-pub mod entry;
-pub mod knob;
+mod allowance;
+mod container;
+mod counters;
+mod entry;
+mod knob;
 pub mod layout;
-pub mod overrides;
-pub mod path;
-pub mod problem;
-pub mod quantity;
-pub mod sample;
-pub mod table;
-pub mod terms;
+mod overrides;
+mod path;
+mod problem;
+mod quantity;
+mod sample;
+mod table;
+mod terms;
 #[cfg(test)]
 pub mod testing;
-pub mod unit;
-pub mod unit_files;
-pub mod usage;
-pub mod value;
-pub mod waits;
+mod unit;
+mod unit_files;
+mod usage;
+mod value;
+mod waits;
+
+pub use allowance::*;
+pub use container::*;
+pub use counters::*;
+pub use entry::*;
+pub use knob::*;
+pub use overrides::*;
+pub use path::*;
+pub use problem::*;
+pub use quantity::*;
+pub use sample::*;
+pub use table::*;
+pub use terms::*;
+pub use unit::*;
+pub use unit_files::*;
+pub use usage::*;
+pub use value::*;
+pub use waits::*;
 
 /// Since the engine started.
 pub type Time = std::time::Duration;

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::problem::printable;
+use crate::model::printable;
 
 const ESCAPE: char = char::REPLACEMENT_CHARACTER;
 

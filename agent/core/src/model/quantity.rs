@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::problem::Problem;
+use crate::model::Problem;
 
 pub const MIB: u64 = 1 << 20;
 /// Far beyond any host, and small enough that every quota fits the kernel's range.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Id, path::CgroupPath};
+use crate::model::{CgroupPath, Id};
 
 /// However often the probe calls, samples are at least this far apart.
 pub const LEAST_INTERVAL: Duration = Duration::from_millis(40);

@@ -2,11 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    knob::{Format, Knob, Values},
-    path::CgroupPath,
-    value::Value,
-};
+use super::{CgroupPath, Format, Knob, Value, Values};
 
 const UNIT_KINDS: [&str; 6] = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
 /// systemd's word for "no limit" and for "not set".

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    knob::{Format, Knob, Values},
-    quantity::{Bound, parse_bound, parse_bytes, parse_ratio, parse_time},
-    value::{Bandwidth, LEAST_QUOTA_MICROS, Value},
+    Bandwidth, Bound, Format, Knob, LEAST_QUOTA_MICROS, Value, Values, parse_bound, parse_bytes, parse_ratio,
+    parse_time,
 };
 
 const DEFAULT_PERIOD_MICROS: u64 = 100_000;

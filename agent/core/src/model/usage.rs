@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{container::Identity, layout, path::CgroupPath};
+use super::{CgroupPath, Identity, layout};
 
 /// Seven whole days, and the one that is under way.
 pub const KEPT_DAYS: usize = 8;

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::quantity::Bound;
+use super::Bound;
 
 pub const LEAST_QUOTA_MICROS: u64 = 1000;
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Context;
-use crate::model::{Time, allowance::Allowance};
+use crate::model::{Allowance, Time};
 
 /// One kind of work that can wait.
 pub struct Chore {

@@ -3,14 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Action, Created, Decision, Host, Inspection, Write, Written};
-use crate::model::{
-    Id,
-    entry::Entry,
-    knob::{Controller, Knob, Values},
-    path::CgroupPath,
-    problem::{CgroupResult, Problem},
-    value::Value,
-};
+use crate::model::{CgroupPath, CgroupResult, Controller, Entry, Id, Knob, Problem, Value, Values};
 
 /// For each knob, what is really there and what would be.
 pub type Pretended = BTreeMap<Id, BTreeMap<Knob, (Value, Value)>>;

@@ -5,14 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Id,
-    counters::{CpuStat, MemoryStat},
-    entry::Entry,
-    knob::{Change, Controller, Values},
-    path::CgroupPath,
-    problem::{CgroupResult, Problem},
-    sample::{Delay, Usage},
-    waits::Waits,
+    CgroupPath, CgroupResult, Change, Controller, CpuStat, Delay, Entry, Id, MemoryStat, Problem, Usage, Values, Waits,
 };
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -2,12 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    Id,
-    knob::{Change, Knob, Values},
-    problem::Problem,
-    unit::Unit,
-};
+use crate::model::{Change, Id, Knob, Problem, Unit, Values};
 
 /// Names one state of what is wanted for one cgroup. No two are alike in an engine's life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -7,18 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::jobs::{Generation, Job, Outcome};
 use crate::{
     model::{
-        Id,
-        container::{Identity, Source},
-        entry::Entry,
-        knob::Change,
-        layout::ContainerId,
-        overrides::Overrides,
-        path::CgroupPath,
-        problem::Problem,
-        sample::Role,
-        terms::Tuning,
-        unit_files::UnitFiles,
-        usage::{Observation, Workload},
+        CgroupPath, Change, Entry, Id, Identity, Observation, Overrides, Problem, Role, Source, Tuning, UnitFiles,
+        Workload, layout::ContainerId,
     },
     spec::{config::Kubernetes, policy::Policy},
 };

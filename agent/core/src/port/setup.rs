@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{overrides::Overrides, path::CgroupPath, unit::Unit};
+use crate::model::{CgroupPath, Overrides, Unit};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {

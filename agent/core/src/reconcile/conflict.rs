@@ -3,12 +3,7 @@
 use super::{Knobs, Pass};
 use crate::{
     inventory::Cgroup,
-    model::{
-        entry::Record,
-        knob::{Change, Knob},
-        unit_files::UnitFiles,
-        value::Value,
-    },
+    model::{Change, Knob, Record, UnitFiles, Value},
     port::{Action, Context, Mission},
     spec::config::OnConflict,
 };

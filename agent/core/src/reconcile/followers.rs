@@ -6,7 +6,7 @@
 use super::Reconciler;
 use crate::{
     inventory::{Cgroup, Cgroups},
-    model::{knob::Knob, layout, value::Value},
+    model::{Knob, Value, layout},
 };
 
 impl Reconciler {

@@ -4,12 +4,7 @@
 //! exactly what the loan stood at is still noticed, even while the agent is down.
 
 use super::ledger::Ledger;
-use crate::model::{
-    entry::Entry,
-    knob::{Knob, Values},
-    quantity::Bound,
-    value::{Bandwidth, LEAST_QUOTA_MICROS, Value},
-};
+use crate::model::{Bandwidth, Bound, Entry, Knob, LEAST_QUOTA_MICROS, Value, Values};
 
 const UNLIMITED: Bandwidth = Bandwidth { quota: Bound::Max, period: 100_000 };
 

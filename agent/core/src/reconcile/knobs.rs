@@ -5,13 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Ledger, fight::Fight, shrinking::Shrinks, steps::WriteLog};
 use crate::{
     inventory::Cgroup,
-    model::{
-        Time,
-        entry::Entry,
-        knob::{Knob, Values},
-        layout,
-        problem::Problem,
-    },
+    model::{Entry, Knob, Problem, Time, Values, layout},
     port::{Action, Context, Generation},
     spec::shares::Found,
 };

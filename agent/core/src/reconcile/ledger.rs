@@ -3,12 +3,7 @@
 
 use super::plan;
 use crate::{
-    model::{
-        entry::Entry,
-        knob::{Change, Knob, Values},
-        problem::Problem,
-        value::Value,
-    },
+    model::{Change, Entry, Knob, Problem, Value, Values},
     port::{Action, Context},
 };
 

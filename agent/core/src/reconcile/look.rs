@@ -3,12 +3,7 @@
 use super::{Knobs, Pass, Purpose, inherit, schedule::RETRY};
 use crate::{
     inventory::Cgroup,
-    model::{
-        knob::{Controller, Knob},
-        overrides::{Kind, Overrides},
-        problem::{CgroupResult, Problem},
-        value::Bandwidth,
-    },
+    model::{Bandwidth, CgroupResult, Controller, Kind, Knob, Overrides, Problem},
     port::{Action, Context, Inspection, Mission},
     spec::shares::Found,
 };

@@ -30,7 +30,7 @@ use schedule::Schedule;
 
 use crate::{
     inventory::Change,
-    model::{Id, Time, entry::Entry, table::Table},
+    model::{Entry, Id, Table, Time},
     port::{Action, Context},
 };
 

@@ -3,12 +3,7 @@
 use super::ledger::Wanted;
 use crate::{
     inventory::Cgroup,
-    model::{
-        Id,
-        knob::{Change, Controller, Knob, Values},
-        problem::Problem,
-        terms::Terms,
-    },
+    model::{Change, Controller, Id, Knob, Problem, Terms, Values},
     spec::shares::Found,
     tuner::{Adjustment, Proposal},
 };

@@ -2,11 +2,7 @@
 //! kernel accepts.
 
 use crate::{
-    model::{
-        knob::{Change, Format, Knob, Values},
-        quantity::Bound,
-        value::Value,
-    },
+    model::{Bound, Change, Format, Knob, Value, Values},
     port::{Condition, Write},
 };
 

@@ -5,11 +5,7 @@ use std::time::Duration;
 use super::{Pass, Reconciler};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::{
-        knob::{Knob, Values},
-        overrides::Kind,
-        problem::Problem,
-    },
+    model::{Kind, Knob, Problem, Values},
     port::{Context, Mission},
     tuner::Grant,
 };

@@ -3,7 +3,7 @@
 use super::{Pass, Purpose, Reconciler, steps::Step};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::knob::{Change, Knob},
+    model::{Change, Knob},
     port::{Action, Context, Decision},
     tuner::{Adjustment, Proposal, Reason, Tuner},
 };

@@ -3,13 +3,7 @@
 use super::{Knobs, Pass, Purpose, Reconciler, schedule::RETRY};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::{
-        Time,
-        knob::{Change, Knob, Values},
-        problem::Problem,
-        quantity::show_bytes,
-        value::Value,
-    },
+    model::{Change, Knob, Problem, Time, Value, Values, show_bytes},
     port::{Action, Context, Job, Outcome, Work},
     tuner::Tuner,
 };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::model::{Time, knob::Knob};
+use crate::model::{Knob, Time};
 
 const KEPT_STEPS: usize = 8;
 

@@ -8,12 +8,7 @@ use super::{
 };
 use crate::{
     inventory::{Cgroup, Cgroups, Tracking},
-    model::{
-        Time,
-        knob::{Knob, Values},
-        terms::Terms,
-        value::Value,
-    },
+    model::{Knob, Terms, Time, Value, Values},
     port::{Action, Context, Mission, Setup},
 };
 

@@ -3,11 +3,7 @@
 use super::{Pass, Reconciler, conflict, ledger::NextEntry, plan};
 use crate::{
     inventory::Cgroup,
-    model::{
-        knob::{Change, Controller, Knob, Values},
-        problem::{CgroupError, CgroupResult, Problem},
-        value::Value,
-    },
+    model::{CgroupError, CgroupResult, Change, Controller, Knob, Problem, Value, Values},
     port::{Action, Condition, Context, Write, Written},
     spec::shares::Found,
 };

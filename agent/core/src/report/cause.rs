@@ -1,6 +1,6 @@
 //! What holds a cgroup back now.
 
-use crate::{model::path::CgroupPath, report::status::CgroupStatus, tuner::Reason};
+use crate::{model::CgroupPath, report::status::CgroupStatus, tuner::Reason};
 
 /// Waiting counts once it passes this many seconds a second, and this share of the CPU used.
 const LEAST_WAIT: f64 = 0.02;

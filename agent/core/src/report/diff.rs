@@ -7,14 +7,7 @@ use serde::Serialize;
 use super::{orders::describe, snapshot};
 use crate::{
     engine::preview::{Assignments, Preview},
-    model::{
-        knob::{Format, Knob},
-        path::CgroupPath,
-        problem::printable,
-        quantity::{Bound, show_bytes},
-        terms::Tuning,
-        value::Value,
-    },
+    model::{Bound, CgroupPath, Format, Knob, Tuning, Value, printable, show_bytes},
     port::Decision,
     spec::{
         Spec,

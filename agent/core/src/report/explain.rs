@@ -2,7 +2,7 @@
 
 use super::{Cause, cores, orders::describe, remedy::remedy, span};
 use crate::{
-    model::{knob::Knob, path::CgroupPath, problem::printable},
+    model::{CgroupPath, Knob, printable},
     report::status::{CgroupStatus, Status},
     spec::config::Mode,
 };

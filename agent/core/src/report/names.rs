@@ -1,7 +1,7 @@
 //! Which cgroups an operator means by a name.
 
 use crate::{
-    model::{path::CgroupPath, problem::Problem},
+    model::{CgroupPath, Problem},
     report::status::{CgroupStatus, Status},
 };
 

@@ -10,14 +10,7 @@ use super::{
     snapshot, span,
     status::{CgroupStatus, OverrideStatus, Status},
 };
-use crate::model::{
-    knob::Knob,
-    layout,
-    overrides::{Kind, Override, Overrides},
-    path::CgroupPath,
-    problem::Problem,
-    quantity::{Milli, parse_cpu},
-};
+use crate::model::{CgroupPath, Kind, Knob, Milli, Override, Overrides, Problem, layout, parse_cpu};
 
 /// The kernel's least quota, at the usual period.
 const LEAST_HOLD: Milli = Milli(10);

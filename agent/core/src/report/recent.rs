@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::status::{Culprit, Recent};
 use crate::{
     meter::{Figures, RECENT_TICKS, Throttler, Tick},
-    model::{Id, path::CgroupPath},
+    model::{CgroupPath, Id},
 };
 
 const NAMED_CULPRITS: usize = 3;

@@ -5,7 +5,7 @@ use super::{
     words::{mebibytes, round_up},
 };
 use crate::{
-    model::{knob::Knob, layout, path::CgroupPath},
+    model::{CgroupPath, Knob, layout},
     report::status::{CgroupStatus, Status},
     spec::config::Mode,
 };

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     engine::Engine,
     inventory::{Cgroup, Tracking},
-    model::{Id, container::Source, knob::Knob, overrides::Overrides, usage::Workload, value::Value},
+    model::{Id, Knob, Overrides, Source, Value, Workload},
     tuner::Reason,
 };
 

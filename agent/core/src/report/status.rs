@@ -8,14 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     meter,
-    model::{
-        container::Source,
-        counters::{CpuStat, MemoryStat},
-        knob::{Knob, Values},
-        path::CgroupPath,
-        usage::Workload,
-        waits::Waits,
-    },
+    model::{CgroupPath, CpuStat, Knob, MemoryStat, Source, Values, Waits, Workload},
     spec::{
         Setting,
         allocation::Allocation,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Spec, cpu::weight_for};
 use crate::{
-    model::{knob::Knob, path::CgroupPath, quantity::Milli},
+    model::{CgroupPath, Knob, Milli},
     spec::config::Capacity,
 };
 

@@ -7,13 +7,7 @@ use super::{
     policy::{Choice, Facts},
     testing::{diagnostics, policy},
 };
-use crate::model::{
-    container::{Container, Identity, Pod},
-    knob::Knob,
-    path::CgroupPath,
-    quantity::{Bound, Milli},
-    value::Bandwidth,
-};
+use crate::model::{Bandwidth, Bound, CgroupPath, Container, Identity, Knob, Milli, Pod};
 
 const DOCKER: &str = "system.slice/docker-ID.scope";
 const IN_POD: &str = "kubepods/burstable/pod1/ID";
@@ -101,7 +95,7 @@ fn a_mistake_is_named_with_its_remedy() {
     ];
     for (keys, key, remedy) in cases {
         let found = diagnostics(&rules(&[keys]));
-        let is_as_expected = |it: &[crate::model::problem::Diagnostic]| matches!(it, [only] if only.is_error() && only.key.as_deref() == Some(key) && only.remedy.contains(remedy));
+        let is_as_expected = |it: &[crate::model::Diagnostic]| matches!(it, [only] if only.is_error() && only.key.as_deref() == Some(key) && only.remedy.contains(remedy));
         assert!(is_as_expected(&found), "{keys}: {found:#?}");
     }
 }

@@ -4,12 +4,7 @@ use std::time::Duration;
 
 use super::{Findings, Owner, Spec, floored};
 use crate::{
-    model::{
-        knob::Knob,
-        quantity::{Bound, Milli, show_micros},
-        terms::Terms,
-        value::{Bandwidth, LEAST_QUOTA_MICROS, Value},
-    },
+    model::{Bandwidth, Bound, Knob, LEAST_QUOTA_MICROS, Milli, Terms, Value, show_micros},
     spec::config::{Ceiling, Config, Cpu, Mode, Request, Share},
 };
 

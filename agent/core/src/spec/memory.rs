@@ -2,11 +2,7 @@
 
 use super::{Findings, Spec, floored};
 use crate::{
-    model::{
-        knob::Knob,
-        quantity::{Bound, MIB, show_bytes},
-        value::Value,
-    },
+    model::{Bound, Knob, MIB, Value, show_bytes},
     spec::config::{Config, Memory},
 };
 

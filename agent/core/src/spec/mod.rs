@@ -24,13 +24,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{
-        knob::{Format, Knob, Values},
-        problem::{Diagnostic, Problem, Severity},
-        quantity::Milli,
-        terms::Terms,
-        value::{Bandwidth, Value},
-    },
+    model::{Bandwidth, Diagnostic, Format, Knob, Milli, Problem, Severity, Terms, Value, Values},
     spec::config::{Config, Lines, Mode, OnConflict, Request, Rule},
 };
 use allocation::Claim;

@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use super::{Spec, config::parse_relax, cpu::weight_for};
-use crate::model::{
-    container::{Container, Pod, RELAX_ANNOTATION},
-    knob::Knob,
-    quantity::Milli,
-};
+use crate::model::{Container, Knob, Milli, Pod, RELAX_ANNOTATION};
 
 /// The factor in a pod's annotation, or a warning.
 pub fn annotated_relax(pod: &Pod) -> Result<Option<Milli>, String> {

@@ -7,12 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     model::{
-        container::{Container, Identity, Source},
-        knob::{Controller, Knob},
-        layout,
-        path::CgroupPath,
-        problem::{Diagnostic, Problem, Severity},
-        value::Bandwidth,
+        Bandwidth, CgroupPath, Container, Controller, Diagnostic, Identity, Knob, Problem, Severity, Source, layout,
     },
     spec::{
         self, Owner, Spec,

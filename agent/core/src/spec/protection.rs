@@ -1,12 +1,6 @@
 //! Whether a parent lets the memory protection below it take effect.
 
-use crate::model::{
-    knob::Knob,
-    path::CgroupPath,
-    problem::Problem,
-    quantity::{Bound, show_bytes},
-    value::Value,
-};
+use crate::model::{Bound, CgroupPath, Knob, Problem, Value, show_bytes};
 
 /// `value_at` gives the knob's value in the parent or above it. With `is_recursive`, a cgroup's protection also
 /// covers descendants that have none of their own.

@@ -7,11 +7,7 @@ use super::{
     allocation::{Draws, PROTECTING_KNOBS, Specs, protection_needs},
 };
 use crate::{
-    model::{
-        path::CgroupPath,
-        problem::{Diagnostic, Problem, Severity},
-        quantity::{Milli, show_bytes},
-    },
+    model::{CgroupPath, Diagnostic, Milli, Problem, Severity, show_bytes},
     spec::config::{Config, Cpu, Memory, Patterns, Rule},
 };
 

@@ -1,12 +1,7 @@
 //! The rules that choose containers by name or label, and what can be wrong with them.
 
 use super::config::{Config, Pattern, Rule, Scope, Scopes};
-use crate::model::{
-    container::{Container, Source},
-    layout,
-    path::CgroupPath,
-    problem::{Diagnostic, Problem, Severity},
-};
+use crate::model::{CgroupPath, Container, Diagnostic, Problem, Severity, Source, layout};
 
 /// Where each source's containers commonly are.
 const USUAL_PLACES: [(Source, &str); 3] = [

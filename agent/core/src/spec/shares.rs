@@ -14,13 +14,7 @@ use super::{
     allocation::Specs,
     cpu::{DEFAULT_WEIGHT, MOST_WEIGHT},
 };
-use crate::model::{
-    knob::{Knob, Values},
-    path::CgroupPath,
-    problem::Problem,
-    quantity::Milli,
-    terms::ENOUGH,
-};
+use crate::model::{CgroupPath, ENOUGH, Knob, Milli, Problem, Values};
 
 const OPEN: usize = 0;
 const RECALLED: usize = 1;

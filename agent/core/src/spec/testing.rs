@@ -1,7 +1,7 @@
 //! Helpers for unit tests.
 
 use crate::{
-    model::problem::Diagnostic,
+    model::Diagnostic,
     spec::{config::Machine, policy::Policy},
 };
 

@@ -2,14 +2,7 @@ use proptest::{option, prelude::*, sample::select};
 
 use super::{Spec, allocation};
 use crate::{
-    model::{
-        knob::Knob,
-        path::CgroupPath,
-        problem::{Diagnostic, Severity},
-        quantity::Bound,
-        testing::seeded,
-        value::Bandwidth,
-    },
+    model::{Bandwidth, Bound, CgroupPath, Diagnostic, Knob, Severity, testing::seeded},
     spec::{
         policy::{Facts, Policy},
         testing::{MACHINE, diagnostics, group, policy},

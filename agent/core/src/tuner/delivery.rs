@@ -15,7 +15,7 @@ use super::{
     trust::Trust,
 };
 
-use crate::model::terms::ENOUGH;
+use crate::model::ENOUGH;
 
 /// The time constant of the evidence, in seconds.
 const MEMORY_SECONDS: f64 = 0.5;

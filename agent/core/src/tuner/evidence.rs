@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Delay, Id, Loans, Sample, member::Members};
-use crate::model::sample::Squeeze;
+use crate::model::Squeeze;
 
 impl Sample {
     /// A squeeze counts as waiting behind the borrowers under that quota, by how much they use.

@@ -62,12 +62,7 @@ use lull::Lull;
 use member::{Member, Members};
 pub use reason::Reason;
 
-use crate::model::{
-    Id, UNTRACKED,
-    path::CgroupPath,
-    sample::{Delay, LEAST_INTERVAL, Role, Sample, Usage},
-    terms::{Terms, Tuning},
-};
+use crate::model::{CgroupPath, Delay, Id, LEAST_INTERVAL, Role, Sample, Terms, Tuning, UNTRACKED, Usage};
 
 /// On a full host the probe can call without end about waiting that no recall would ease, and the agent's
 /// own CPU time then adds to it. So each call in a row that changes nothing is answered later, up to this.

@@ -6,12 +6,7 @@ use std::time::Duration;
 use super::{Units, plan};
 use crate::{
     inventory::Cgroup,
-    model::{
-        Id, Time,
-        entry::Entry,
-        knob::{Knob, Values},
-        unit_files::UnitFiles,
-    },
+    model::{Entry, Id, Knob, Time, UnitFiles, Values},
     port::Context,
     spec::{Spec, config::OnConflict},
 };

@@ -17,7 +17,7 @@ pub use telling::Telling;
 
 use crate::{
     inventory::{Cgroup, Change},
-    model::{Id, Time, entry::Entry, knob::Knob, path::CgroupPath, problem::Problem, table::Table, unit::Unit},
+    model::{CgroupPath, Entry, Id, Knob, Problem, Table, Time, Unit},
     port::Context,
     reconcile::{Knobs, Purpose},
 };

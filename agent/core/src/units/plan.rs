@@ -3,13 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    model::{
-        entry::Entry,
-        knob::{Controller, Knob, Values},
-        unit::{Unit, as_kept},
-        unit_files::UnitFiles,
-        value::Value,
-    },
+    model::{Controller, Entry, Knob, Unit, UnitFiles, Value, Values, as_kept},
     port::UnitChange,
     reconcile::Ledger,
     spec::Spec,
@@ -114,7 +108,7 @@ pub fn is_current(told: &Values, spec: &Spec) -> bool {
 mod tests {
     use super::*;
     use crate::{
-        model::path::CgroupPath,
+        model::CgroupPath,
         spec::{
             policy::Facts,
             testing::{group, policy},

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Units, plan};
 use crate::{
     inventory::Cgroups,
-    model::{Id, Time, entry::Entry, path::CgroupPath, problem::CgroupError, unit_files::UnitFiles},
+    model::{CgroupError, CgroupPath, Entry, Id, Time, UnitFiles},
     port::{Action, Context, Generation, Job, Outcome, Work},
     spec::policy::{Facts, Policy},
 };

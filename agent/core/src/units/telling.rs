@@ -5,11 +5,7 @@ use std::time::Duration;
 use super::{Units, plan};
 use crate::{
     inventory::Cgroup,
-    model::{
-        Id, Time,
-        entry::Entry,
-        knob::{Knob, Values},
-    },
+    model::{Entry, Id, Knob, Time, Values},
     port::{Action, Context, Generation, Job, Mission, Outcome, UnitChange, Work},
     reconcile::{self, Knobs},
     tuner::Grant,

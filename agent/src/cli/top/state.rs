@@ -6,7 +6,7 @@ use std::{
 };
 
 use cgflex_core::{
-    model::path::CgroupPath,
+    model::CgroupPath,
     report::status::{CgroupStatus, Status},
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use cgflex_core::{
-    model::problem::printable,
+    model::printable,
     report::{self, cores, status::CgroupStatus},
 };
 use ratatui::{
@@ -171,7 +171,7 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 
     use super::*;
-    use cgflex_core::{model::path::CgroupPath, report::status::Status};
+    use cgflex_core::{model::CgroupPath, report::status::Status};
 
     #[test]
     fn it_draws_at_any_size_with_or_without_rows() {

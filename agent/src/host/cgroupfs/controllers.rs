@@ -1,10 +1,6 @@
 //! Whether a controller can be had, and handing it down the tree without damage.
 
-use cgflex_core::model::{
-    knob::Controller,
-    path::CgroupPath,
-    problem::{CgroupError, CgroupResult, Problem},
-};
+use cgflex_core::model::{CgroupError, CgroupPath, CgroupResult, Controller, Problem};
 
 use super::{CgroupDir, Tree, error::UNIFIED_BOOT_OPTION, mounts};
 

@@ -12,13 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cgflex_core::model::{
-    Id,
-    knob::{Knob, Values},
-    path::CgroupPath,
-    problem::{CgroupError, CgroupResult},
-    value::Value,
-};
+use cgflex_core::model::{CgroupError, CgroupPath, CgroupResult, Id, Knob, Value, Values};
 use cgroups_rs::fs::{Controller, cpu::CpuController};
 use nix::{
     dir::{Dir, Type},

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cgflex_core::model::problem::{CgroupError, Problem};
+use cgflex_core::model::{CgroupError, Problem};
 use nix::errno::Errno;
 
 pub const UNIFIED_BOOT_OPTION: &str =

@@ -9,10 +9,7 @@ mod watch;
 
 use std::{fs, path::PathBuf};
 
-use cgflex_core::model::{
-    path::CgroupPath,
-    problem::{CgroupResult, Problem},
-};
+use cgflex_core::model::{CgroupPath, CgroupResult, Problem};
 use cgroups_rs::fs::hierarchies::UNIFIED_MOUNTPOINT;
 pub use dir::CgroupDir;
 use error::UNIFIED_BOOT_OPTION;

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cgflex_core::model::{
-    counters::{CpuStat, MemoryStat},
-    knob::Knob,
-    problem::CgroupResult,
-};
+use cgflex_core::model::{CgroupResult, CpuStat, Knob, MemoryStat};
 
 use super::CgroupDir;
 

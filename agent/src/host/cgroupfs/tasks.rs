@@ -2,10 +2,7 @@
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
-use cgflex_core::model::{
-    path::CgroupPath,
-    problem::{Problem, printable},
-};
+use cgflex_core::model::{CgroupPath, Problem, printable};
 use nix::libc::{SCHED_DEADLINE, SCHED_FIFO, SCHED_RESET_ON_FORK, SCHED_RR, SYS_sched_getscheduler, syscall};
 use procfs::process::Process;
 

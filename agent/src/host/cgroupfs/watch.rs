@@ -6,7 +6,7 @@ use std::{
 };
 
 use cgflex_core::{
-    model::{Id, knob::Knob, path::CgroupPath},
+    model::{CgroupPath, Id, Knob},
     port::{Notice, Notices},
 };
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};

@@ -10,11 +10,7 @@ use std::{
 };
 
 use cgflex_core::{
-    model::{
-        knob::Controller,
-        path::CgroupPath,
-        problem::{Diagnostic, Problem, Severity},
-    },
+    model::{CgroupPath, Controller, Diagnostic, Problem, Severity},
     spec::{
         config::{self, MOST_DIAGNOSTICS},
         policy::{Policy, abridged},

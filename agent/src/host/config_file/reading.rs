@@ -9,11 +9,7 @@ use std::{
 };
 
 use cgflex_core::{
-    model::{
-        TICK,
-        problem::{Diagnostic, Problem, Severity},
-        quantity::MIB,
-    },
+    model::{Diagnostic, MIB, Problem, Severity, TICK},
     spec::config::{self, Texts},
 };
 use tokio::sync::mpsc::Sender;

@@ -7,7 +7,7 @@ mod runtimes;
 use std::{cell::RefCell, collections::VecDeque, env, io, thread, time::Duration};
 
 use cgflex_core::{
-    model::{Id, container::Source, layout::ContainerId, problem::Problem},
+    model::{Id, Problem, Source, layout::ContainerId},
     port::Event,
     spec::config::Kubernetes,
 };

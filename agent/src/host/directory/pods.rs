@@ -4,11 +4,7 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use cgflex_core::{
-    model::{
-        container::{Container, Identity, Pod, RELAX_ANNOTATION, Source},
-        problem::Problem,
-        quantity::parse_cores,
-    },
+    model::{Container, Identity, Pod, Problem, RELAX_ANNOTATION, Source, parse_cores},
     port::Event,
     spec::config::Kubernetes,
 };

@@ -4,10 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use cgflex_core::{
-    model::{
-        container::{Container, Identity, Labels, Source},
-        problem::Problem,
-    },
+    model::{Container, Identity, Labels, Problem, Source},
     port::Event,
 };
 use hyper::StatusCode;

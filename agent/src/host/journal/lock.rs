@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use cgflex_core::model::problem::Problem;
+use cgflex_core::model::Problem;
 
 use super::failure;
 

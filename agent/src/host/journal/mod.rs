@@ -14,7 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cgflex_core::model::{Id, entry::Entry, problem::Problem};
+use cgflex_core::model::{Entry, Id, Problem};
 pub use lock::Lock;
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-use cgflex_core::model::{knob::Knob, path::CgroupPath, value::Value};
+use cgflex_core::model::{CgroupPath, Knob, Value};
 
 use super::*;
 

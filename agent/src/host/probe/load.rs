@@ -4,7 +4,7 @@ use std::{fs, io::ErrorKind};
 
 use anyhow::{Context, Result};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, Pod, programs::BtfTracePoint};
-use cgflex_core::model::problem::Problem;
+use cgflex_core::model::Problem;
 use cgflex_ebpf::{Offsets, TALLIES};
 use procfs::process::Process;
 

@@ -21,8 +21,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use cgflex_core::{
-    model::sample::{Delay, Role},
-    model::{Id, UNTRACKED, problem::Problem, terms::Tuning, waits::Waits},
+    model::{Delay, Id, Problem, Role, Tuning, UNTRACKED, Waits},
     port::{Activity, Reading},
 };
 use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};

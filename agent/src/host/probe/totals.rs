@@ -6,7 +6,7 @@ use std::{
 };
 
 use aya::Ebpf;
-use cgflex_core::model::waits::{Histogram, Waits};
+use cgflex_core::model::{Histogram, Waits};
 use cgflex_ebpf::{Counts, Slot, TALLIES, Tally};
 
 use super::mapped::Mapped;

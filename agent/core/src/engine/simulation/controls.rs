@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     engine::preview::Preview,
-    model::{knob::Knob, overrides::Kind, path::CgroupPath, quantity::Milli, testing::seeded, value::Value},
+    model::{CgroupPath, Kind, Knob, Milli, Value, testing::seeded},
     port::{Event, Mission},
     report::diff::Diff,
 };

@@ -8,17 +8,8 @@ use std::{
 use super::machine::Machine;
 use crate::{
     model::{
-        Id, Time, UNTRACKED,
-        container::{Container, Identity},
-        counters::CpuStat,
-        entry::Entry,
-        knob::{Controller, Knob, Values},
-        path::CgroupPath,
-        problem::{CgroupResult, Problem},
-        sample::Delay,
-        unit::Unit,
-        unit_files::UnitFiles,
-        waits::Waits,
+        CgroupPath, CgroupResult, Container, Controller, CpuStat, Delay, Entry, Id, Identity, Knob, Problem, Time,
+        UNTRACKED, Unit, UnitFiles, Values, Waits,
     },
     port::*,
 };

@@ -3,15 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    model::{
-        Id,
-        knob::{Format, Knob, Values},
-        path::CgroupPath,
-        problem::{CgroupError, CgroupResult, Problem},
-        quantity::Bound,
-        unit::Unit,
-        value::{Bandwidth, Value},
-    },
+    model::{Bandwidth, Bound, CgroupError, CgroupPath, CgroupResult, Format, Id, Knob, Problem, Unit, Value, Values},
     port::{Notice, UnitChange},
 };
 

@@ -8,15 +8,8 @@ use super::{
 };
 use crate::{
     model::{
-        Id, Time,
-        entry::Entry,
-        knob::{Change, Knob, Values},
-        overrides::{Kind, Overrides},
-        path::CgroupPath,
-        problem::{CgroupError, CgroupResult, Problem},
-        quantity::Bound,
-        unit::Unit,
-        value::Value,
+        Bound, CgroupError, CgroupPath, CgroupResult, Change, Entry, Id, Kind, Knob, Overrides, Problem, Time, Unit,
+        Value, Values,
     },
     port::{Condition, Decision, Event, Job, Outcome, Work, Write},
 };

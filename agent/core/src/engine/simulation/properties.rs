@@ -11,7 +11,7 @@ use super::{
     world::{Mishap, SETTLING, Step, World, after},
 };
 use crate::{
-    model::{knob::Knob, path::CgroupPath, quantity::MIB, testing::seeded, value::Value},
+    model::{CgroupPath, Knob, MIB, Value, testing::seeded},
     port::Mission,
 };
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{knob::Knob, path::CgroupPath, quantity::MIB, value::Value},
+    model::{CgroupPath, Knob, MIB, Value},
     spec::{policy::Policy, testing::policy},
 };
 

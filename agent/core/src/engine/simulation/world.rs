@@ -16,14 +16,7 @@ use super::{
 };
 use crate::{
     engine::Engine,
-    model::{
-        Time,
-        knob::Knob,
-        overrides::{Kind, Override, Overrides},
-        path::CgroupPath,
-        quantity::MIB,
-        value::Value,
-    },
+    model::{CgroupPath, Kind, Knob, MIB, Override, Overrides, Time, Value},
     port::{Action, Event, Host, Mission, Notice, Relay, Setup},
 };
 

@@ -6,7 +6,7 @@ use prometheus::{
     proto::{self, Bucket, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
 
-use crate::model::waits::Waits;
+use crate::model::Waits;
 
 pub struct Family<T> {
     pub kind: MetricType,

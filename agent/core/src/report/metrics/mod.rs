@@ -39,7 +39,7 @@ pub fn text(status: Arc<Status>) -> impl Iterator<Item = prometheus::Result<Vec<
 mod tests {
     use super::*;
     use crate::{
-        model::{counters::MemoryStat, path::CgroupPath},
+        model::{CgroupPath, MemoryStat},
         report::status::CgroupStatus,
     };
 

@@ -4,7 +4,7 @@ use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
 
 use super::family::{Family, Samples};
 use crate::{
-    model::unit::Unit,
+    model::Unit,
     report::status::{CgroupStatus, Status},
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TomlError};
 
-use crate::{model::problem::printable, spec::config::with_plain_line_ends};
+use crate::{model::printable, spec::config::with_plain_line_ends};
 
 /// Starts each comment of ours, so that the next run can replace it.
 const MARK: &str = "#>";

@@ -1,7 +1,7 @@
 //! What kind of workload a history shows, and what that kind needs.
 
 use crate::{
-    model::usage::Use,
+    model::Use,
     report::{cores, span, words::mebibytes},
 };
 

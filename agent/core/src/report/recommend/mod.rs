@@ -24,11 +24,7 @@ use super::{
     words::{mebibytes, round_up},
 };
 use crate::{
-    model::{
-        path::CgroupPath,
-        problem::{Problem, printable},
-        usage::{History, Workload},
-    },
+    model::{CgroupPath, History, Problem, Workload, printable},
     spec::{
         config::{Cpu, Memory, Rule, Texts},
         policy::Policy,

@@ -7,11 +7,7 @@ use wildmatch::WildMatch;
 
 use super::{edit::quoted, habit::Habit};
 use crate::{
-    model::{
-        container::{Container, Identity},
-        path::CgroupPath,
-        usage::{COMPOSE_LABELS, History, Past, Placement, Workload},
-    },
+    model::{COMPOSE_LABELS, CgroupPath, Container, History, Identity, Past, Placement, Workload},
     report::status::{CgroupStatus, Status},
     spec::policy::{Choice, Policy},
 };

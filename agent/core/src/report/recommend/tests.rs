@@ -2,12 +2,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    model::{
-        container::{Container, Identity},
-        counters::MemoryStat,
-        knob::Knob,
-        usage::{COMPOSE_LABELS, Observation, Placement},
-    },
+    model::{COMPOSE_LABELS, Container, Identity, Knob, MemoryStat, Observation, Placement},
     report::status::CgroupStatus,
     spec::{Spec, allocation, policy::Choice, testing::policy},
 };

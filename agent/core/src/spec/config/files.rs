@@ -13,7 +13,7 @@ use super::{
     section::Section,
     syntax::{Source, with_plain_line_ends},
 };
-use crate::model::problem::{Diagnostic, Problem, Severity};
+use crate::model::{Diagnostic, Problem, Severity};
 
 const MOST_RULES: usize = 10_000;
 

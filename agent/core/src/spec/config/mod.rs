@@ -19,11 +19,7 @@ pub use selector::Selector;
 use serde::{Deserialize, Serialize};
 pub use syntax::with_plain_line_ends;
 
-use crate::model::{
-    problem::{Diagnostic, Problem, Severity},
-    quantity::{Bound, Milli},
-    terms::Tuning,
-};
+use crate::model::{Bound, Diagnostic, Milli, Problem, Severity, Tuning};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9753";
 

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::model::{path::CgroupPath, problem::Problem};
+use crate::model::{CgroupPath, Problem};
 
 const LONGEST_NAME: usize = 255;
 const MOST_NAMES: usize = 64;

@@ -8,12 +8,8 @@ use super::{
     section::{Section, nearest},
 };
 use crate::model::{
-    problem::Problem,
-    quantity::{
-        Bound, MIB, Milli, is_unlimited, parse_bound, parse_bytes, parse_count, parse_cpu, parse_ratio, parse_time,
-        show_micros,
-    },
-    terms::Tuning,
+    Bound, MIB, Milli, Problem, Tuning, is_unlimited, parse_bound, parse_bytes, parse_count, parse_cpu, parse_ratio,
+    parse_time, show_micros,
 };
 
 const DEFAULT_STATE_DIR: &str = "/run/cgflex";

@@ -5,7 +5,7 @@ use std::fmt;
 use rustc_hash::FxHashSet;
 
 use super::{Pattern, Patterns};
-use crate::model::path::CgroupPath;
+use crate::model::CgroupPath;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope {

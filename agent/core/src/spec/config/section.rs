@@ -8,7 +8,7 @@ use toml::{
 };
 
 use super::{Lines, MOST_DIAGNOSTICS, syntax::Source};
-use crate::model::problem::{Diagnostic, Problem, Severity};
+use crate::model::{Diagnostic, Problem, Severity};
 
 /// What the kernel, Docker and Kubernetes call the same thing.
 const OTHER_NAMES: [(&str, &str); 15] = [

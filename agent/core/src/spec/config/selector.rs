@@ -5,10 +5,7 @@ use std::fmt;
 use wildmatch::WildMatchPattern;
 
 use super::section::Section;
-use crate::model::{
-    container::{Container, Labels, Source},
-    problem::Problem,
-};
+use crate::model::{Container, Labels, Problem, Source};
 
 /// Only `*` is special.
 type Name = WildMatchPattern<'*', '\0'>;

@@ -7,10 +7,7 @@ use toml::{
     de::{DeTable, Error},
 };
 
-use crate::model::{
-    problem::{Diagnostic, Problem, Severity},
-    quantity::without_commas,
-};
+use crate::model::{Diagnostic, Problem, Severity, without_commas};
 
 /// The parser keeps every error that it recovers from, so a larger file is told only of its first.
 const MOST_BYTES_RECOVERED: usize = 64 << 10;

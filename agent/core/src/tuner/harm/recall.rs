@@ -3,7 +3,7 @@
 
 use super::{AIMED_PRESSURE, Culprit, Harm, RECALL_PRESSURE, room_per_weight};
 use crate::{
-    model::{Id, terms::Tuning},
+    model::{Id, Tuning},
     tuner::{
         Evidence, Loans, Reason,
         debt::Stage,

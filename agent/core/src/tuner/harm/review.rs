@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{AIMED_PRESSURE, Harm, MEMORY_SECONDS, RECALL_PRESSURE, room_per_weight};
 use crate::{
-    model::{Id, terms::Tuning},
+    model::{Id, Tuning},
     tuner::{Loans, Reason, debt::Stage, delivery, loan::Loan, member::Members, tally::Tally, trust::Trust},
 };
 

@@ -10,7 +10,7 @@ use cgflex_tests::cfs::{self, PERIOD, STEP, Totals};
 use scene::{History, Load, Parent, Scene, Workload};
 
 use super::*;
-use crate::model::sample::Squeeze;
+use crate::model::Squeeze;
 use crate::spec::{
     Spec,
     shares::{self, Found},

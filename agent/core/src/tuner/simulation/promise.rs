@@ -6,7 +6,7 @@ use cgflex_tests::cfs::{OVERRUN, PERIOD};
 use proptest::prelude::*;
 
 use super::{History, Load, Scene, Workload, simulate};
-use crate::model::{terms::Tuning, testing::seeded};
+use crate::model::{Tuning, testing::seeded};
 
 pub fn any_cpus() -> impl Strategy<Value = f64> {
     prop_oneof![2..=8u32, 2..=128u32].prop_map(f64::from)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cgflex_tests::cfs::{PERIOD, Totals};
 
 use crate::{
-    model::terms::{Terms, Tuning},
+    model::{Terms, Tuning},
     spec::{Spec, config::Mode},
 };
 
