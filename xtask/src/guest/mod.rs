@@ -32,6 +32,11 @@ use crate::{
 
 const DISK_BYTES: u64 = 1 << 30;
 const KERNEL_OPTIONS: &str = "loglevel=3 panic=-1 oops=panic mitigations=off tsc=reliable no_timer_check skew_tick=1";
+/// Told that string instructions are fast, a guest copies memory a byte at a time, and under a counted clock QEMU
+/// takes a whole turn for each. A fifth level of page tables slows every miss of its TLB.
+const COUNTED_AMD64_CPU: &str = "max,-erms,-fsrm,-la57";
+/// They spare the emulator work that nothing here looks at.
+const COUNTED_KERNEL_OPTIONS: &str = "init_on_alloc=0 cryptomgr.notests";
 
 /// What every command that boots guests accepts.
 #[derive(clap::Args)]
@@ -147,7 +152,10 @@ impl Guest<'_> {
             Arch::Arm64 => ("cortex-a72", "virt", "ttyAMA0"),
         };
         match self.clock {
-            Clock::Counted => qemu.args(["-icount", "shift=0,sleep=off", "-cpu", cpu]),
+            Clock::Counted => {
+                let cpu = if arch == Arch::Amd64 { COUNTED_AMD64_CPU } else { cpu };
+                qemu.args(["-icount", "shift=0,sleep=off", "-cpu", cpu])
+            }
             Clock::Real(accel) if arch == Arch::Amd64 && accel.uses_kvm() => {
                 qemu.args(["-accel", "kvm", "-cpu", "host"])
             }
@@ -163,7 +171,9 @@ impl Guest<'_> {
         qemu.arg("-kernel")
             .arg(std::path::absolute(self.kernel.image(workspace, arch)?)?)
             .args(["-initrd", "initramfs"]);
-        qemu.arg("-append").arg(format!("console={console} {KERNEL_OPTIONS} {}", cgflex_tests::GUEST_MARKER));
+        let of_clock = if self.clock == Clock::Counted { COUNTED_KERNEL_OPTIONS } else { "" };
+        let marker = cgflex_tests::GUEST_MARKER;
+        qemu.arg("-append").arg(format!("console={console} {KERNEL_OPTIONS} {of_clock} {marker}"));
         Ok(qemu)
     }
 }
