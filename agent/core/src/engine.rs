@@ -19,7 +19,7 @@ use crate::{
     model::Time,
     port::{Context, Event, Host, Session, Setup},
     reconcile::Reconciler,
-    spec::policy::Policy,
+    spec::Policy,
     tuner::Tuner,
     units::Units,
 };

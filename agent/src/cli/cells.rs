@@ -38,11 +38,8 @@ pub fn holdup(cgroup: &CgroupStatus) -> &'static str {
 
 pub fn summary(status: &Status) -> String {
     let host = &status.host;
-    let (used, capacity, allocated) = (
-        cores(host.recent_cpu_cores),
-        cores(host.allocation.cpu_capacity_cores),
-        cores(host.allocation.cpu_allocated_cores),
-    );
+    let [used, capacity, allocated] =
+        [host.recent_cpu_cores, host.allocation.cpu_capacity_cores, host.allocation.cpu_allocated_cores].map(cores);
     let probe = if status.probe.up { "up" } else { "DOWN" };
     let dry_run = if status.dry_run { ", dry run" } else { "" };
     format!("{used} of {capacity} cores in use, {allocated} allocated; probe {probe}{dry_run}")

@@ -134,18 +134,12 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
             writeln!(out, "  {knob:<17}{:<16}  {}", setting.value, setting.reason)?;
         }
     }
-    let free_memory = format!(
-        "{}{}",
-        if host.memory_free_bytes < 0 { "-" } else { "" },
-        show_bytes(host.memory_free_bytes.unsigned_abs())
-    );
+    let sign = if host.memory_free_bytes < 0 { "-" } else { "" };
+    let free_memory = sign.to_owned() + &show_bytes(host.memory_free_bytes.unsigned_abs());
     let (capacity, allocated) = (show_bytes(host.memory_capacity_bytes), show_bytes(host.memory_allocated_bytes));
     writeln!(out, "\n{:<8}{:>12}{:>12}{:>12}", "", "capacity", "allocated", "free")?;
-    writeln!(
-        out,
-        "{:<8}{:>12}{:>12}{:>12}",
-        "cpu", host.cpu_capacity_cores, host.cpu_allocated_cores, host.cpu_free_cores
-    )?;
+    let Allocation { cpu_capacity_cores, cpu_allocated_cores, cpu_free_cores, .. } = host;
+    writeln!(out, "{:<8}{cpu_capacity_cores:>12}{cpu_allocated_cores:>12}{cpu_free_cores:>12}", "cpu")?;
     writeln!(out, "{:<8}{capacity:>12}{allocated:>12}{free_memory:>12}", "memory")?;
     writeln!(out, "\n{} is valid", printable(&report.file))?;
     out.flush()

@@ -46,11 +46,8 @@ pub fn run() -> Result<ExitCode> {
             Ok(found) => format!("ok    {subject}: {}\n", printable(found)),
             Err(Problem { cause, remedy }) => {
                 let verdict = if *essential { "FAIL" } else { "note" };
-                format!(
-                    "{verdict}  {subject}: {}\n      effect: {effect}\n      remedy: {}\n",
-                    printable(cause),
-                    printable(remedy)
-                )
+                let (cause, remedy) = (printable(cause), printable(remedy));
+                format!("{verdict}  {subject}: {cause}\n      effect: {effect}\n      remedy: {remedy}\n")
             }
         };
     }
@@ -72,11 +69,8 @@ fn cgroups() -> Vec<Finding> {
         vec![essential("cgroup mode", "", Ok(format!("{mode}, with v2 at {}", tree.mount_point.display())))];
     for controller in Controller::ALL {
         let offered = tree.check_offers(controller).map(|()| "available");
-        findings.push(essential(
-            &format!("{controller} controller"),
-            "a config that sets such limits is refused",
-            offered,
-        ));
+        let effect = "a config that sets such limits is refused";
+        findings.push(essential(&format!("{controller} controller"), effect, offered));
     }
     let writable = tree.check_writable().map(|()| "permitted").map_err(Problem::from);
     findings.push(essential("writing limits", "the agent can only observe", writable));
@@ -88,27 +82,14 @@ fn cgroups() -> Vec<Finding> {
         child.as_ref().map(|child| child.has(knob.file())).or_else(|| probe::kernel_has_field(field))
     };
     if let Some(has) = has(Knob::CpuMax, "cfs_bandwidth.quota") {
-        findings.push(essential(
-            "CPU quotas",
-            "no CPU limit can be set",
-            require(has, "supported", "no cpu.max", "use a kernel built with CONFIG_CFS_BANDWIDTH"),
-        ));
+        let found = require(has, "supported", "no cpu.max", "use a kernel built with CONFIG_CFS_BANDWIDTH");
+        findings.push(essential("CPU quotas", "no CPU limit can be set", found));
     }
-    let features = [
-        (
-            "kernel burst",
-            has(Knob::CpuBurst, "cfs_bandwidth.burst"),
-            "a group with cpu.burst shows as unenforced",
-            "use Linux 5.14 or later",
-        ),
-        (
-            "idle groups",
-            has(Knob::CpuIdle, "task_group.idle"),
-            "revocable work gets the least weight instead",
-            "use Linux 5.15 or later",
-        ),
-    ];
-    for (subject, has, effect, remedy) in features {
+    let (burst, idle) = (has(Knob::CpuBurst, "cfs_bandwidth.burst"), has(Knob::CpuIdle, "task_group.idle"));
+    for (subject, has, effect, remedy) in [
+        ("kernel burst", burst, "a group with cpu.burst shows as unenforced", "use Linux 5.14 or later"),
+        ("idle groups", idle, "revocable work gets the least weight instead", "use Linux 5.15 or later"),
+    ] {
         let cause =
             if has.is_some() { "not supported" } else { "cannot be told until a cgroup has the cpu controller" };
         findings.push(optional(subject, effect, require(has == Some(true), "supported", cause, remedy)));
@@ -119,22 +100,12 @@ fn cgroups() -> Vec<Finding> {
 fn probing() -> [Finding; 3] {
     const BLIND: &str = "no runqueue metrics, and only plainly spare CPU is lent";
     let lacking = probe::lacking_capabilities().join(" and ");
+    let has_btf = Path::new(probe::VMLINUX).exists();
+    let btf = require(has_btf, "present", "missing", "use a kernel built with CONFIG_DEBUG_INFO_BTF");
+    let capabilities = require(lacking.is_empty(), "enough to load eBPF", &format!("no {lacking}"), "run as root");
     [
-        essential(
-            "BTF",
-            BLIND,
-            require(
-                Path::new(probe::VMLINUX).exists(),
-                "present",
-                "missing",
-                "use a kernel built with CONFIG_DEBUG_INFO_BTF",
-            ),
-        ),
-        essential(
-            "capabilities",
-            BLIND,
-            require(lacking.is_empty(), "enough to load eBPF", &format!("no {lacking}"), "run as root"),
-        ),
+        essential("BTF", BLIND, btf),
+        essential("capabilities", BLIND, capabilities),
         essential("probe", BLIND, Probe::load().map(|_| "loads")),
     ]
 }
@@ -142,28 +113,16 @@ fn probing() -> [Finding; 3] {
 fn extras() -> [Finding; 4] {
     let scheduler = machine::other_scheduler();
     let replaced = format!("replaced by {:?} through sched_ext", scheduler.as_deref().unwrap_or_default());
-    let has_psi = CpuPressure::current().is_ok();
+    let scheduler = require(scheduler.is_none(), "the kernel's own", &replaced, "stop that scheduler");
+    let is_exact = !probe::has_scaled_throttle_clock();
+    let clock = require(is_exact, "exact", "scaled by CPU frequency", "use Linux 6.6 or later");
+    let psi = require(CpuPressure::current().is_ok(), "on", "off", "boot with psi=1");
     let has_swap = Meminfo::current().is_ok_and(|memory| memory.swap_total > 0);
+    let swap = require(has_swap, "on", "none", "add swap or zram, or leave memory.high unset");
     [
-        optional(
-            "scheduler",
-            "CPU quotas and weights may do nothing",
-            require(scheduler.is_none(), "the kernel's own", &replaced, "stop that scheduler"),
-        ),
-        optional(
-            "throttle clock",
-            probe::SCALED_THROTTLE_CLOCK,
-            require(!probe::has_scaled_throttle_clock(), "exact", "scaled by CPU frequency", "use Linux 6.6 or later"),
-        ),
-        optional(
-            "PSI",
-            "no memory stall metric, and cruder tuning if the probe is down",
-            require(has_psi, "on", "off", "boot with psi=1"),
-        ),
-        optional(
-            "swap",
-            "memory.swap does nothing, and memory.high can stall a service for hours",
-            require(has_swap, "on", "none", "add swap or zram, or leave memory.high unset"),
-        ),
+        optional("scheduler", "CPU quotas and weights may do nothing", scheduler),
+        optional("throttle clock", probe::SCALED_THROTTLE_CLOCK, clock),
+        optional("PSI", "no memory stall metric, and cruder tuning if the probe is down", psi),
+        optional("swap", "memory.swap does nothing, and memory.high can stall a service for hours", swap),
     ]
 }

@@ -15,7 +15,7 @@ use cgflex_core::{
     engine::Engine,
     model::{CgroupPath, Problem, Severity, Unit, printable},
     port::{Mission, Setup},
-    spec::{config::Lines, policy::Policy},
+    spec::{Policy, config::Lines},
 };
 
 use crate::host::{
@@ -71,33 +71,21 @@ fn in_cgroup(path: &CgroupPath, problem: Problem) -> Problem {
 
 fn find_group<'a>(loaded: &'a Loaded, name: &str) -> Result<(&'a CgroupPath, bool), Refused> {
     let config = &loaded.policy.config;
-    let refuse = |lines: &Lines, key, cause: String, remedy: String| {
-        loaded.refusal(vec![lines.diagnose(Severity::Error, key, Problem::new(cause, remedy))])
-    };
+    let refuse = |lines: &Lines, key, problem| loaded.refusal(vec![lines.diagnose(Severity::Error, key, problem)]);
     let Some(rule) = config.rules.iter().find(|rule| rule.name == name) else {
         let mut names: Vec<_> = config.rules.iter().map(|rule| rule.name.as_str()).collect();
         names.sort_by_cached_key(|known| strsim::osa_distance(name, known));
         names.truncate(10);
         let remedy = if names.is_empty() { "add a [[group]]".to_owned() } else { format!("try {}", names.join(", ")) };
-        return Err(refuse(&config.lines, "--group", format!("no group is named {name:?}"), remedy));
+        return Err(refuse(&config.lines, "--group", Problem::new(format!("no group is named {name:?}"), remedy)));
     };
     if config.agent.dry_run {
-        return Err(refuse(
-            &config.lines,
-            "agent.dry_run",
-            "a dry run puts no limit in force".into(),
-            "remove it to use exec".into(),
-        ));
+        let problem = Problem::new("a dry run puts no limit in force", "remove it to use exec");
+        return Err(refuse(&config.lines, "agent.dry_run", problem));
     }
-    let not_exact = || {
-        refuse(
-            &rule.lines,
-            "cgroup",
-            format!("{} is a pattern or a list", rule.cgroup),
-            "exec needs a group with an exact path".into(),
-        )
-    };
-    Ok((rule.cgroup.exact().ok_or_else(not_exact)?, rule.create))
+    let not_exact =
+        Problem::new(format!("{} is a pattern or a list", rule.cgroup), "exec needs a group with an exact path");
+    Ok((rule.cgroup.exact().ok_or_else(|| refuse(&rule.lines, "cgroup", not_exact))?, rule.create))
 }
 
 fn put_in_force(policy: &Arc<Policy>, tree: &Arc<Tree>, path: &CgroupPath, create: bool) -> Result<()> {

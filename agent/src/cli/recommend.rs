@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use cgflex_core::{model::History, report, spec::policy::Policy};
+use cgflex_core::{model::History, report, spec::Policy};
 use serde::Deserialize;
 
 use super::client::Client;

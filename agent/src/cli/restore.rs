@@ -11,7 +11,7 @@ use cgflex_core::{
     engine::Engine,
     model::{Overrides, printable},
     port::{Decision, Mission, Setup},
-    spec::{config, policy::Policy},
+    spec::{Policy, config},
 };
 
 use crate::host::{

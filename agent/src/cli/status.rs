@@ -20,7 +20,7 @@ fn row(cgroup: &CgroupStatus) -> [String; 11] {
     [
         printable(cgroup.shown_name()),
         printable(&cgroup.group),
-        cgroup.mode.map_or("-", |mode| mode.name()).to_owned(),
+        cgroup.mode.map_or("-", Into::into).to_owned(),
         cores(cgroup.recent.cpu_cores),
         cells::optional_cores(cgroup.cpu.request_cores),
         cells::optional_cores(cgroup.cpu.quota_cores),

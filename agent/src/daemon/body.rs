@@ -6,7 +6,7 @@ use axum::{BoxError, body::Body};
 use cgflex_core::{
     model::History,
     report::{metrics, status::Status},
-    spec::policy::Policy,
+    spec::Policy,
 };
 use futures_util::stream;
 

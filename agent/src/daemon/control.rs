@@ -12,7 +12,7 @@ use std::{
 use cgflex_core::{
     model::{CgroupPath, Problem},
     report::orders::Order,
-    spec::policy::Policy,
+    spec::Policy,
 };
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,6 @@ use std::{
         Arc,
         mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     },
-    thread,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -15,7 +14,7 @@ use cgflex_core::model::{History, Observation, Workload};
 use log::warn;
 
 use super::bulletin::Bulletin;
-use crate::host::history;
+use crate::host::{history, threads};
 
 const SAVE_EVERY: Duration = Duration::from_secs(300);
 /// The first save is early, to tell soon of a directory that cannot be written.
@@ -36,7 +35,7 @@ pub struct Historian {
 impl Historian {
     pub fn start(directory: PathBuf, may_write: bool, bulletin: Arc<Bulletin>) -> io::Result<Self> {
         let ((queue, queued), (life, alive)) = (mpsc::sync_channel(QUEUE), mpsc::channel());
-        thread::Builder::new().name("history".to_owned()).spawn(move || {
+        threads::spawn("history", move || {
             keep(&directory, may_write, &queued, &bulletin);
             drop(life);
         })?;

@@ -8,13 +8,12 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread,
     time::Duration,
 };
 
 use anyhow::Result;
 use axum::{Router, body::Body, http::StatusCode, routing::get};
-use cgflex_core::{model::Problem, report::status::Status, spec::policy::Policy};
+use cgflex_core::{model::Problem, report::status::Status, spec::Policy};
 use hyper::{
     header::CONTENT_TYPE,
     server::conn::http1,
@@ -32,7 +31,7 @@ use tokio::{
 use tower_http::{CompressionLevel, compression::CompressionLayer};
 
 use super::{body, bulletin::Bulletin, pacing::Pacer};
-use crate::host::threads::side_runtime;
+use crate::host::threads;
 
 const MOST_CONNECTIONS: usize = 32;
 /// Bounds a request's head, and what is buffered of a response.
@@ -51,7 +50,7 @@ const UNKNOWN: (StatusCode, &str) = (StatusCode::NOT_FOUND, "try /metrics, /heal
 
 /// Gives the address that was bound.
 pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr> {
-    let runtime = side_runtime()?;
+    let runtime = threads::side_runtime()?;
     let bound = {
         let _context = runtime.enter();
         listen(address)
@@ -64,7 +63,7 @@ pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr>
         Problem::new(format!("cannot listen on {address}: {error}"), remedy)
     })?;
     let bound = listener.local_addr()?;
-    thread::Builder::new().name("http".to_owned()).spawn(move || {
+    threads::spawn("http", move || {
         // SAFETY: the call takes only a number. On Linux it affects this thread alone.
         unsafe { nix::libc::nice(NICENESS) };
         runtime.block_on(accept(listener, bulletin));

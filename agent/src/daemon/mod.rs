@@ -17,7 +17,6 @@ use std::{
     os::fd::RawFd,
     path::Path,
     sync::Arc,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -54,12 +53,13 @@ use crate::host::{
     machine, overrides,
     probe::{self, Probe},
     recording::Recorder,
+    threads,
 };
 
 pub struct Options<'a> {
     /// What to read again on SIGHUP.
     pub config_file: Option<&'a Path>,
-    /// The same file, if a change to it is to count as a SIGHUP.
+    /// The config file, if a change to it is to count as a SIGHUP.
     pub watched: Option<WatchedFile>,
     pub dry_run: bool,
     pub record: Option<&'a Path>,
@@ -265,10 +265,10 @@ impl Daemon {
     /// Reads the config on another thread, since a large file or a slow disk must not hold up recalls.
     fn start_reading(&self, file: Option<&Path>, read: mpsc::UnboundedSender<Result<Loaded, Refused>>) -> bool {
         let (file, tree) = (file.or(self.settings.file()).map(Path::to_owned), self.wiring.host.tree.clone());
-        let started = thread::Builder::new().name("reload".to_owned()).spawn(move || {
+        let started = threads::spawn("reload", move || {
             let mut config = config_file::load(file.as_deref());
             config.iter_mut().for_each(|loaded| loaded.check_matches(&tree));
-            read.send(config).is_ok()
+            _ = read.send(config);
         });
         match &started {
             Ok(_) => {

@@ -1,11 +1,9 @@
 //! Keeps the HTTP thread within its share of a CPU, however often it is asked.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use cgflex_core::model::Allowance;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::host::machine;
@@ -16,25 +14,21 @@ const BURST: Duration = Duration::from_secs(1);
 const LEAST_WAIT: Duration = Duration::from_millis(20);
 
 /// To be used on the HTTP thread alone, whose CPU clock it reads.
+#[derive(smart_default::SmartDefault)]
 pub struct Pacer {
+    #[default(Instant::now())]
     began: Instant,
     /// With the CPU time that has been charged to it.
+    #[default(Mutex::new((Allowance::new(CORES, BURST), Duration::ZERO)))]
     account: Mutex<(Allowance, Duration)>,
     /// It is fair, so a scraper in a loop cannot keep another out. It holds whether the last one had to wait.
     line: tokio::sync::Mutex<bool>,
 }
 
-impl Default for Pacer {
-    fn default() -> Self {
-        let account = Mutex::new((Allowance::new(CORES, BURST), Duration::ZERO));
-        Self { began: Instant::now(), account, line: tokio::sync::Mutex::default() }
-    }
-}
-
 impl Pacer {
     /// How long until the thread is back within its share.
     fn overdraft(&self) -> Option<Duration> {
-        let (allowance, charged) = &mut *self.account.lock().unwrap_or_else(PoisonError::into_inner);
+        let (allowance, charged) = &mut *self.account.lock();
         let (now, used) = (self.began.elapsed(), machine::threads_cpu_time());
         allowance.charge(now, used.saturating_sub(std::mem::replace(charged, used)));
         allowance.free_at().checked_sub(now).filter(|wait| !wait.is_zero())

@@ -6,7 +6,7 @@ use anyhow::Result;
 use cgflex_core::{
     model::{Overrides, Problem},
     report::status::ConfigStatus,
-    spec::{config, policy::Policy},
+    spec::{Policy, config},
 };
 
 use crate::host::{
@@ -57,10 +57,8 @@ impl Settings {
         if self.lock.is_none() {
             if Journal::read_only(self.state_dir()).load_all().iter().any(|entry| !entry.knobs.is_empty()) {
                 let cause = "limits are in force that this agent's config does not have";
-                return Err(Problem::new(
-                    cause,
-                    "reload the agent with the config that set them, or run `cgflex restore`",
-                ));
+                let remedy = "reload the agent with the config that set them, or run `cgflex restore`";
+                return Err(Problem::new(cause, remedy));
             }
             (host.journal, self.lock) = lock_journal(self.state_dir(), &host.tree)?;
         }

@@ -23,7 +23,7 @@ use std::{io, sync::Arc};
 
 use cgflex_core::{
     model::Id,
-    port::{Action, Event, Level, Setup},
+    port::{Action, Event, Setup},
 };
 use cgroupfs::{CgroupDir, Tree, Watch};
 use directory::Directory;
@@ -60,7 +60,7 @@ pub struct Linux {
 impl Linux {
     pub fn new(tree: Arc<Tree>, journal: Journal) -> io::Result<Self> {
         let (sender, events) = unbounded_channel();
-        let (workers, open) = (Workers::start(tree.clone(), &sender)?, FxHashMap::default());
+        let (workers, open) = (Workers::start(tree.clone(), sender.clone())?, FxHashMap::default());
         Ok(Self {
             tree,
             journal,
@@ -115,9 +115,7 @@ impl Linux {
             Action::SetRoles(roles) => self.probe.as_ref()?.set_roles(roles),
             Action::Decided(decision) => log::info!("{decision}"),
             Action::Ready(_) | Action::Observed(..) => {}
-            Action::Log(Level::Warn, message) => log::warn!("{message}"),
-            Action::Log(Level::Info, message) => log::info!("{message}"),
-            Action::Log(Level::Debug, message) => log::debug!("{message}"),
+            Action::Log(level, message) => log::log!(level, "{message}"),
         }
         None
     }

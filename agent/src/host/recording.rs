@@ -9,16 +9,18 @@ use std::{
         Arc,
         mpsc::{self, Receiver, SyncSender, TrySendError},
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
 };
 
 use cgflex_core::{
     model::{MIB, Problem, TICK, Time, show_bytes},
     port::{Decision, Event, Setup},
-    spec::policy::Policy,
+    spec::Policy,
 };
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
+
+use super::threads;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MOST_BYTES: u64 = 64 * MIB;
@@ -67,7 +69,7 @@ impl Recorder {
     fn new(file: File, most_bytes: u64, start: &Start) -> io::Result<Self> {
         let (chunks, received) = mpsc::sync_channel(MOST_BYTES_IN_MEMORY / CHUNK_BYTES);
         let write = move || compress(received, file, most_bytes).unwrap_or_else(warn_of_stop);
-        let writer = thread::Builder::new().name("recorder".to_owned()).spawn(write)?;
+        let writer = threads::spawn("recorder", write)?;
         let mut recorder = Self { chunk: Vec::new(), handed_over_at: Time::ZERO, chunks: Some(chunks), writer };
         recorder.add(&Header { cgflex_recording: VERSION.to_owned() });
         recorder.add(start);

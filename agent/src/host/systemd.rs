@@ -1,11 +1,10 @@
 //! Sets a unit's runtime properties through D-Bus.
 
-use std::sync::{Mutex, PoisonError};
-
 use cgflex_core::{
     model::{Knob, Problem, Value, properties},
     port::{Outcome, UnitChange},
 };
+use parking_lot::Mutex;
 use zbus::{blocking::Connection, zvariant};
 
 use super::unit_files;
@@ -29,7 +28,7 @@ trait Manager {
 /// Over one connection, which is made at the first call, and again after the bus has restarted.
 fn manager() -> zbus::Result<ManagerProxy<'static>> {
     static BUS: Mutex<Option<Connection>> = Mutex::new(None);
-    let mut bus = BUS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut bus = BUS.lock();
     let open = bus.take().filter(|it| !it.is_closed()).map_or_else(Connection::system, Ok)?;
     ManagerProxy::new(bus.insert(open))
 }

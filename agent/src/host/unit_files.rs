@@ -4,18 +4,18 @@ use std::{
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, mpsc},
-    thread,
+    sync::{Arc, mpsc},
 };
 
 use cgflex_core::{
     model::{CgroupPath, Knob, Unit, UnitFile, UnitFiles, Values, drop_in_name},
     port::Event,
 };
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::machine;
+use super::{machine, threads};
 
 /// Where runtime properties go. Those of a transient unit, such as a container's scope, go to the second.
 const RUNTIME: [&str; 2] = ["/run/systemd/system.control", "/run/systemd/transient"];
@@ -73,27 +73,28 @@ fn read_in(folders: &[&str], unit: &Unit) -> UnitFiles {
     UnitFiles::of(&Vec::from_iter(paths.into_iter().filter_map(load)), memory, page_size)
 }
 
+/// A unit is in the queue at most once, which bounds it.
+type Queued = Arc<Mutex<FxHashSet<CgroupPath>>>;
+
 /// Reads on a thread of its own, so that a slow disk delays no recall.
 pub struct UnitReader {
     queue: mpsc::Sender<(CgroupPath, Unit)>,
-    /// A unit is in the queue at most once, which bounds it.
-    queued: Arc<Mutex<FxHashSet<CgroupPath>>>,
+    queued: Queued,
 }
 
 impl UnitReader {
     pub fn start(events: UnboundedSender<Event>) -> io::Result<Self> {
-        let ((queue, asked), queued) = (mpsc::channel::<(CgroupPath, Unit)>(), Arc::default());
-        let reader = Self { queue, queued: Arc::clone(&queued) };
+        let queued = Queued::default();
+        let unread = queued.clone();
         let answer = move |(path, unit)| {
-            queued.lock().unwrap_or_else(PoisonError::into_inner).remove(&path);
-            events.send(Event::UnitRead(path, read(&unit))).ok()
+            unread.lock().remove(&path);
+            _ = events.send(Event::UnitRead(path, read(&unit)));
         };
-        thread::Builder::new().name("unit files".to_owned()).spawn(move || asked.into_iter().try_for_each(answer))?;
-        Ok(reader)
+        Ok(Self { queue: threads::serve("unit files", answer)?, queued })
     }
 
     pub fn ask(&self, path: &CgroupPath, unit: &Unit) {
-        if self.queued.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone()) {
+        if self.queued.lock().insert(path.clone()) {
             self.queue.send((path.clone(), unit.clone())).expect("the thread lives as long as its queue");
         }
     }

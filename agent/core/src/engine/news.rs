@@ -8,7 +8,7 @@ use crate::{
     model::{CgroupPath, Time, UnitFiles},
     port::{Action, Context, Job, Outcome, Work},
     reconcile::Purpose,
-    spec::policy::Policy,
+    spec::Policy,
 };
 
 impl Engine {

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::{
     model::{CgroupPath, Knob, Value},
     port::{Decision, Event, Host, Setup},
-    spec::{Spec, policy::Policy},
+    spec::{Policy, Spec},
 };
 
 /// The name of a cgroup's rule, and its spec.

@@ -8,10 +8,7 @@ use super::{Change, Inventory, Tracking};
 use crate::{
     model::{Bandwidth, Id, Kind, Value, layout},
     port::{Action, Context},
-    spec::{
-        Spec,
-        policy::{Choice, Facts},
-    },
+    spec::{Choice, Facts, Spec},
 };
 
 impl Inventory {

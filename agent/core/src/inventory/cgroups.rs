@@ -1,22 +1,15 @@
 //! The cgroups of the inventory, by inode and by path.
 
-use std::{collections::BTreeMap, ops::Deref};
+use std::collections::BTreeMap;
 
 use super::Cgroup;
 use crate::model::{CgroupPath, Id, Table, UNTRACKED};
 
-#[derive(Default)]
+#[derive(Default, derive_more::Deref)]
 pub struct Cgroups {
+    #[deref]
     by_id: Table<Cgroup>,
     by_path: BTreeMap<CgroupPath, Id>,
-}
-
-impl Deref for Cgroups {
-    type Target = Table<Cgroup>;
-
-    fn deref(&self) -> &Table<Cgroup> {
-        &self.by_id
-    }
 }
 
 impl Cgroups {

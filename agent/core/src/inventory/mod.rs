@@ -28,7 +28,7 @@ use totals::Totals;
 use crate::{
     model::{CgroupPath, Entry, Id, Overrides, Problem, Source, Time},
     port::{Context, Mission, Setup},
-    spec::policy::Policy,
+    spec::Policy,
 };
 
 pub enum Change {

@@ -58,7 +58,7 @@ impl Inventory {
             (None, Some(problem)) if self.policy.needs(source) => cx
                 .warn(format!("{problem}. Until then, what is known stays in force and new containers are left alone")),
             (None, Some(problem)) => cx.debug(problem.to_string()),
-            (Some(_), None) if self.policy.needs(source) => cx.info(format!("{} is away no longer", source.name())),
+            (Some(_), None) if self.policy.needs(source) => cx.info(format!("{source} is away no longer")),
             _ => {}
         }
     }

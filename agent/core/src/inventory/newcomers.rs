@@ -12,17 +12,13 @@ use crate::{
 /// A cgroup that lives this long gets its limits, whatever that costs.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
+#[derive(smart_default::SmartDefault)]
 pub struct Newcomers {
     line: VecDeque<(CgroupPath, Time)>,
     /// Those in the line that have not been removed.
     living: FxHashSet<CgroupPath>,
+    #[default(Chore::NEWCOMERS)]
     pub chore: Chore,
-}
-
-impl Default for Newcomers {
-    fn default() -> Self {
-        Self { line: VecDeque::new(), living: FxHashSet::default(), chore: Chore::NEWCOMERS }
-    }
 }
 
 impl Newcomers {

@@ -15,7 +15,7 @@ impl Inventory {
         if cx.is_due(self.expiry_due(cx.setup)) {
             let left = self.overrides.clone().unexpired(cx.setup.started + cx.now());
             for (path, ended) in self.overrides.0.iter().filter(|(path, _)| !left.0.contains_key(path)) {
-                cx.info(format!("{path}: its {} has expired", ended.kind.label()));
+                cx.info(format!("{path}: its {} has expired", ended.kind));
             }
             self.set_overrides(left, cx);
         }

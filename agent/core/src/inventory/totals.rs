@@ -22,16 +22,12 @@ type ValuesByPath = BTreeMap<CgroupPath, Values>;
 /// A parent whose memory protection falls short, and the warning for the cgroups below it.
 type Shortfall = (CgroupPath, Knob, String);
 
+#[derive(smart_default::SmartDefault)]
 pub struct Totals {
     pub allocation: Allocation,
+    #[default(Chore::TOTALS)]
     pub chore: Chore,
     pub(super) are_stale: bool,
-}
-
-impl Default for Totals {
-    fn default() -> Self {
-        Self { allocation: Allocation::default(), chore: Chore::TOTALS, are_stale: false }
-    }
 }
 
 impl Inventory {
@@ -204,10 +200,8 @@ impl Inventory {
         }
         let effect =
             if self.policy.names(rule, &cgroup.path) { "its limits can delay recalls" } else { "no pattern limits it" };
-        Some(format!(
-            "the agent runs in {} or below, so {effect}; run the agent elsewhere, as its unit does",
-            cgroup.path
-        ))
+        let path = &cgroup.path;
+        Some(format!("the agent runs in {path} or below, so {effect}; run the agent elsewhere, as its unit does"))
     }
 }
 
@@ -219,10 +213,8 @@ fn warnings(cgroup: &Cgroup, outlook: &Outlook, shortfalls: &[Shortfall], has_pr
     });
     let cap = outlook.cap.as_ref().map(|(_, problem)| problem.to_string());
     let confined = cgroup.cpus.filter(|cpus| cgroup.spec.request > Some(*cpus as f64)).map(|cpus| {
-        format!(
-            "the cpuset of {} has fewer CPUs ({cpus}) than its request; widen it, or lower cpu.request",
-            cgroup.path
-        )
+        let path = &cgroup.path;
+        format!("the cpuset of {path} has fewer CPUs ({cpus}) than its request; widen it, or lower cpu.request")
     });
     defeats
         .map(|(.., warning)| warning.clone())

@@ -16,16 +16,12 @@ const IDLE_TICKS: u64 = 31;
 const WORKING_SET_TICKS: u64 = 13;
 
 /// The cgroups whose counters are due.
+#[derive(smart_default::SmartDefault)]
 pub struct Readings {
     by_urgency: BinaryHeap<(Duration, Id)>,
     throttlers: Throttlers,
+    #[default(Chore::READINGS)]
     pub chore: Chore,
-}
-
-impl Default for Readings {
-    fn default() -> Self {
-        Self { by_urgency: BinaryHeap::new(), throttlers: Throttlers::default(), chore: Chore::READINGS }
-    }
 }
 
 impl Readings {

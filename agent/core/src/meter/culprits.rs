@@ -59,12 +59,8 @@ mod tests {
         let mut culprits = Culprits::default();
         let mut run = |seconds, waits: &[(&str, f64)]| {
             for _ in 0..seconds {
-                culprits.add(
-                    waits.iter().map(|(name, wait)| (Some(CgroupPath::new(name)), *wait)).collect(),
-                    1.0,
-                    1.0,
-                    2,
-                );
+                let waits = waits.iter().map(|(name, wait)| (Some(CgroupPath::new(name)), *wait));
+                culprits.add(waits.collect(), 1.0, 1.0, 2);
             }
             let named = culprits.named.iter().map(|it| format!("{} {}, ", it.cgroup, it.seconds));
             format!("{}other {}", named.collect::<String>(), culprits.other_seconds)

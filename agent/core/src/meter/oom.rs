@@ -12,7 +12,7 @@ use crate::{
     inventory::{Change, Inventory},
     model::{CgroupPath, Id},
     port::Context,
-    spec::policy::Policy,
+    spec::Policy,
 };
 
 #[derive(Default)]

@@ -1,5 +1,7 @@
 //! A cgroup's CPU use since the agent first saw it, in a few figures, and whether it is running flat out.
 
+use serde::{Deserialize, Serialize};
+
 /// The time constant of the sustained rate.
 const SUSTAINED_SECONDS: f64 = 300.0;
 /// A burst can fill every thread for a few seconds too.
@@ -7,7 +9,8 @@ const FLAT_OUT_SECONDS: f64 = 5.0;
 /// Waits are counted when they end, so even a constant number of threads shows some noise.
 const NOISE: f64 = 0.15;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// The field names are public.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub since_uptime_seconds: f64,
     pub used_seconds: f64,
@@ -17,7 +20,9 @@ pub struct Profile {
     pub peak_demand_cores: f64,
     /// The highest that its five-minute moving average has been.
     pub peak_sustained_cores: f64,
+    #[serde(skip)]
     sustained_cores: f64,
+    #[serde(skip)]
     updated_at: f64,
 }
 

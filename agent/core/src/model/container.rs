@@ -11,8 +11,11 @@ pub const RELAX_ANNOTATION: &str = "cgflex/cpu-relax";
 pub type Labels = BTreeMap<String, String>;
 
 /// Who knows a container by name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Source {
     Docker,
     Podman,
@@ -21,14 +24,6 @@ pub enum Source {
 
 impl Source {
     pub const ALL: [Self; 3] = [Self::Docker, Self::Podman, Self::Kubernetes];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Docker => "docker",
-            Self::Podman => "podman",
-            Self::Kubernetes => "kubernetes",
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ pub struct CpuStat {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemoryStat {
     pub usage_bytes: u64,
-    /// The same, less the page cache that has not been used lately. It is read only now and then.
+    /// What is in use, less the page cache that has not been used lately. It is read only now and then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub working_set_bytes: Option<u64>,
     pub request_bytes: Option<u64>,

@@ -14,7 +14,7 @@ pub struct Record {
     pub ours: Vec<Value>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
 pub struct Entry {
     pub inode: Id,
     pub cgroup: CgroupPath,
@@ -35,16 +35,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(inode: Id, cgroup: CgroupPath) -> Self {
-        Self {
-            inode,
-            cgroup,
-            created: false,
-            knobs: BTreeMap::new(),
-            unit_values: Values::new(),
-            unit_presets: BTreeSet::new(),
-            unit_leftovers: Vec::new(),
-            resting: Values::new(),
-        }
+        Self { inode, cgroup, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {

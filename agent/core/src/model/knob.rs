@@ -1,6 +1,6 @@
 //! The cgroup files that cgflex writes. All that differs from one to the next is in [`TABLE`].
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,8 +8,9 @@ use super::Value;
 
 pub type Values = BTreeMap<Knob, Value>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(into = "&str", try_from = "String")]
+#[display("{}", self.file())]
 pub enum Knob {
     CpuIdle,
     CpuWeight,
@@ -145,13 +146,10 @@ impl TryFrom<String> for Knob {
     }
 }
 
-impl fmt::Display for Knob {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.file())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Controller {
     Cpu,
     Memory,
@@ -159,32 +157,14 @@ pub enum Controller {
 
 impl Controller {
     pub const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Memory => "memory",
-        }
-    }
 }
 
-impl fmt::Display for Controller {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{knob} {from} -> {to}")]
 pub struct Change {
     pub knob: Knob,
     pub from: Value,
     pub to: Value,
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {} -> {}", self.knob, self.from, self.to)
-    }
 }
 
 #[cfg(test)]

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{CgroupPath, Milli, layout};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     /// The quota stays at this many cores, or at the hard limit if that is less.
     Hold(Milli),
@@ -16,10 +17,6 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn label(self) -> &'static str {
-        if self == Self::Pause { "pause" } else { "hold" }
-    }
-
     pub fn cores(self) -> Option<Milli> {
         if let Self::Hold(cores) = self { Some(cores) } else { None }
     }

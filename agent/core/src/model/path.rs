@@ -2,7 +2,7 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fmt::{self, Write},
+    fmt::Write,
     os::unix::ffi::{OsStrExt, OsStringExt},
     sync::Arc,
 };
@@ -17,7 +17,8 @@ const ESCAPE: char = char::REPLACEMENT_CHARACTER;
 ///
 /// The kernel allows names that are not UTF-8. Each stray byte is kept as U+FFFD and two hex
 /// digits, so that every cgroup has a distinct, valid label.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
+#[display("{}", printable(_0))]
 pub struct CgroupPath(Arc<str>);
 
 impl CgroupPath {
@@ -113,12 +114,6 @@ impl CgroupPath {
 impl Default for CgroupPath {
     fn default() -> Self {
         Self::root()
-    }
-}
-
-impl fmt::Display for CgroupPath {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&printable(&self.0))
     }
 }
 

@@ -1,10 +1,11 @@
 //! What is wrong with an input, and how to mend it.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display, derive_more::Error)]
+#[display("{cause}; {remedy}")]
 pub struct Problem {
     pub cause: String,
     pub remedy: String,
@@ -16,16 +17,9 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}; {}", self.cause, self.remedy)
-    }
-}
-
-impl std::error::Error for Problem {}
-
 /// Why something could not be done to a cgroup.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{}", Problem::from(self.clone()))]
 pub enum CgroupError {
     /// The cgroup was removed, which is nobody's fault.
     Gone,
@@ -40,12 +34,6 @@ impl From<CgroupError> for Problem {
             CgroupError::Gone => Self::new("the cgroup does not exist", "make it, or set create = true"),
             CgroupError::Failed(problem) => problem,
         }
-    }
-}
-
-impl fmt::Display for CgroupError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        Problem::from(self.clone()).fmt(f)
     }
 }
 

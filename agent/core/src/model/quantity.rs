@@ -38,9 +38,10 @@ impl fmt::Display for Milli {
 }
 
 /// A bound that may be lifted. `Max` compares above every amount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Bound<T> {
     At(T),
+    #[display("{}", "max")]
     Max,
 }
 
@@ -54,15 +55,6 @@ impl<T> Bound<T> {
 
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Bound<U> {
         self.amount().map_or(Bound::Max, |amount| Bound::At(convert(amount)))
-    }
-}
-
-impl<T: fmt::Display> fmt::Display for Bound<T> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::At(amount) => amount.fmt(f),
-            Self::Max => f.pad("max"),
-        }
     }
 }
 
@@ -162,10 +154,8 @@ pub fn parse_cores(text: &str) -> Result<Milli, Problem> {
         "m" | "millicore" | "millicores" => 1,
         "%" => 10,
         unit if bytes_in(unit).is_some() => {
-            return Err(Problem::new(
-                format!("{:?} is a memory size", text.trim()),
-                format!("give cores, like {FORMS}"),
-            ));
+            let remedy = format!("give cores, like {FORMS}");
+            return Err(Problem::new(format!("{:?} is a memory size", text.trim()), remedy));
         }
         _ => {
             return Err(

@@ -7,16 +7,11 @@ use rustc_hash::FxHashMap;
 use super::Id;
 
 /// It counts changes, so that a report can pass over what has not changed.
+#[derive(smart_default::SmartDefault)]
 pub struct Table<T> {
     /// Each with the table's revision when it may last have changed.
     rows: FxHashMap<Id, Box<(u64, T)>>,
     revision: u64,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self { rows: FxHashMap::default(), revision: 0 }
-    }
 }
 
 impl<T> Table<T> {

@@ -5,24 +5,17 @@ use std::time::Duration;
 /// Derived weights are rounded, so a share this close to a request counts as giving it.
 pub const ENOUGH: f64 = 0.97;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, smart_default::SmartDefault)]
 pub struct Tuning {
     /// Waiting behind borrowers is harm past this share of the victim's own CPU time...
+    #[default(0.6)]
     pub tolerated_slowdown: f64,
     /// ...and past this much in each second.
+    #[default(Duration::from_millis(50))]
     pub tolerated_wait: Duration,
     /// How long harm must be absent before a loan returns.
+    #[default(Duration::from_millis(500))]
     pub return_after: Duration,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self {
-            tolerated_slowdown: 0.6,
-            tolerated_wait: Duration::from_millis(50),
-            return_after: Duration::from_millis(500),
-        }
-    }
 }
 
 /// What an elastic cgroup may borrow. Quotas and the period are in microseconds.

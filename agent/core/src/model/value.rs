@@ -1,6 +1,6 @@
 //! What a knob holds.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,10 +27,11 @@ impl Bandwidth {
 }
 
 /// Reads and prints as the kernel's files do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(into = "String", try_from = "String")]
 pub enum Value {
     Plain(Bound<u64>),
+    #[display("{}", format!("{} {}", _0.quota, _0.period))]
     Bandwidth(Bandwidth),
 }
 
@@ -80,15 +81,6 @@ impl FromStr for Value {
             Some((quota, period)) => Self::Bandwidth(Bandwidth { quota: bound(quota)?, period: period.parse()? }),
             None => Self::Plain(bound(text.trim())?),
         })
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Plain(bound) => bound.fmt(f),
-            Self::Bandwidth(Bandwidth { quota, period }) => f.pad(&format!("{quota} {period}")),
-        }
     }
 }
 

@@ -1,9 +1,6 @@
 //! What every part of the engine is handed: the host, the setup, and a log that does not repeat itself.
 
-use std::{
-    ops::{Deref, DerefMut},
-    time::Duration,
-};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -34,25 +31,14 @@ impl Session {
     }
 }
 
+#[derive(derive_more::Deref, derive_more::DerefMut)]
 pub struct Context<'a> {
+    #[deref]
+    #[deref_mut]
     host: &'a mut dyn Host,
     pub setup: &'a Setup,
     warnings: &'a mut Warnings,
     last_generation: &'a mut Generation,
-}
-
-impl<'a> Deref for Context<'a> {
-    type Target = dyn Host + 'a;
-
-    fn deref(&self) -> &Self::Target {
-        self.host
-    }
-}
-
-impl DerefMut for Context<'_> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        self.host
-    }
 }
 
 impl Context<'_> {

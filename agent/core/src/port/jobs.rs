@@ -31,7 +31,7 @@ pub enum Work {
         may_reclaim: bool,
     },
     TellUnit(UnitChange),
-    /// The same for a stopped unit. systemd may have unloaded it, so settings are erased even if it does not answer.
+    /// Gives a stopped unit its own values back. systemd may have unloaded it, so settings are erased even if it does not answer.
     ReleaseUnit(UnitChange),
 }
 

@@ -1,7 +1,8 @@
 //! What the engine is told unasked, and what it has done without waiting for a result.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
+pub use log::Level;
 use serde::{Deserialize, Serialize};
 
 use super::jobs::{Generation, Job, Outcome};
@@ -10,7 +11,7 @@ use crate::{
         CgroupPath, Change, Entry, Id, Identity, Observation, Overrides, Problem, Role, Source, Tuning, UnitFiles,
         Workload, layout::ContainerId,
     },
-    spec::{config::Kubernetes, policy::Policy},
+    spec::{Policy, config::Kubernetes},
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,26 +68,13 @@ pub enum Action {
     Log(Level, String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
-    Warn,
-    Info,
-    Debug,
-}
-
 /// A write, with the reason for it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{cgroup}: {}{change} ({reason}: {evidence})", if *is_pretended { "would set " } else { "" })]
 pub struct Decision {
     pub cgroup: CgroupPath,
     pub change: Change,
     pub is_pretended: bool,
     pub reason: String,
     pub evidence: String,
-}
-
-impl fmt::Display for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let would = if self.is_pretended { "would set " } else { "" };
-        write!(f, "{}: {would}{} ({}: {})", self.cgroup, self.change, self.reason, self.evidence)
-    }
 }

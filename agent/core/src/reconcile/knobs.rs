@@ -13,6 +13,7 @@ use crate::{
 /// Whoever makes a cgroup sets its knobs just afterwards. Those values are the originals.
 const SETUP_TIME: Duration = Duration::from_secs(3);
 
+#[derive(Default)]
 pub struct Knobs {
     pub ledger: Ledger,
     /// Of what is wanted of it.
@@ -39,20 +40,7 @@ pub struct Knobs {
 
 impl Knobs {
     pub(super) fn new(entry: Entry, cx: &mut Context) -> Self {
-        Self {
-            ledger: Ledger::new(entry),
-            generation: cx.new_generation(),
-            born: None,
-            in_force: Found::default(),
-            yielded: Values::new(),
-            log: WriteLog::default(),
-            has_new_spec: false,
-            verdict: None,
-            postponed_since: None,
-            fights: BTreeMap::new(),
-            enable_after: None,
-            shrinks: Shrinks::default(),
-        }
+        Self { ledger: Ledger::new(entry), generation: cx.new_generation(), ..Self::default() }
     }
 
     /// `None` if it is only observed.

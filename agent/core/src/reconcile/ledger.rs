@@ -29,6 +29,7 @@ pub struct NextEntry {
     pub is_required: bool,
 }
 
+#[derive(Default)]
 pub struct Ledger {
     pub entry: Entry,
     /// Values that were seen in force as wanted. Any other found there later is drift.

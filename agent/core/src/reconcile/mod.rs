@@ -27,6 +27,7 @@ pub use pass::{Loan, Pass, Purpose};
 pub use plan::adapt;
 pub use rationing::{POSTPONEMENT, grant};
 use schedule::Schedule;
+pub use steps::{QuotaDecision, WeightDecision};
 
 use crate::{
     inventory::Change,

@@ -1,6 +1,6 @@
 //! Gives every write its reason: in the log, as a metric label, and for `explain`.
 
-use super::{Pass, Purpose, Reconciler, steps::Step};
+use super::{Pass, Purpose, QuotaDecision, Reconciler, WeightDecision};
 use crate::{
     inventory::{Cgroup, Inventory},
     model::{Change, Knob},
@@ -10,22 +10,22 @@ use crate::{
 
 impl Reconciler {
     pub fn explain_writes(&mut self, pass: &Pass, inventory: &Inventory, tuner: &Tuner, cx: &mut Context) {
-        let (cgroup, knobs, at) = (&inventory.cgroups()[pass.id], &mut self.knobs[pass.id], cx.now());
+        let (cgroup, knobs) = (&inventory.cgroups()[pass.id], &mut self.knobs[pass.id]);
         for &change in &pass.changes {
-            let (reason, evidence) = reason_for(change, pass, cgroup, inventory, tuner);
-            match change.knob {
-                Knob::CpuMax => {
-                    *self.quota_changes.entry(reason).or_default() += 1;
-                    let (from, to) = (change.from.bandwidth().and_then(|from| from.cores()), knobs.in_force.quota);
-                    knobs.log.quota.add(Step { at, from, to, reason, evidence: evidence.as_str().into() });
-                }
-                Knob::CpuWeight => {
-                    let [from, to] = [change.from, change.to].map(|weight| weight.bound().amount());
-                    knobs.log.weight.add(Step { at, from, to, reason, evidence: evidence.as_str().into() });
-                }
-                _ => {}
+            let (label, evidence) = reason_for(change, pass, cgroup, inventory, tuner);
+            let (at_uptime_seconds, reason) = (cx.now().as_secs_f64(), label.into());
+            if change.knob == Knob::CpuMax {
+                *self.quota_changes.entry(label).or_default() += 1;
+                let (from_cores, to_cores) = (change.from.bandwidth().and_then(|it| it.cores()), knobs.in_force.quota);
+                let evidence = evidence.as_str().into();
+                knobs.log.quota.add(label, QuotaDecision { at_uptime_seconds, from_cores, to_cores, reason, evidence });
+            } else if change.knob == Knob::CpuWeight {
+                let [from_weight, to_weight] = [change.from, change.to].map(|weight| weight.bound().amount());
+                let evidence = evidence.as_str().into();
+                let step = WeightDecision { at_uptime_seconds, from_weight, to_weight, reason, evidence };
+                knobs.log.weight.add(label, step);
             }
-            let (cgroup, reason) = (cgroup.path.clone(), reason.to_owned());
+            let (cgroup, reason) = (cgroup.path.clone(), label.to_owned());
             cx.act(Action::Decided(Decision { cgroup, change, is_pretended: false, reason, evidence }));
         }
     }

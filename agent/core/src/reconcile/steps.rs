@@ -1,8 +1,10 @@
-//! What has been done to one cgroup's knobs, and why.
+//! What has been done to one cgroup's knobs, and why. The status shows these records, so their field names are public.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use crate::model::{Knob, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::model::Knob;
 
 const KEPT_STEPS: usize = 8;
 
@@ -10,34 +12,45 @@ const KEPT_STEPS: usize = 8;
 pub struct WriteLog {
     /// How often someone else changed each knob.
     pub drift: BTreeMap<Knob, u64>,
-    /// In cores.
-    pub quota: Steps<f64>,
-    pub weight: Steps<u64>,
+    pub quota: Steps<QuotaDecision>,
+    pub weight: Steps<WeightDecision>,
 }
 
-#[derive(Default)]
+#[derive(smart_default::SmartDefault)]
 pub struct Steps<T> {
     /// Oldest first.
-    pub latest: Vec<Step<T>>,
+    pub latest: Vec<T>,
     pub counts: Vec<(&'static str, u64)>,
 }
 
-pub struct Step<T> {
-    pub at: Time,
-    pub from: Option<T>,
-    pub to: Option<T>,
-    pub reason: &'static str,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QuotaDecision {
+    pub at_uptime_seconds: f64,
+    pub from_cores: Option<f64>,
+    pub to_cores: Option<f64>,
+    /// One of the keys of the status's `quota_changes`.
+    pub reason: Cow<'static, str>,
+    pub evidence: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WeightDecision {
+    pub at_uptime_seconds: f64,
+    pub from_weight: Option<u64>,
+    pub to_weight: Option<u64>,
+    /// One of the keys of the status's `weight_changes`.
+    pub reason: Cow<'static, str>,
     pub evidence: Arc<str>,
 }
 
 impl<T> Steps<T> {
-    pub(super) fn add(&mut self, step: Step<T>) {
+    pub(super) fn add(&mut self, reason: &'static str, step: T) {
         // Most cgroups take one step in their lives, so no room is kept for more.
-        match self.counts.iter_mut().find(|(reason, _)| *reason == step.reason) {
+        match self.counts.iter_mut().find(|(counted, _)| *counted == reason) {
             Some((_, count)) => *count += 1,
             None => {
                 self.counts.reserve_exact(1);
-                self.counts.push((step.reason, 1));
+                self.counts.push((reason, 1));
             }
         }
         if self.latest.len() == KEPT_STEPS {

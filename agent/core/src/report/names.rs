@@ -49,13 +49,8 @@ pub fn find<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> 
     if let Some(rule) = status.rules.iter().find(|rule| rule.name == name) {
         let remedy =
             rule.problem.as_deref().unwrap_or("it applies as soon as one appears, unless an earlier rule takes it");
-        return Err(Problem::new(
-            format!(
-                "the rule {name:?} is for {}, and matches no cgroup now",
-                rule.selector.as_ref().unwrap_or(&rule.pattern)
-            ),
-            remedy,
-        ));
+        let target = rule.selector.as_ref().unwrap_or(&rule.pattern);
+        return Err(Problem::new(format!("the rule {name:?} is for {target}, and matches no cgroup now"), remedy));
     }
     let known = status
         .rules
@@ -64,8 +59,6 @@ pub fn find<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> 
         .chain(status.cgroups.iter().map(|cgroup| cgroup.shown_name()));
     let guess =
         known.min_by_key(|known| strsim::osa_distance(name, known)).map(|known| format!("did you mean {known}? "));
-    Err(Problem::new(
-        format!("no rule, cgroup, unit or container is named {name:?}"),
-        guess.unwrap_or_default() + "`cgflex status` lists them",
-    ))
+    let remedy = guess.unwrap_or_default() + "`cgflex status` lists them";
+    Err(Problem::new(format!("no rule, cgroup, unit or container is named {name:?}"), remedy))
 }

@@ -88,8 +88,7 @@ fn resume(mut all: Overrides, name: Option<&str>) -> Result<(Overrides, Vec<Stri
     let is_meant = |path: &CgroupPath, it: &mut Override| {
         name.is_none_or(|name| name == it.group || is_called(name, path, &it.group, it.title.as_deref()))
     };
-    let ended =
-        all.0.extract_if(.., is_meant).map(|(path, it)| format!("{}: the {} is over", subject(&path), it.kind.label()));
+    let ended = all.0.extract_if(.., is_meant).map(|(path, it)| format!("{}: the {} is over", subject(&path), it.kind));
     let mut lines: Vec<_> = ended.collect();
     match name {
         _ if !lines.is_empty() => {}
@@ -99,10 +98,8 @@ fn resume(mut all: Overrides, name: Option<&str>) -> Result<(Overrides, Vec<Stri
             return Err(Problem::new(cause, "`cgflex resume /` ends that pause"));
         }
         Some(name) => {
-            return Err(Problem::new(
-                format!("nothing named {name:?} is held or paused"),
-                "`cgflex status` lists what is",
-            ));
+            let remedy = "`cgflex status` lists what is";
+            return Err(Problem::new(format!("nothing named {name:?} is held or paused"), remedy));
         }
     }
     Ok((all, lines))

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::{
     recent::recent,
     status::{
-        AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, HostStatus, OverrideStatus, ProbeStatus, Profile,
-        QuotaDecision, RuleStatus, SourceStatus, Status, WeightDecision,
+        AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, HostStatus, OverrideStatus, ProbeStatus, RuleStatus,
+        SourceStatus, Status,
     },
 };
 use crate::{
@@ -98,7 +98,7 @@ pub fn overrides(overrides: &Overrides, since_boot: Duration) -> Vec<OverrideSta
         cgroup: path.clone(),
         group: it.group.clone(),
         title: it.title.clone(),
-        kind: it.kind.label().into(),
+        kind: <&str>::from(it.kind).into(),
         cores: it.kind.cores().map(|cores| cores.as_f64()),
         age_seconds: since_boot.saturating_sub(it.since).as_secs_f64(),
         remaining_seconds: it.until.map(|until| until.saturating_sub(since_boot).as_secs_f64()),
@@ -163,20 +163,6 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         (&cgroup.spec, &engine.meter.figures()[cgroup.id], &engine.reconciler.knobs[cgroup.id]);
     let escape = engine.meter.escape(cgroup);
     let of_unit = engine.units.running().get(cgroup.id).into_iter().flat_map(|unit| &unit.warnings);
-    let decisions = knobs.log.quota.latest.iter().map(|step| QuotaDecision {
-        at_uptime_seconds: step.at.as_secs_f64(),
-        from_cores: step.from,
-        to_cores: step.to,
-        reason: step.reason.into(),
-        evidence: step.evidence.clone(),
-    });
-    let weight_decisions = knobs.log.weight.latest.iter().map(|step| WeightDecision {
-        at_uptime_seconds: step.at.as_secs_f64(),
-        from_weight: step.from,
-        to_weight: step.to,
-        reason: step.reason.into(),
-        evidence: step.evidence.clone(),
-    });
     let container = cgroup.identity.container();
     let pod = container.and_then(|container| container.pod.as_ref());
     CgroupStatus {
@@ -188,7 +174,7 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         namespace: pod.map(|pod| pod.namespace.clone()),
         workload: Workload::of(&cgroup.path, &cgroup.identity),
         mode: spec.mode,
-        overridden: engine.inventory.overrides().of(&cgroup.path).map(|kind| kind.label().into()),
+        overridden: engine.inventory.overrides().of(&cgroup.path).map(|kind| <&str>::from(kind).into()),
         enforced: knobs.is_enforced().map(|is_written| is_written && escape.is_none()),
         lowered_by_others: knobs.yielded.clone(),
         problems: knobs.problems().iter().chain(&escape).map(ToString::to_string).collect(),
@@ -207,9 +193,9 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         memory: figures.counters.as_ref().and_then(|counters| counters.memory.clone()),
         runqueue_wait: (cgroup.tracking == Tracking::Yes).then_some(figures.waits),
         recent: recent(figures, engine.meter.host.ticks, |id| engine.inventory.cgroups().path_of_culprit(id)),
-        profile: Profile::from(&figures.profile),
-        decisions: decisions.collect(),
-        weight_decisions: weight_decisions.collect(),
+        profile: figures.profile,
+        decisions: knobs.log.quota.latest.clone(),
+        weight_decisions: knobs.log.weight.latest.clone(),
     }
 }
 
@@ -222,6 +208,8 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         (&cgroup.spec, &engine.meter.figures()[cgroup.id], &engine.reconciler.knobs[cgroup.id]);
     let (loan, is_tracked) = (Loan::of(engine, cgroup.id), cgroup.tracking == Tracking::Yes);
     let may_be_demoted = spec.terms.is_some_and(|terms| terms.least_weight.is_some());
+    let quota_reasons = if spec.terms.is_some() { &Reason::QUOTA_LABELS[..] } else { &[] };
+    let weight_reasons = if may_be_demoted { &Reason::WEIGHT_LABELS[..] } else { &[] };
     let named = figures.culprits.named.iter().map(|culprit| (culprit.cgroup.to_string().into(), culprit.seconds));
     CpuStatus {
         request_cores: spec.request,
@@ -232,17 +220,11 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         borrowed_seconds: spec.request.map(|_| figures.borrowed),
         credit_seconds: loan.credit,
         held_back_by: loan.held_back_by.map(str::to_owned),
-        quota_changes: counts(
-            knobs.log.quota.counts.iter().copied(),
-            if spec.terms.is_some() { &Reason::QUOTA_LABELS } else { &[] },
-        ),
+        quota_changes: counts(knobs.log.quota.counts.clone(), quota_reasons),
         priority: spec.priority,
         debt_seconds: loan.debt,
         demoted_for: loan.demoted_for.map(str::to_owned),
-        weight_changes: counts(
-            knobs.log.weight.counts.iter().copied(),
-            if may_be_demoted { &Reason::WEIGHT_LABELS } else { &[] },
-        ),
+        weight_changes: counts(knobs.log.weight.counts.clone(), weight_reasons),
         share_capped_by: cgroup.outlook.cap.as_ref().map(|(path, _)| path.clone()),
         delay_inflicted_seconds: is_tracked.then_some(figures.inflicted),
         delay_suffered_seconds: is_tracked.then_some(figures.suffered),

@@ -7,8 +7,9 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    meter,
+    meter::Profile,
     model::{CgroupPath, CpuStat, Knob, MemoryStat, Source, Values, Waits, Workload},
+    reconcile::{QuotaDecision, WeightDecision},
     spec::{
         Setting,
         allocation::Allocation,
@@ -24,15 +25,12 @@ pub struct Status {
     pub config: ConfigStatus,
     pub probe: ProbeStatus,
     pub host: HostStatus,
-    #[serde(default)]
     pub agent: AgentStatus,
     pub journal_damaged_files: u64,
-    /// Those that cannot be held for now, as for lack of file descriptors.
+    /// Those that cannot be taken up for now, as for lack of file descriptors.
     pub skipped_cgroups: usize,
     /// Those that the config needs.
-    #[serde(default)]
     pub sources: Vec<SourceStatus>,
-    #[serde(default)]
     pub overrides: Vec<OverrideStatus>,
     pub rules: Vec<RuleStatus>,
     /// In the order of their paths. It must stay last, since it is streamed after the rest.
@@ -74,7 +72,6 @@ pub struct AgentStatus {
     pub cpu_seconds: f64,
     /// How often each kind of work was put off or dropped.
     pub shed: BTreeMap<Cow<'static, str>, u64>,
-    #[serde(default)]
     pub metrics: Detail,
     /// The cgroup that it runs in.
     pub cgroup: Option<CgroupPath>,
@@ -106,11 +103,9 @@ pub struct HostStatus {
     pub allocation: Allocation,
     pub cpu_usage_seconds: Option<f64>,
     pub recent_cpu_cores: f64,
-    #[serde(default)]
     pub oom_kills: u64,
     pub runqueue_wait: Option<Waits>,
     /// Of all cgroups, living or gone, by reason.
-    #[serde(default)]
     pub quota_changes: BTreeMap<Cow<'static, str>, u64>,
 }
 
@@ -125,7 +120,6 @@ pub struct RuleStatus {
     pub line: Option<usize>,
     pub matches: usize,
     /// Since the agent started, in the cgroups that are gone too.
-    #[serde(default)]
     pub oom_kills: u64,
     /// Why its cgroup could not be created.
     pub problem: Option<String>,
@@ -155,7 +149,6 @@ pub struct CgroupStatus {
     pub contested: bool,
     pub settings: Arc<BTreeMap<Knob, Setting>>,
     /// The lower limits of someone else that stand in place of the rule's.
-    #[serde(default)]
     pub lowered_by_others: Values,
     pub drift: BTreeMap<Knob, u64>,
     pub cpu: CpuStatus,
@@ -165,8 +158,7 @@ pub struct CgroupStatus {
     pub profile: Profile,
     /// The last changes to its quota, oldest first.
     pub decisions: Vec<QuotaDecision>,
-    /// The same for its weight.
-    #[serde(default)]
+    /// The last changes to its weight, oldest first.
     pub weight_decisions: Vec<WeightDecision>,
 }
 
@@ -196,13 +188,11 @@ pub struct CpuStatus {
     /// Why an elastic group's quota is under its limit: one of the keys of `quota_changes`.
     pub held_back_by: Option<String>,
     pub quota_changes: BTreeMap<Cow<'static, str>, u64>,
-    #[serde(default)]
     pub priority: i8,
     /// Its recent use above its request, fading with time.
     pub debt_seconds: Option<f64>,
     /// Why its weight is lowered: one of the keys of `weight_changes`.
     pub demoted_for: Option<String>,
-    #[serde(default)]
     pub weight_changes: BTreeMap<Cow<'static, str>, u64>,
     /// The cgroup whose weight or quota keeps it from its request on a busy host.
     pub share_capped_by: Option<CgroupPath>,
@@ -210,33 +200,10 @@ pub struct CpuStatus {
     pub delay_inflicted_seconds: Option<f64>,
     /// Waiting that its tasks spent behind tasks outside it.
     pub delay_suffered_seconds: Option<f64>,
-    /// The same, by the path of each of a few culprits, and under "other" for the rest.
-    #[serde(default)]
+    /// The waiting that it suffered, by the path of each of a few culprits, and under "other" for the rest.
     pub delay_by_culprit_seconds: BTreeMap<Cow<'static, str>, f64>,
     #[serde(flatten)]
     pub counters: CpuStat,
-}
-
-/// Its CPU use since the agent first saw it. [`meter::Profile`] explains the figures.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Profile {
-    pub since_uptime_seconds: f64,
-    pub used_seconds: f64,
-    pub seconds_with_throttling: f64,
-    pub peak_demand_cores: f64,
-    pub peak_sustained_cores: f64,
-}
-
-impl From<&meter::Profile> for Profile {
-    fn from(profile: &meter::Profile) -> Self {
-        Self {
-            since_uptime_seconds: profile.since_uptime_seconds,
-            used_seconds: profile.used_seconds,
-            seconds_with_throttling: profile.seconds_with_throttling,
-            peak_demand_cores: profile.peak_demand_cores,
-            peak_sustained_cores: profile.peak_sustained_cores,
-        }
-    }
 }
 
 /// Means over the last few seconds. Waits are in seconds for each second, summed over tasks.
@@ -271,24 +238,4 @@ pub struct Culprit {
     /// `/` stands for tasks that no rule matches.
     pub cgroup: CgroupPath,
     pub wait: f64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct QuotaDecision {
-    pub at_uptime_seconds: f64,
-    pub from_cores: Option<f64>,
-    pub to_cores: Option<f64>,
-    /// One of the keys of `quota_changes`.
-    pub reason: Cow<'static, str>,
-    pub evidence: Arc<str>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct WeightDecision {
-    pub at_uptime_seconds: f64,
-    pub from_weight: Option<u64>,
-    pub to_weight: Option<u64>,
-    /// One of the keys of `weight_changes`.
-    pub reason: Cow<'static, str>,
-    pub evidence: Arc<str>,
 }

@@ -115,32 +115,20 @@ fn choose_mode(cpu: &Cpu, findings: &mut Findings) -> Option<Mode> {
         _ => None,
     };
     if let (Some(mode), Some(lacking)) = (mode, lacking) {
-        findings.refuse(
-            "cpu.mode",
-            format!("{mode} needs {lacking}"),
-            format!("add {lacking}, or choose another mode"),
-        );
+        let remedy = format!("add {lacking}, or choose another mode");
+        findings.refuse("cpu.mode", format!("{mode} needs {lacking}"), remedy);
     }
     if matches!(cpu.ceiling, Some(Ceiling::Relax(_))) && !has_request {
-        findings.refuse(
-            "cpu.relax",
-            "multiplies cpu.request, which is not set",
-            "add cpu.request, or give cpu.limit instead",
-        );
+        let remedy = "add cpu.request, or give cpu.limit instead";
+        findings.refuse("cpu.relax", "multiplies cpu.request, which is not set", remedy);
     }
     if owners_word.is_some() && mode == Some(Mode::Shared) {
-        findings.refuse(
-            "cpu.mode",
-            "shared would lift the quota that cpu.request inherits",
-            "remove one of the two keys",
-        );
+        let remedy = "remove one of the two keys";
+        findings.refuse("cpu.mode", "shared would lift the quota that cpu.request inherits", remedy);
     }
     if let (Some(word), Some(_)) = (owners_word, cpu.period) {
-        findings.refuse(
-            "cpu.period",
-            format!("cpu.request = {word:?} takes the owner's period too"),
-            "remove cpu.period",
-        );
+        let remedy = "remove cpu.period";
+        findings.refuse("cpu.period", format!("cpu.request = {word:?} takes the owner's period too"), remedy);
     }
     warn_of_idle_keys(cpu, mode, findings);
     mode
@@ -149,30 +137,21 @@ fn choose_mode(cpu: &Cpu, findings: &mut Findings) -> Option<Mode> {
 fn warn_of_idle_keys(cpu: &Cpu, mode: Option<Mode>, findings: &mut Findings) {
     let ignores_ceiling = mode == Some(Mode::Shared) || (mode == Some(Mode::Strict) && cpu.request.is_some());
     if let (Some(mode), Some(ceiling), true) = (mode, cpu.ceiling, ignores_ceiling) {
-        findings.warn(
-            ceiling.key(),
-            format!("has no effect when cpu.mode is {mode}"),
-            "remove it, or use the relaxed or elastic mode",
-        );
+        let remedy = "remove it, or use the relaxed or elastic mode";
+        findings.warn(ceiling.key(), format!("has no effect when cpu.mode is {mode}"), remedy);
     }
     for (key, is_set) in [("cpu.credit", cpu.credit.is_some()), ("cpu.demote", cpu.demote == Some(true))] {
         if is_set && mode != Some(Mode::Elastic) {
-            findings.warn(
-                key,
-                "has no effect outside the elastic mode",
-                "remove it, or give cpu.request and cpu.limit with no mode",
-            );
+            let remedy = "remove it, or give cpu.request and cpu.limit with no mode";
+            findings.warn(key, "has no effect outside the elastic mode", remedy);
         }
     }
     if cpu.demote == Some(true) && cpu.revocable == Some(true) {
         findings.warn("cpu.demote", "has no effect on revocable work, which runs last already", "remove it");
     }
     if cpu.priority.is_some() && cpu.request.is_none() && !findings.lines.is_unreadable("cpu.request") {
-        findings.warn(
-            "cpu.priority",
-            "ranks those who use more than their request, and there is none",
-            "remove it, or add cpu.request",
-        );
+        let remedy = "remove it, or add cpu.request";
+        findings.warn("cpu.priority", "ranks those who use more than their request, and there is none", remedy);
     }
     match (mode, cpu.period) {
         (None, Some(_)) => findings.warn("cpu.period", "has no effect without a quota", "remove it, or add cpu.limit"),
@@ -228,11 +207,8 @@ fn quotas(cpu: &Cpu, owner: Owner, period: u64, findings: &mut Findings) -> (Opt
         && soft.micros > hard.micros
     {
         if owner.quota.is_none() {
-            findings.refuse(
-                "cpu.request",
-                format!("{} is above {}", soft.origin, hard.origin),
-                format!("lower cpu.request or raise {}", hard.key),
-            );
+            let remedy = format!("lower cpu.request or raise {}", hard.key);
+            findings.refuse("cpu.request", format!("{} is above {}", soft.origin, hard.origin), remedy);
         }
         soft.micros = hard.micros;
         soft.origin += &format!(", held to {}", hard.key);
@@ -294,11 +270,8 @@ fn set_share(cpu: &Cpu, config: &Config, spec: &mut Spec, findings: &mut Finding
     let key = |share| if matches!(share, Share::Weight(_)) { "cpu.weight" } else { "cpu.shares" };
     let (weight, origin) = match (cpu.share, cpu.request) {
         (Some(share), _) if spec.claim.revocable => {
-            return findings.refuse(
-                key(share),
-                format!("cpu.revocable and {} both set the share", key(share)),
-                "keep one of the two",
-            );
+            let remedy = "keep one of the two";
+            return findings.refuse(key(share), format!("cpu.revocable and {} both set the share", key(share)), remedy);
         }
         _ if spec.claim.revocable => return,
         (Some(Share::Weight(weight)), _) => (weight, format!("cpu.weight = {weight}")),
@@ -308,11 +281,8 @@ fn set_share(cpu: &Cpu, config: &Config, spec: &mut Spec, findings: &mut Finding
     };
     let (weight, note) = floored(weight, config.floor.share.map(weight_of), "the floor");
     if weight == 0 {
-        findings.refuse(
-            "cpu.weight",
-            "0 is not a weight",
-            "write a whole number from 1 to 10000, or set cpu_weight under [floor]",
-        );
+        let remedy = "write a whole number from 1 to 10000, or set cpu_weight under [floor]";
+        findings.refuse("cpu.weight", "0 is not a weight", remedy);
     }
     spec.set(Knob::CpuWeight, Value::number(weight), origin + &note);
 }
@@ -324,18 +294,12 @@ fn set_burst(cpu: &Cpu, lowest_quota: Option<Bound<u64>>, spec: &mut Spec, findi
     let mut reason = format!("cpu.burst = {}", show_micros(asked));
     if burst < asked {
         reason += ", held to the quota";
-        findings.warn(
-            "cpu.burst",
-            format!("is held to the quota of {}", show_micros(burst)),
-            "lower it, or raise the quota",
-        );
+        let remedy = "lower it, or raise the quota";
+        findings.warn("cpu.burst", format!("is held to the quota of {}", show_micros(burst)), remedy);
     }
     if asked > 0 && spec.inherits {
-        findings.warn(
-            "cpu.burst",
-            "the kernel will refuse the owner any quota under this burst",
-            "remove it if the owner lowers quotas",
-        );
+        let remedy = "remove it if the owner lowers quotas";
+        findings.warn("cpu.burst", "the kernel will refuse the owner any quota under this burst", remedy);
     }
     spec.set(Knob::CpuBurst, Value::number(burst), reason);
 }

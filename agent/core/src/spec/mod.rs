@@ -9,7 +9,7 @@ mod cpu;
 mod hold;
 mod memory;
 mod pods;
-pub mod policy;
+mod policy;
 pub mod protection;
 pub mod review;
 pub mod selection;
@@ -28,6 +28,7 @@ use crate::{
     spec::config::{Config, Lines, Mode, OnConflict, Request, Rule},
 };
 use allocation::Claim;
+pub use policy::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {

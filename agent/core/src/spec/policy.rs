@@ -25,7 +25,7 @@ pub struct Facts<'a> {
     pub owners_quota: Option<Bandwidth>,
     /// Whether the agent runs in the cgroup, or below it.
     pub contains_the_agent: bool,
-    /// The same as `owners_quota`, of crun's inner cgroup.
+    /// The quota that its owner set on crun's inner cgroup.
     pub inner_quota: Option<Bandwidth>,
     /// How many CPUs its cpuset leaves it, if that is known.
     pub cpus: Option<u64>,
@@ -66,15 +66,8 @@ impl Policy {
 
     fn whatever_the_errors(texts: Texts, machine: Machine) -> (Self, Vec<Diagnostic>) {
         let (config, mut diagnostics) = config::read(&texts, machine);
-        let mut policy = Self {
-            texts,
-            config,
-            specs: Vec::new(),
-            exact: FxHashMap::default(),
-            above_exact: FxHashSet::default(),
-            patterns: Scopes::default(),
-            selection: Selection::default(),
-        };
+        let (specs, exact, above_exact, patterns, selection) = Default::default();
+        let mut policy = Self { texts, config, specs, exact, above_exact, patterns, selection };
         for (index, rule) in policy.config.rules.iter().enumerate() {
             let (spec, found) = spec::resolve(rule, &policy.config, Owner::default());
             policy.specs.push(Arc::new(spec));
@@ -128,7 +121,7 @@ impl Policy {
         self.exact.get(path).copied().into_iter().chain(by_pattern).min()
     }
 
-    /// The same among all rules.
+    /// The first rule that matches, by path or by what is known of the container.
     pub fn choose(&self, path: &CgroupPath, identity: &Identity) -> Choice {
         let by_path = self.rule_for(path);
         let source = layout::container_id(path).map(|id| id.source);

@@ -69,13 +69,12 @@ pub fn nesting(config: &Config, exact: &[(&CgroupPath, &Rule, &Spec)]) -> Vec<Di
     let cores = |millis| format!("{} cores", Milli(millis));
     let last_with = |has: fn(&Spec) -> bool| exact.iter().rfind(|(.., spec)| has(spec)).map(|(_, rule, _)| *rule);
     let mut found = Vec::new();
+    let (on_cpu, on_memory) =
+        (last_with(|spec| spec.claim.cpu.is_some()), last_with(|spec| spec.claim.memory.is_some()));
+    let host = config.host;
+    found.extend(on_cpu.and_then(|rule| past_capacity(config, rule, "cpu", cpu.on_host(), host.cpu.0, cores)));
     found.extend(
-        last_with(|spec| spec.claim.cpu.is_some())
-            .and_then(|rule| past_capacity(config, rule, "cpu", cpu.on_host(), config.host.cpu.0, cores)),
-    );
-    found.extend(
-        last_with(|spec| spec.claim.memory.is_some())
-            .and_then(|rule| past_capacity(config, rule, "memory", memory.on_host(), config.host.memory, show_bytes)),
+        on_memory.and_then(|it| past_capacity(config, it, "memory", memory.on_host(), host.memory, show_bytes)),
     );
 
     let needs = protection_needs(&specs);
@@ -84,33 +83,22 @@ pub fn nesting(config: &Config, exact: &[(&CgroupPath, &Rule, &Spec)]) -> Vec<Di
             found.push(rule.lines.diagnose(Severity::Warning, key, Problem::new(cause, remedy)))
         };
         if let Some(own) = spec.claim.cpu.filter(|own| own.0 < cpu.on(path)) {
-            warn(
-                "cpu.request",
-                format!("the groups below ask for {}, more than this group's {own}", cores(cpu.on(path))),
-                "raise it, or lower theirs",
-            );
+            let cause = format!("the groups below ask for {}, more than this group's {own}", cores(cpu.on(path)));
+            warn("cpu.request", cause, "raise it, or lower theirs");
         }
         for knob in PROTECTING_KNOBS {
             let needed = needs.get(&(path.clone(), knob)).copied().unwrap_or(0);
             if spec.settings.contains_key(&knob) && spec.protection(knob) < needed {
-                warn(
-                    knob.protecting_key(),
-                    format!(
-                        "the groups below ask for {}, and are protected only as far as this one",
-                        show_bytes(needed)
-                    ),
-                    "raise it, or lower theirs",
-                );
+                let needed = show_bytes(needed);
+                let cause = format!("the groups below ask for {needed}, and are protected only as far as this one");
+                warn(knob.protecting_key(), cause, "raise it, or lower theirs");
             }
         }
         let tighter = path.ancestors().find(|above| matches!((specs.get(above).and_then(|above| above.limit), spec.limit), (Some(outer), Some(inner)) if outer < inner));
         if let Some(above) = tighter {
             let key = rule.cpu.ceiling.map_or("cpu.request", |ceiling| ceiling.key());
-            warn(
-                key,
-                format!("{above} has a lower CPU limit, which binds first"),
-                "raise that limit, or lower this one",
-            );
+            let remedy = "raise that limit, or lower this one";
+            warn(key, format!("{above} has a lower CPU limit, which binds first"), remedy);
         }
     }
     found
@@ -126,10 +114,8 @@ fn past_capacity(
 ) -> Option<Diagnostic> {
     let cause = format!("{resource} requests add up to {}, more than the host's {}", show(asked), show(capacity));
     if let Some(factor) = config.host.overcommit.filter(|factor| asked > factor.of(capacity)) {
-        let problem = Problem::new(
-            format!("{cause} x {factor}"),
-            format!("lower some {resource}.request, or raise host.overcommit"),
-        );
+        let remedy = format!("lower some {resource}.request, or raise host.overcommit");
+        let problem = Problem::new(format!("{cause} x {factor}"), remedy);
         return Some(config.lines.diagnose(Severity::Error, "host.overcommit", problem));
     }
     let problem = Problem::new(cause, "lower some, unless they never peak together");

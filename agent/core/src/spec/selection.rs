@@ -67,12 +67,8 @@ pub fn review(config: &Config, by_path: &Scopes) -> Vec<Diagnostic> {
         };
         if let Some(path) = rule.cgroup.patterns.iter().find_map(Pattern::exact) {
             let remedy = format!("write \"{}**\" for the containers below it, or remove cgroup", path.prefix());
-            report(
-                Severity::Error,
-                "cgroup",
-                "names one cgroup, in a rule that chooses containers".to_owned(),
-                &remedy,
-            );
+            let cause = "names one cgroup, in a rule that chooses containers";
+            report(Severity::Error, "cgroup", cause.to_owned(), &remedy);
         }
         if rule.create {
             report(Severity::Error, "create", "cgflex cannot create a container".to_owned(), "remove create");
@@ -87,12 +83,8 @@ pub fn review(config: &Config, by_path: &Scopes) -> Vec<Diagnostic> {
             report(Severity::Error, "container.labels", cause.to_owned(), "use pod.labels");
         }
         if let Some(key) = first_of(&["cpu.weight", "cpu.shares", "cpu.demote"]).filter(|_| selector.needs_pod) {
-            report(
-                Severity::Warning,
-                key,
-                "has no effect on pods, whose weights are kubelet's".to_owned(),
-                "remove it",
-            );
+            let cause = "has no effect on pods, whose weights are kubelet's";
+            report(Severity::Warning, key, cause.to_owned(), "remove it");
         }
         let can_occur =
             |source| selector.may_select(source) && (source != Source::Kubernetes || config.kubernetes.is_some());

@@ -2,7 +2,7 @@
 
 use crate::{
     model::Diagnostic,
-    spec::{config::Machine, policy::Policy},
+    spec::{Policy, config::Machine},
 };
 
 pub const MACHINE: Machine = Machine { cpus: 4, millicores: 4000, memory: 8 << 30, page_size: 4096 };

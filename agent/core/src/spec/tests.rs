@@ -4,7 +4,7 @@ use super::{Spec, allocation};
 use crate::{
     model::{Bandwidth, Bound, CgroupPath, Diagnostic, Knob, Severity, testing::seeded},
     spec::{
-        policy::{Facts, Policy},
+        Facts, Policy,
         testing::{MACHINE, diagnostics, group, policy},
     },
 };

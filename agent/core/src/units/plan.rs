@@ -110,7 +110,7 @@ mod tests {
     use crate::{
         model::CgroupPath,
         spec::{
-            policy::Facts,
+            Facts,
             testing::{group, policy},
         },
     };

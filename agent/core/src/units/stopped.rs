@@ -8,7 +8,7 @@ use crate::{
     inventory::Cgroups,
     model::{CgroupError, CgroupPath, Entry, Id, Time, UnitFiles},
     port::{Action, Context, Generation, Job, Outcome, Work},
-    spec::policy::{Facts, Policy},
+    spec::{Facts, Policy},
 };
 
 /// A pattern can match instances of a template, whose names never come back.
@@ -98,6 +98,7 @@ impl Units {
     }
 
     pub fn finish_release(&mut self, job: &Job, outcome: &Outcome, cx: &mut Context) {
+        cx.act(Action::EndGeneration(job.generation));
         let is_released = |_: &CgroupPath, stopped: &mut StoppedUnit| stopped.release == Some(job.generation);
         if *outcome != Outcome::Dropped && self.stopped.extract_if(.., is_released).count() > 0 {
             cx.act(Action::Forget(job.id));

@@ -14,9 +14,10 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 const KEPT_SAMPLES: usize = 120;
 const PAGE: isize = 15;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Default)]
 pub enum Sort {
     Name,
+    #[default]
     Use,
     Throttled,
     Delayed,
@@ -37,17 +38,18 @@ impl Sort {
 
 /// Oldest first.
 #[derive(Default)]
-pub struct History {
+pub struct Trends {
     pub cores: VecDeque<f32>,
     pub wait: VecDeque<f32>,
 }
 
+#[derive(Default)]
 pub struct State {
     pub status: Status,
     /// Why the status is stale.
     pub error: Option<String>,
     pub rows: Vec<Arc<CgroupStatus>>,
-    pub histories: HashMap<CgroupPath, History>,
+    pub trends: HashMap<CgroupPath, Trends>,
     pub sort: Sort,
     pub reversed: bool,
     /// It follows its cgroup as rows change places. Until a key picks one, it is the first row.
@@ -59,18 +61,7 @@ pub struct State {
 
 impl State {
     pub fn new(status: Status) -> Self {
-        let (rows, histories) = Default::default();
-        let mut state = Self {
-            status: Status::default(),
-            error: None,
-            rows,
-            histories,
-            sort: Sort::Use,
-            reversed: false,
-            picked: None,
-            first_visible: 0,
-            detail: None,
-        };
+        let mut state = Self::default();
         state.update(Ok(status));
         state
     }
@@ -80,18 +71,18 @@ impl State {
         if self.error.is_some() {
             return;
         }
-        let mut old = std::mem::take(&mut self.histories);
+        let mut old = std::mem::take(&mut self.trends);
         for cgroup in &self.status.cgroups {
-            let mut history = old.remove(&cgroup.cgroup).unwrap_or_default();
+            let mut trend = old.remove(&cgroup.cgroup).unwrap_or_default();
             for (samples, value) in
-                [(&mut history.cores, cgroup.recent.cpu_cores), (&mut history.wait, cgroup.recent.outside_wait())]
+                [(&mut trend.cores, cgroup.recent.cpu_cores), (&mut trend.wait, cgroup.recent.outside_wait())]
             {
                 samples.drain(..samples.len().saturating_sub(KEPT_SAMPLES - 1));
                 samples.push_back(value as f32);
             }
-            self.histories.insert(cgroup.cgroup.clone(), history);
+            self.trends.insert(cgroup.cgroup.clone(), trend);
         }
-        if self.picked.take_if(|picked| !self.histories.contains_key(picked)).is_some() {
+        if self.picked.take_if(|picked| !self.trends.contains_key(picked)).is_some() {
             self.detail = None;
         }
         self.arrange();

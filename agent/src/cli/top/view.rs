@@ -21,53 +21,29 @@ const LIST_KEYS: &str = "q quit  ↑↓ select  enter explain  sort: n name u us
 const DETAIL_KEYS: &str = "q quit  ↑↓ scroll  esc back";
 const LEAST_NAME_WIDTH: u16 = 14;
 
+type Figure = fn(&CgroupStatus) -> String;
+
 struct Column {
     heading: &'static str,
     width: u16,
     /// It is shown only in a terminal at least this wide.
     needs: u16,
     sort: Option<Sort>,
-    figure: fn(&CgroupStatus) -> String,
+    figure: Figure,
+}
+
+const fn column(heading: &'static str, (width, needs): (u16, u16), sort: Option<Sort>, figure: Figure) -> Column {
+    Column { heading, width, needs, sort, figure }
 }
 
 const FIGURES: [Column; 7] = [
-    Column {
-        heading: "USE",
-        width: 5,
-        needs: 0,
-        sort: Some(Sort::Use),
-        figure: |cgroup| cores(cgroup.recent.cpu_cores),
-    },
-    Column {
-        heading: "REQ",
-        width: 5,
-        needs: 72,
-        sort: None,
-        figure: |cgroup| cells::optional_cores(cgroup.cpu.request_cores),
-    },
-    Column {
-        heading: "QUOTA",
-        width: 5,
-        needs: 52,
-        sort: None,
-        figure: |cgroup| cells::optional_cores(cgroup.cpu.quota_cores),
-    },
-    Column {
-        heading: "LIMIT",
-        width: 5,
-        needs: 90,
-        sort: None,
-        figure: |cgroup| cells::optional_cores(cgroup.cpu.limit_cores),
-    },
-    Column {
-        heading: "THR",
-        width: 5,
-        needs: 40,
-        sort: Some(Sort::Throttled),
-        figure: |cgroup| cells::wait(cgroup.recent.throttled_wait),
-    },
-    Column { heading: "DELAY", width: 6, needs: 46, sort: Some(Sort::Delayed), figure: cells::neighbour_wait },
-    Column { heading: "MEM", width: 5, needs: 60, sort: Some(Sort::Memory), figure: cells::memory },
+    column("USE", (5, 0), Some(Sort::Use), |cgroup| cores(cgroup.recent.cpu_cores)),
+    column("REQ", (5, 72), None, |cgroup| cells::optional_cores(cgroup.cpu.request_cores)),
+    column("QUOTA", (5, 52), None, |cgroup| cells::optional_cores(cgroup.cpu.quota_cores)),
+    column("LIMIT", (5, 90), None, |cgroup| cells::optional_cores(cgroup.cpu.limit_cores)),
+    column("THR", (5, 40), Some(Sort::Throttled), |cgroup| cells::wait(cgroup.recent.throttled_wait)),
+    column("DELAY", (6, 46), Some(Sort::Delayed), cells::neighbour_wait),
+    column("MEM", (5, 60), Some(Sort::Memory), cells::memory),
 ];
 
 pub fn draw(frame: &mut Frame, state: &mut State, colour: bool) {
@@ -107,7 +83,7 @@ fn draw_list(frame: &mut Frame, area: Rect, state: &mut State, paint: impl Fn(Co
         let holdup = cells::holdup(cgroup);
         let shade = if cgroup.enforced == Some(false) { Color::Red } else { Color::Yellow };
         let history =
-            sparkline(&state.histories[&cgroup.cgroup].cores, history_width, cgroup.cpu.limit_cores.unwrap_or(0.1));
+            sparkline(&state.trends[&cgroup.cgroup].cores, history_width, cgroup.cpu.limit_cores.unwrap_or(0.1));
         let ends = [
             Cell::from(holdup).style(if holdup == "-" { Style::new() } else { paint(shade) }),
             Cell::from(history).style(paint(Color::Cyan)),
@@ -126,7 +102,7 @@ fn draw_list(frame: &mut Frame, area: Rect, state: &mut State, paint: impl Fn(Co
 
 fn draw_detail(frame: &mut Frame, area: Rect, state: &mut State, paint: impl Fn(Color) -> Style) {
     let Some(cgroup) = state.rows.get(state.selected()) else { return };
-    let history = &state.histories[&cgroup.cgroup];
+    let history = &state.trends[&cgroup.cgroup];
     let graph = |label: &'static str, samples, least_top, shade| {
         Line::from(vec![
             label.bold(),

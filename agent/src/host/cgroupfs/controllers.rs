@@ -9,7 +9,8 @@ const SUBTREE_CONTROL: &str = "cgroup.subtree_control";
 
 impl CgroupDir {
     fn lists(&self, file: &str, controller: Controller) -> CgroupResult<bool> {
-        Ok(self.read(file, |text| Some(text.split(' ').any(|listed| listed == controller.name())))? == Some(true))
+        Ok(self.read(file, |text| Some(text.split(' ').any(|listed| listed == <&str>::from(controller))))?
+            == Some(true))
     }
 
     pub fn has_controller(&self, controller: Controller) -> CgroupResult<bool> {
@@ -46,7 +47,7 @@ impl Tree {
         }
         let bound = mounts()
             .into_iter()
-            .find(|mount| mount.fs_type == "cgroup" && mount.super_options.contains_key(controller.name()));
+            .find(|mount| mount.fs_type == "cgroup" && mount.super_options.contains_key(<&str>::from(controller)));
         Err(match bound {
             Some(mount) => Problem::new(
                 format!(

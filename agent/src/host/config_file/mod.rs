@@ -3,7 +3,6 @@
 mod reading;
 
 use std::{
-    fmt,
     io::ErrorKind,
     path::{Path, PathBuf},
     sync::Arc,
@@ -12,8 +11,8 @@ use std::{
 use cgflex_core::{
     model::{CgroupPath, Controller, Diagnostic, Problem, Severity},
     spec::{
+        Policy, abridged,
         config::{self, MOST_DIAGNOSTICS},
-        policy::{Policy, abridged},
     },
 };
 pub use reading::WatchedFile;
@@ -31,22 +30,12 @@ pub struct Loaded {
 }
 
 /// A config that has errors. Commands exit with 2 for it.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display, derive_more::Error)]
+#[display("{}", Vec::from_iter(diagnostics.iter().map(|it| it.located_in(&file.to_string_lossy()))).join("\n"))]
 pub struct Refused {
     pub file: PathBuf,
     pub diagnostics: Vec<Diagnostic>,
 }
-
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let file = self.file.to_string_lossy();
-        f.write_str(
-            &self.diagnostics.iter().map(|diagnostic| diagnostic.located_in(&file)).collect::<Vec<_>>().join("\n"),
-        )
-    }
-}
-
-impl std::error::Error for Refused {}
 
 /// With no `file`, reads the one at the default path, or else the built-in default.
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
@@ -134,7 +123,7 @@ impl Loaded {
     pub fn check_controllers(&self, tree: &Tree) -> Result<(), Refused> {
         let lacking = Controller::ALL.into_iter().filter_map(|controller| {
             let rule = self.policy.first_to_need(controller)?;
-            Some(rule.lines.diagnose(Severity::Error, controller.name(), tree.check_offers(controller).err()?))
+            Some(rule.lines.diagnose(Severity::Error, controller.into(), tree.check_offers(controller).err()?))
         });
         let diagnostics: Vec<_> = lacking.collect();
         if diagnostics.is_empty() { Ok(()) } else { Err(self.refusal(diagnostics)) }
@@ -180,11 +169,8 @@ impl Loaded {
                 "it applies as soon as one appears; compare it with the tree under {}{or_create}",
                 tree.mount_point.display()
             );
-            warnings.push(rule.lines.diagnose(
-                Severity::Warning,
-                "cgroup",
-                Problem::new(format!("{} matches nothing now", rule.cgroup), remedy),
-            ));
+            let problem = Problem::new(format!("{} matches nothing now", rule.cgroup), remedy);
+            warnings.push(rule.lines.diagnose(Severity::Warning, "cgroup", problem));
         }
         *warnings = abridged(std::mem::take(warnings));
     }

@@ -15,9 +15,12 @@ use cgflex_core::{
 use tokio::sync::mpsc::Sender;
 use wildmatch::WildMatchPattern;
 
+use crate::host::threads;
+
 /// Of all the files together.
 const MOST_BYTES: u64 = 4 * MIB;
 const MOST_FILES: usize = 1000;
+const IF_TOO_LARGE: &str = "check the path, or let one pattern stand for many rules";
 
 pub fn bytes_of(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -31,11 +34,7 @@ pub fn decode(read: io::Result<Vec<u8>>) -> Result<String, Diagnostic> {
     let bytes = read
         .map_err(|error| refuse(None, format!("cannot be read: {error}"), "give a readable TOML file with --config"))?;
     if bytes.len() as u64 > MOST_BYTES {
-        return Err(refuse(
-            None,
-            "is larger than 4 MiB".to_owned(),
-            "check the path, or let one pattern stand for many rules",
-        ));
+        return Err(refuse(None, "is larger than 4 MiB".to_owned(), IF_TOO_LARGE));
     }
     String::from_utf8(bytes).map_err(|error| {
         let line =
@@ -72,11 +71,7 @@ pub fn with_includes(path: &Path, main: String) -> (Texts, Vec<Diagnostic>) {
             bytes += read.as_ref().map_or(0, Vec::len);
             if seen.len() > MOST_FILES || bytes as u64 > MOST_BYTES {
                 let cause = format!("the config comes to more than {MOST_FILES} files or 4 MiB");
-                diagnostics.push(complain(
-                    Severity::Error,
-                    cause,
-                    "check the path, or let one pattern stand for many rules",
-                ));
+                diagnostics.push(complain(Severity::Error, cause, IF_TOO_LARGE));
                 break 'entries;
             }
             match read.map(|bytes| decode(Ok(bytes))) {
@@ -140,7 +135,7 @@ impl WatchedFile {
                 thread::sleep(TICK);
             }
         };
-        thread::Builder::new().name("watch".to_owned()).spawn(look).map(drop)
+        threads::spawn("watch", look).map(drop)
     }
 
     fn has_changed(&mut self) -> bool {

@@ -4,7 +4,7 @@
 mod pods;
 mod runtimes;
 
-use std::{cell::RefCell, collections::VecDeque, env, io, thread, time::Duration};
+use std::{cell::RefCell, collections::VecDeque, env, io, time::Duration};
 
 use cgflex_core::{
     model::{Id, Problem, Source, layout::ContainerId},
@@ -18,7 +18,7 @@ use tokio::sync::{
     watch,
 };
 
-use super::threads::side_runtime;
+use super::threads;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -44,10 +44,8 @@ struct Queue {
 impl Directory {
     pub fn start(events: UnboundedSender<Event>) -> io::Result<Self> {
         let ((requests, received), (kubernetes, settings)) = (unbounded_channel(), watch::channel(None));
-        let runtime = side_runtime()?;
-        thread::Builder::new()
-            .name("directory".to_owned())
-            .spawn(move || runtime.block_on(serve(received, settings, &events)))?;
+        let runtime = threads::side_runtime()?;
+        threads::spawn("directory", move || runtime.block_on(serve(received, settings, &events)))?;
         Ok(Self { requests, kubernetes, asked: FxHashMap::default() })
     }
 

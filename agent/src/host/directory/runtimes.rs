@@ -77,7 +77,7 @@ pub(super) async fn serve(runtime: &Runtime, queue: &Queue, events: &UnboundedSe
                 _ = events.send(Event::Identified(id, identity));
             }
             Err(error) => {
-                let cause = format!("{} does not answer at {} ({error:#})", runtime.source.name(), runtime.socket);
+                let cause = format!("{} does not answer at {} ({error:#})", runtime.source, runtime.socket);
                 sleep(health.note_failure(Problem::new(cause, runtime.remedy))).await;
             }
         }

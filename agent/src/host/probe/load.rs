@@ -77,10 +77,8 @@ pub fn diagnose(error: anyhow::Error) -> Problem {
     let lacking = lacking_capabilities();
     if denied && !lacking.is_empty() {
         let lacking = lacking.join(" and ");
-        return Problem::new(
-            format!("not permitted to load eBPF without {lacking}"),
-            format!("run as root, with {lacking}"),
-        );
+        let remedy = format!("run as root, with {lacking}");
+        return Problem::new(format!("not permitted to load eBPF without {lacking}"), remedy);
     }
     // A verifier's log runs to thousands of lines.
     let cause: String = format!("{error:#}").lines().next().unwrap_or_default().chars().take(200).collect();

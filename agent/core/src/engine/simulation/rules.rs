@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{
     model::{CgroupPath, Knob, MIB, Value},
-    spec::{policy::Policy, testing::policy},
+    spec::{Policy, testing::policy},
 };
 
 pub const POD: &str = "/kubepods/pod1";

@@ -16,6 +16,62 @@ pub struct Family<T> {
     pub fill: fn(&T, &mut Samples),
 }
 
+/// A table of families, with a row `KIND name "help" => figure;` for each.
+macro_rules! families {
+    (|$subject:ident| $($kind:ident $name:ident $help:literal => $figure:expr;)*) => {
+        &[$(Family {
+            kind: prometheus::proto::MetricType::$kind,
+            name: stringify!($name),
+            help: $help,
+            fill: |$subject, out| super::family::Figure::put($figure, &[], out),
+        }),*]
+    };
+}
+pub(super) use families;
+
+type Labels<'a> = &'a [(&'a str, &'a str)];
+
+/// What a family's samples are made from.
+pub trait Figure {
+    fn put(self, labels: Labels, out: &mut Samples);
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(impl Figure for $type {
+        fn put(self, labels: Labels, out: &mut Samples) { (self.to_owned() as i128 as f64).put(labels, out) }
+    })*};
+}
+numbers!(bool, usize, i64, u64, &u64);
+
+impl Figure for &f64 {
+    fn put(self, labels: Labels, out: &mut Samples) {
+        (*self).put(labels, out);
+    }
+}
+
+/// One that is absent is left out.
+impl<F: Figure> Figure for Option<F> {
+    fn put(self, labels: Labels, out: &mut Samples) {
+        self.into_iter().for_each(|figure| figure.put(labels, out));
+    }
+}
+
+/// Figures, each with labels of its own.
+pub struct Labelled<I>(pub I);
+
+impl<'a, F: Figure, const N: usize, I: IntoIterator<Item = ([(&'a str, &'a str); N], F)>> Figure for Labelled<I> {
+    fn put(self, _: Labels, out: &mut Samples) {
+        self.0.into_iter().for_each(|(labels, figure)| figure.put(&labels, out));
+    }
+}
+
+pub fn by<'a, K: AsRef<str> + ?Sized + 'a>(
+    label: &'a str,
+    figures: impl IntoIterator<Item = (&'a K, impl Figure)>,
+) -> impl Figure {
+    Labelled(figures.into_iter().map(move |(key, figure)| ([(label, key.as_ref())], figure)))
+}
+
 /// Gathers the samples of one family.
 pub struct Samples {
     kind: MetricType,
@@ -32,41 +88,36 @@ fn label(name: &str, value: &str) -> LabelPair {
 
 impl Samples {
     /// Every sample from here on gets these labels.
-    pub fn set_common_labels(&mut self, labels: &[(&str, &str)]) {
+    pub fn set_common_labels(&mut self, labels: Labels) {
         self.common_labels = labels.iter().map(|(name, value)| label(name, value)).collect();
     }
 
-    /// A figure that is absent is left out.
-    pub fn put(&mut self, value: impl Into<Option<f64>>) {
-        value.into().into_iter().for_each(|value| self.put_labelled(&[], value));
+    fn metric(&self, labels: Labels) -> Metric {
+        Metric::from_label(
+            self.common_labels.iter().cloned().chain(labels.iter().map(|(name, value)| label(name, value))).collect(),
+        )
     }
+}
 
-    pub fn put_count(&mut self, count: impl Into<Option<u64>>) {
-        self.put(count.into().map(|count| count as f64));
-    }
-
-    pub fn put_flag(&mut self, flag: impl Into<Option<bool>>) {
-        self.put(flag.into().map(f64::from));
-    }
-
-    pub fn put_labelled(&mut self, labels: &[(&str, &str)], value: f64) {
-        let mut metric = self.metric(labels);
-        if self.kind == MetricType::COUNTER {
+impl Figure for f64 {
+    fn put(self, labels: Labels, out: &mut Samples) {
+        let mut metric = out.metric(labels);
+        if out.kind == MetricType::COUNTER {
             let mut counter = Counter::default();
-            counter.set_value(value);
+            counter.set_value(self);
             metric.set_counter(counter);
         } else {
             let mut gauge = Gauge::default();
-            gauge.set_value(value);
+            gauge.set_value(self);
             metric.set_gauge(gauge);
         }
-        self.metrics.push(metric);
+        out.metrics.push(metric);
     }
+}
 
-    pub fn put_waits(&mut self, waits: &Option<Waits>) {
-        for (cause, waits) in
-            waits.iter().flat_map(|waits| [("throttled", &waits.throttled), ("contention", &waits.contention)])
-        {
+impl Figure for Waits {
+    fn put(self, _: Labels, out: &mut Samples) {
+        for (cause, waits) in [("throttled", self.throttled), ("contention", self.contention)] {
             let buckets = BUCKET_BOUNDS_NS.iter().zip(waits.counts).scan(0, |so_far, (bound, count)| {
                 *so_far += count;
                 let mut bucket = Bucket::default();
@@ -78,16 +129,10 @@ impl Samples {
             histogram.set_bucket(buckets.collect());
             histogram.set_sample_count(waits.counts.iter().sum());
             histogram.set_sample_sum(waits.seconds());
-            let mut metric = self.metric(&[("cause", cause)]);
+            let mut metric = out.metric(&[("cause", cause)]);
             metric.set_histogram(histogram);
-            self.metrics.push(metric);
+            out.metrics.push(metric);
         }
-    }
-
-    fn metric(&self, labels: &[(&str, &str)]) -> Metric {
-        Metric::from_label(
-            self.common_labels.iter().cloned().chain(labels.iter().map(|(name, value)| label(name, value))).collect(),
-        )
     }
 }
 

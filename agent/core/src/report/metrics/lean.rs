@@ -1,11 +1,9 @@
 //! The series of a cgroup under `agent.metrics = "lean"`: those that the alerts and the fleet dashboard need. They
 //! come to 15 at most, because of some pairs only one is needed at a time.
 
-use prometheus::proto::MetricType::COUNTER;
-
 use super::{
-    family::Family,
-    series::{OF_CGROUP, family},
+    family::{Family, by, families},
+    series::OF_CGROUP,
 };
 use crate::report::status::CgroupStatus;
 
@@ -32,15 +30,12 @@ const KEPT: [(&str, Filter); 15] = [
 ];
 
 /// Single series out of larger families.
-static PARTS: [Family<CgroupStatus>; 2] = [
-    family(COUNTER, "runqueue_wait_seconds_sum", "Time spent waiting under a quota.", |cgroup, out| {
-        cgroup.runqueue_wait.iter().for_each(|it| out.put_labelled(&[("cause", "throttled")], it.throttled.seconds()))
-    }),
-    family(COUNTER, "memory_events_total", "The count of high in memory.events.", |cgroup, out| {
-        let count = cgroup.memory.as_ref().and_then(|memory| memory.high_bytes.and(memory.events.get("high")));
-        count.into_iter().for_each(|count| out.put_labelled(&[("event", "high")], *count as f64))
-    }),
-];
+static PARTS: &[Family<CgroupStatus>] = families! { |cgroup|
+    COUNTER runqueue_wait_seconds_sum "Time spent waiting under a quota."
+        => by("cause", cgroup.runqueue_wait.map(|waits| ("throttled", waits.throttled.seconds())));
+    COUNTER memory_events_total "The count of high in memory.events."
+        => by("event", cgroup.memory.as_ref().and_then(|it| it.high_bytes.and(it.events.get_key_value("high"))));
+};
 
 pub fn families() -> Vec<(&'static Family<CgroupStatus>, Filter)> {
     let filter_of = |name| KEPT.iter().find(|(kept, _)| *kept == name).map(|(_, filter)| *filter);

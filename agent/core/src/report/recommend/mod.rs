@@ -26,8 +26,8 @@ use super::{
 use crate::{
     model::{CgroupPath, History, Problem, Workload, printable},
     spec::{
+        Policy,
         config::{Cpu, Memory, Rule, Texts},
-        policy::Policy,
     },
 };
 

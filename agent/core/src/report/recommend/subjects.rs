@@ -9,7 +9,7 @@ use super::{edit::quoted, habit::Habit};
 use crate::{
     model::{COMPOSE_LABELS, CgroupPath, Container, History, Identity, Past, Placement, Workload},
     report::status::{CgroupStatus, Status},
-    spec::policy::{Choice, Policy},
+    spec::{Choice, Policy},
 };
 
 pub const LEAST_SECONDS: f64 = 30.0;

@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     model::{COMPOSE_LABELS, Container, Identity, Knob, MemoryStat, Observation, Placement},
     report::status::CgroupStatus,
-    spec::{Spec, allocation, policy::Choice, testing::policy},
+    spec::{Choice, Spec, allocation, testing::policy},
 };
 
 const MIB: u64 = 1 << 20;

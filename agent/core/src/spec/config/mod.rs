@@ -9,7 +9,7 @@ mod section;
 mod selector;
 mod syntax;
 
-use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 pub use files::{includes, read};
 pub use pattern::{Pattern, Patterns};
@@ -17,6 +17,7 @@ pub use read::{default_address, parse_address, parse_relax};
 pub use scope::{Scope, Scopes};
 pub use selector::Selector;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 pub use syntax::with_plain_line_ends;
 
 use crate::model::{Bound, Diagnostic, Milli, Problem, Severity, Tuning};
@@ -45,7 +46,7 @@ impl From<&str> for Texts {
 pub struct Machine {
     /// Those that are online and open to ordinary tasks.
     pub cpus: u64,
-    /// The same in thousandths, or less under a quota.
+    /// Those CPUs in thousandths, or less under a quota.
     pub millicores: u64,
     pub memory: u64,
     pub page_size: u64,
@@ -84,8 +85,9 @@ pub struct Agent {
 }
 
 /// How many series each cgroup gets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, EnumString)]
 #[serde(rename_all = "lowercase")]
+#[strum(ascii_case_insensitive)]
 pub enum Detail {
     #[default]
     Full,
@@ -141,7 +143,8 @@ impl Rule {
 }
 
 /// What to do about a limit that someone else has lowered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString)]
+#[strum(ascii_case_insensitive)]
 pub enum OnConflict {
     #[default]
     Enforce,
@@ -174,32 +177,16 @@ pub struct Memory {
     pub kill_to_fit: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, EnumString, VariantNames,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Mode {
     Shared,
     Strict,
     Relaxed,
     Elastic,
-}
-
-impl Mode {
-    pub const ALL: [Self; 4] = [Self::Shared, Self::Strict, Self::Relaxed, Self::Elastic];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Shared => "shared",
-            Self::Strict => "strict",
-            Self::Relaxed => "relaxed",
-            Self::Elastic => "elastic",
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

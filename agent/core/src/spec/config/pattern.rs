@@ -3,8 +3,6 @@
 //! Glob libraries give `\`, `?` and brackets a meaning, which systemd's names need as plain text,
 //! and cannot say whether a match may lie below a directory.
 
-use std::fmt;
-
 use crate::model::{CgroupPath, Problem};
 
 const LONGEST_NAME: usize = 255;
@@ -21,7 +19,8 @@ enum Token {
 
 const SLASH: Token = Token::Char('/');
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{text}")]
 pub struct Pattern {
     text: CgroupPath,
     tokens: Vec<Token>,
@@ -40,10 +39,8 @@ impl Pattern {
             return refuse("is empty", "give a path like \"apps/api\", or \"/\" for the whole host");
         }
         if components.iter().any(|component| matches!(*component, "." | "..")) {
-            return refuse(
-                "has a \".\" or \"..\" in it",
-                "give a path that leads down from the cgroup2 mount, like \"apps/api\"",
-            );
+            let remedy = "give a path that leads down from the cgroup2 mount, like \"apps/api\"";
+            return refuse("has a \".\" or \"..\" in it", remedy);
         }
         if text.contains(['\0', '\n']) || components.iter().any(|component| component.len() > LONGEST_NAME) {
             return refuse("cannot name a cgroup", "use names of up to 255 bytes, with no line break or NUL");
@@ -73,9 +70,10 @@ impl Pattern {
 }
 
 /// Many patterns as one tree of tokens, so that matching a path takes about as long for thousands as for one.
-#[derive(Debug)]
+#[derive(Debug, smart_default::SmartDefault)]
 pub struct Patterns {
     /// The first is the start, and has no token of its own.
+    #[default(vec![Node { token: Token::Char('\0'), children: Vec::new(), ends: Vec::new() }])]
     nodes: Vec<Node>,
 }
 
@@ -85,12 +83,6 @@ struct Node {
     children: Vec<usize>,
     /// The numbers of the patterns that end here.
     ends: Vec<usize>,
-}
-
-impl Default for Patterns {
-    fn default() -> Self {
-        Self { nodes: vec![Node { token: Token::Char('\0'), children: Vec::new(), ends: Vec::new() }] }
-    }
 }
 
 impl Patterns {
@@ -162,12 +154,6 @@ impl Patterns {
 
 fn chars(text: &str) -> impl Iterator<Item = Token> {
     text.chars().map(Token::Char)
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.text.fmt(f)
-    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 use std::{net::SocketAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
+use strum::VariantNames;
+
 use super::{
     Agent, Capacity, Ceiling, Cpu, DEFAULT_LISTEN, Detail, Floor, Kubernetes, Lines, Machine, Memory, Mode, OnConflict,
     Pattern, Request, Rule, Scope, Selector, Share,
@@ -148,6 +150,11 @@ fn read_memory(group: &mut Section, host_memory: u64) -> Memory {
     }
 }
 
+/// `kind` completes "... is not".
+fn is_not(text: &str, kind: &str, remedy: &str) -> Problem {
+    Problem::new(format!("{text:?} is not {kind}"), remedy)
+}
+
 fn at_least<T: Ord>(value: T, least: T, shown: &str) -> Result<T, Problem> {
     if value < least {
         Err(Problem::new("is too small", format!("write at least {shown}, or leave the key out")))
@@ -166,53 +173,35 @@ fn parse_time_within(text: &str, millis: RangeInclusive<u64>) -> Result<Duration
     if (least..=most).contains(&(time.as_micros() as u64)) {
         return Ok(time);
     }
-    Err(Problem::new(
-        format!("{text} is out of range"),
-        format!("write a time from {} to {}", show_micros(least), show_micros(most)),
-    ))
+    let remedy = format!("write a time from {} to {}", show_micros(least), show_micros(most));
+    Err(Problem::new(format!("{text} is out of range"), remedy))
 }
 
 fn parse_slowdown(text: &str) -> Result<f64, Problem> {
-    match parse_ratio(text)? {
-        ratio @ Milli(0..=10_000) => Ok(ratio.as_f64()),
-        _ => Err(Problem::new(
-            format!("{text} is out of range"),
-            "write a share from \"0%\" to \"1000%\", with its percent sign",
-        )),
-    }
+    let remedy = "write a share from \"0%\" to \"1000%\", with its percent sign";
+    let ratio = Some(parse_ratio(text)?).filter(|ratio| *ratio <= Milli(10_000));
+    ratio.map(Milli::as_f64).ok_or_else(|| Problem::new(format!("{text} is out of range"), remedy))
 }
 
 /// Zero passes here, since a floor may lift it.
 fn parse_weight(text: &str) -> Result<u64, Problem> {
-    match parse_count(text) {
-        Ok(weight @ 0..=10_000) => Ok(weight),
-        _ => Err(Problem::new(
-            format!("{text} is not a weight"),
-            "write a whole number from 1 to 10000, or give cgroup v1 shares under their own key",
-        )),
-    }
+    let remedy = "write a whole number from 1 to 10000, or give cgroup v1 shares under their own key";
+    let weight = parse_count(text).ok().filter(|weight| *weight <= 10_000);
+    weight.ok_or_else(|| Problem::new(format!("{text} is not a weight"), remedy))
 }
 
 fn parse_priority(text: &str) -> Result<i8, Problem> {
     // A word processor turns a hyphen into a minus sign or a dash.
     let (sign, size) = text.strip_prefix(['-', '\u{2212}', '\u{2013}']).map_or((1, text), |size| (-1, size));
-    match parse_count(size) {
-        Ok(size @ 0..=100) => Ok(sign * size as i8),
-        _ => Err(Problem::new(
-            format!("{text:?} is not a priority"),
-            "write a whole number from -100 to 100; a higher one is recalled later",
-        )),
-    }
+    let remedy = "write a whole number from -100 to 100; a higher one is recalled later";
+    let size = parse_count(size).ok().filter(|size| *size <= 100);
+    size.map(|size| sign * size as i8).ok_or_else(|| is_not(text, "a priority", remedy))
 }
 
 pub fn parse_relax(text: &str) -> Result<Milli, Problem> {
-    match parse_ratio(text)? {
-        factor if factor >= Milli::ONE => Ok(factor),
-        factor => Err(Problem::new(
-            format!("cpu.relax = {factor} would put the hard limit under cpu.request"),
-            "write a factor of 1 or more, or lower cpu.request",
-        )),
-    }
+    let (factor, remedy) = (parse_ratio(text)?, "write a factor of 1 or more, or lower cpu.request");
+    let cause = format!("cpu.relax = {factor} would put the hard limit under cpu.request");
+    if factor >= Milli::ONE { Ok(factor) } else { Err(Problem::new(cause, remedy)) }
 }
 
 fn parse_request(text: &str, host: Milli) -> Result<Request, Problem> {
@@ -224,38 +213,26 @@ fn parse_request(text: &str, host: Milli) -> Result<Request, Problem> {
             "give cores, and write cpu.limit = \"max\"",
         )),
         word if let Some(meant) = nearest(word, &["inherit", "pod"]) => {
-            Err(Problem::new(format!("{text:?} is not a request"), format!("did you mean {meant:?}?")))
+            Err(is_not(text, "a request", &format!("did you mean {meant:?}?")))
         }
         _ => parse_cpu(text, host).map(Request::Cores),
     }
 }
 
 fn parse_mode(text: &str) -> Result<Mode, Problem> {
-    let word = text.to_lowercase();
-    let names = Mode::ALL.map(Mode::name);
-    Mode::ALL.into_iter().find(|mode| mode.name() == word).ok_or_else(|| {
-        let guess = nearest(&word, &names).map(|name| format!("did you mean {name:?}? ")).unwrap_or_default();
-        Problem::new(format!("{text:?} is not a mode"), format!("{guess}the modes are {}", names.join(", ")))
+    text.parse().map_err(|_| {
+        let guess = nearest(&text.to_lowercase(), Mode::VARIANTS).map(|name| format!("did you mean {name:?}? "));
+        is_not(text, "a mode", &format!("{}the modes are {}", guess.unwrap_or_default(), Mode::VARIANTS.join(", ")))
     })
 }
 
 fn parse_on_conflict(text: &str) -> Result<OnConflict, Problem> {
-    match text.to_lowercase().as_str() {
-        "enforce" => Ok(OnConflict::Enforce),
-        "lower" => Ok(OnConflict::Lower),
-        _ => Err(Problem::new(
-            format!("{text:?} is not a way to settle a conflict"),
-            "write \"lower\" to let someone else's lower limit stand, or \"enforce\" to repair it",
-        )),
-    }
+    let remedy = "write \"lower\" to let someone else's lower limit stand, or \"enforce\" to repair it";
+    text.parse().map_err(|_| is_not(text, "a way to settle a conflict", remedy))
 }
 
 fn parse_detail(text: &str) -> Result<Detail, Problem> {
-    match text.to_lowercase().as_str() {
-        "full" => Ok(Detail::Full),
-        "lean" => Ok(Detail::Lean),
-        _ => Err(Problem::new(format!("{text:?} is not a set of metrics"), "write \"full\" or \"lean\"")),
-    }
+    text.parse().map_err(|_| is_not(text, "a set of metrics", "write \"full\" or \"lean\""))
 }
 
 pub(super) fn parse_include(text: &str) -> Result<String, Problem> {
@@ -268,7 +245,7 @@ pub(super) fn parse_include(text: &str) -> Result<String, Problem> {
 }
 
 fn parse_switch(text: &str) -> Result<bool, Problem> {
-    text.to_lowercase().parse().map_err(|_| Problem::new(format!("{text:?} is not a switch"), "write true or false"))
+    text.to_lowercase().parse().map_err(|_| is_not(text, "a switch", "write true or false"))
 }
 
 fn parse_name(text: &str) -> Result<String, Problem> {
@@ -298,14 +275,12 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, Problem> {
         Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),
         _ => text.to_owned(),
     };
-    spelled_out.parse().map_err(|_| {
-        Problem::new(format!("{text:?} is not an address and port"), format!("write it like \"{DEFAULT_LISTEN}\""))
-    })
+    spelled_out.parse().map_err(|_| is_not(text, "an address and port", &format!("write it like \"{DEFAULT_LISTEN}\"")))
 }
 
 fn parse_absolute_path(text: &str, example: &str) -> Result<PathBuf, Problem> {
     if text.starts_with('/') && !text.contains('\0') {
         return Ok(text.into());
     }
-    Err(Problem::new(format!("{text:?} is not an absolute path"), format!("write it like {example:?}")))
+    Err(is_not(text, "an absolute path", &format!("write it like {example:?}")))
 }

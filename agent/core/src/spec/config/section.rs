@@ -207,12 +207,8 @@ impl<'a> Section<'a> {
                 }
                 None => format!("a group's keys are {}", self.known.join(", ")),
             };
-            self.diagnostics.push(Diagnostic::new(
-                Severity::Error,
-                Some(entry.line),
-                Some(key),
-                Problem::new("unknown key", remedy),
-            ));
+            let problem = Problem::new("unknown key", remedy);
+            self.diagnostics.push(Diagnostic::new(Severity::Error, Some(entry.line), Some(key), problem));
         }
         self.lines
     }

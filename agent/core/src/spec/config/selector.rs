@@ -66,10 +66,8 @@ impl Selector {
 
 fn parse_value(text: &str) -> Result<Name, Problem> {
     if text.len() > LONGEST_NAME || text.contains('\0') {
-        return Err(Problem::new(
-            "is too long, or has a NUL in it",
-            "use up to 1000 bytes, and let * stand for the rest",
-        ));
+        let remedy = "use up to 1000 bytes, and let * stand for the rest";
+        return Err(Problem::new("is too long, or has a NUL in it", remedy));
     }
     Ok(Name::new(text))
 }
