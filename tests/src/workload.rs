@@ -104,6 +104,13 @@ impl Workload {
         self.expect("started");
     }
 
+    /// Entering a cgroup takes a while, and so none waits for the one before it.
+    #[track_caller]
+    pub fn go_together(mut workloads: Vec<&mut Self>) {
+        workloads.iter_mut().for_each(|workload| workload.tell("go"));
+        workloads.iter_mut().for_each(|workload| workload.expect("started"));
+    }
+
     /// Waits for a service to finish. Seconds from each scheduled arrival to its answer, ascending.
     #[track_caller]
     pub fn latencies(&mut self) -> Vec<f64> {

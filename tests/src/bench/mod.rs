@@ -6,6 +6,7 @@ mod busy;
 mod ceiling;
 mod cost;
 mod figure;
+pub mod league;
 mod monitor;
 mod peers;
 mod policy;

@@ -3,11 +3,19 @@
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use cgflex_tests::bench::Job;
+use cgflex_tests::bench::{Job, league::Fixture};
+use serde::de::DeserializeOwned;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [job, answer] = arguments.as_slice() else { bail!("usage: bench JOB ANSWER; `cargo xtask bench` runs this") };
-    let job: Job = serde_json::from_slice(&fs::read(job).with_context(|| format!("cannot read {job}"))?)?;
-    fs::write(answer, serde_json::to_vec(&job.perform())?).with_context(|| format!("cannot write {answer}"))
+    match arguments.as_slice() {
+        [word, fixture] if word == "league" => read::<Fixture>(fixture).map(|fixture| fixture.play()),
+        [job, answer] => fs::write(answer, serde_json::to_vec(&read::<Job>(job)?.perform())?)
+            .with_context(|| format!("cannot write {answer}")),
+        _ => bail!("usage: bench JOB ANSWER, or bench league FIXTURE; `cargo xtask bench` runs this"),
+    }
+}
+
+fn read<T: DeserializeOwned>(file: &str) -> Result<T> {
+    Ok(serde_json::from_slice(&fs::read(file).with_context(|| format!("cannot read {file}"))?)?)
 }

@@ -2,6 +2,7 @@
 
 pub mod arrivals;
 pub mod hosts;
+mod league;
 mod loads;
 mod plot;
 mod report;
@@ -32,8 +33,17 @@ use crate::{
 
 const PAGE: &str = "docs/performance.md";
 
+#[derive(clap::Subcommand)]
+enum Suite {
+    /// Compare cgflex with its rivals on hosts of 8 and 16 CPUs
+    League(league::Options),
+}
+
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Options {
+    #[command(subcommand)]
+    suite: Option<Suite>,
     /// Loads to run [default: all], and policies to run them under [default: those that matter to each]
     #[arg(value_name = "LOAD|POLICY")]
     filters: Vec<String>,
@@ -63,6 +73,9 @@ pub struct Options {
 }
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    if let Some(Suite::League(options)) = &options.suite {
+        return league::run(workspace, options);
+    }
     let all = loads::all(options.traces.as_deref())?;
     let names: Vec<String> = all.iter().map(|load| load.name.clone()).collect();
     let chosen = loads::choose(all, &options.filters, options.all_policies)?;

@@ -7,22 +7,28 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use cgflex_tests::bench::{Answer, Job, Scenario};
+use anyhow::{Context, Result, ensure};
+use cgflex_tests::bench::{
+    Answer, Job, Scenario,
+    league::{Fixture, OUTCOME_MARKER, Outcome},
+};
+use tempfile::TempDir;
 
 use crate::{
     cargo::{Arch, Workspace},
-    guest::{self, Accel, Guest, Kernel, Tree},
+    guest::{self, Accel, Clock, Guest, Kernel, Tree},
     process::{Run, as_root, say},
 };
 
-/// Longer than any one run, each of which prints a line.
-const LONGEST_RUN: Duration = Duration::from_secs(1200);
+/// Longer than any one run, each of which prints a line, even at a low priority on a busy machine.
+const LONGEST_RUN: Duration = Duration::from_secs(3600);
 
 pub struct Rig<'a> {
     workspace: &'a Workspace,
     accel: Accel,
     programs: BTreeMap<String, PathBuf>,
+    /// Holds copies of the programs, so that a build does not change them under a benchmark that is running.
+    _copies: TempDir,
 }
 
 impl<'a> Rig<'a> {
@@ -30,7 +36,43 @@ impl<'a> Rig<'a> {
         let agent = workspace.agent(options.agent.as_deref())?;
         let mut programs = workspace.harness(Arch::NATIVE, &["--bin=workload", "--bin=bench"])?;
         programs.insert("cgflex".to_owned(), agent);
-        Ok(Self { workspace, accel: options.accel, programs })
+        let copies = tempfile::tempdir_in(workspace.cache("guests")?)?;
+        for (name, file) in &mut programs {
+            let copy = copies.path().join(name);
+            fs::copy(&file, &copy).with_context(|| format!("cannot copy {}", file.display()))?;
+            *file = copy;
+        }
+        Ok(Self { workspace, accel: options.accel, programs, _copies: copies })
+    }
+
+    pub fn agent(&self) -> &Path {
+        &self.programs["cgflex"]
+    }
+
+    /// Hands each outcome to `keep` as soon as it is known.
+    pub fn play(
+        &self,
+        name: &str,
+        kernel: &Kernel,
+        cpus: u32,
+        fixture: &Fixture,
+        mut keep: impl FnMut(Outcome),
+    ) -> Result<()> {
+        let tree = Tree::busybox(self.workspace, Arch::Amd64)?;
+        self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
+        tree.write("/fixture.json", serde_json::to_vec(fixture)?)?;
+        tree.set_command(&["bench", "league", "/fixture.json"])?;
+        let (longest_silence, longest_run) = (LONGEST_RUN, LONGEST_RUN * fixture.rivals.len() as u32);
+        let guest = Guest { name, kernel, tree: &tree, clock: Clock::Counted, cpus, longest_silence, longest_run };
+        let mut heard = 0;
+        guest.run(self.workspace, |line| {
+            if let Some(Ok(outcome)) = line.strip_prefix(OUTCOME_MARKER).map(serde_json::from_str) {
+                heard += 1;
+                keep(outcome);
+            }
+        })?;
+        ensure!(heard == fixture.rivals.len(), "the console garbled an outcome");
+        Ok(())
     }
 
     /// A guest has the agent on its PATH. The host's path may lie under one of the guest's mounts, such as /tmp.
@@ -68,7 +110,7 @@ impl<'a> Rig<'a> {
         tree.write("/job.json", serde_json::to_vec(job)?)?;
         tree.set_command(&["bench", "/job.json", "/dev/ttyS1"])?;
         let longest_run = LONGEST_RUN * (job.repeats * job.policies.len()) as u32;
-        let clock = guest::Clock::Real(self.accel);
+        let clock = Clock::Real(self.accel);
         let guest =
             Guest { name: &job.name, kernel, tree: &tree, clock, cpus: 2, longest_silence: LONGEST_RUN, longest_run };
         guest.run(self.workspace, |_| {})

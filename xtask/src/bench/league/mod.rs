@@ -1,0 +1,159 @@
+//! `cargo xtask bench league`: cgflex and its rivals on hosts of many CPUs, in guests whose clock counts instructions.
+
+mod saved;
+mod scenes;
+mod tables;
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use cgflex_tests::bench::league::{Fixture, Rival};
+use saved::Saved;
+use scenes::Scene;
+use tables::Standing;
+
+use super::{Rig, arrivals::Traces, publish};
+use crate::{
+    cargo::Workspace,
+    guest::{self, Kernel},
+    process::say,
+};
+
+#[derive(clap::Args)]
+#[group(id = "league")]
+pub struct Options {
+    /// Scenes to play, and rivals to play them under [default: all]
+    #[arg(value_name = "SCENE|RIVAL")]
+    filters: Vec<String>,
+    /// A folder with AzureLLMInferenceTrace_code.csv [default: built-in seeded loads]
+    #[arg(long, value_name = "DIR")]
+    traces: Option<PathBuf>,
+    /// List the scenes and their runs, and run nothing
+    #[arg(long)]
+    list: bool,
+    /// Run nothing, and report on the runs saved earlier
+    #[arg(long)]
+    saved: bool,
+    /// Once every run is made, write xtask/results and the league's table in docs/performance.md
+    #[arg(long)]
+    publish: bool,
+    #[command(flatten)]
+    guest: guest::Options,
+}
+
+pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    let all = scenes::all(Traces(options.traces.as_deref()))?;
+    let (scenes, rivals) = choose(&all, &options.filters)?;
+    if options.list {
+        for scene in scenes {
+            let runs: Vec<_> = scene.rivals.iter().map(|it| format!("{} x{}", it.name(), scene.runs_of(*it))).collect();
+            println!("{} [{}]\n    {}", scene.name, runs.join(", "), scene.description);
+        }
+        return Ok(());
+    }
+
+    let (rig, file) = (Rig::build(workspace, &options.guest)?, workspace.cache("bench")?.join("league.jsonl"));
+    say(format!("Runs are saved in {}, and only those that it lacks are made", file.display()));
+    let saved = Saved::new(file, rig.agent())?;
+    let mut failures = Vec::new();
+    if !options.saved {
+        if options.traces.is_none() {
+            say("No --traces given, so built-in seeded loads stand in for the Azure trace");
+        }
+        let played = guest::side_by_side(boots(&standings(&scenes, &saved)?, &rivals), |(scene, rivals)| {
+            play(&rig, scene, rivals, &saved).map_err(|error| format!("{}: {error:#}", scene.name))
+        });
+        failures.extend(played.into_iter().filter_map(Result::err));
+    }
+
+    let chosen = standings(&scenes, &saved)?;
+    println!("\nThe worst service's p99 in ms, and the hogs' cores:\n\n{}", tables::medians(&chosen));
+    println!("The medians of cgflex, divided by those of its rivals:\n\n{}", tables::ratios(&chosen));
+    ensure!(failures.is_empty(), "some runs failed; the same command makes them again\n{}", failures.join("\n"));
+    if options.publish {
+        let everything = standings(&Vec::from_iter(&all), &saved)?;
+        publish_all(workspace, &everything, options.traces.is_some())?;
+    }
+    Ok(())
+}
+
+fn standings<'a>(scenes: &[&'a Scene], saved: &Saved) -> Result<Vec<Standing<'a>>> {
+    scenes.iter().map(|scene| Ok(Standing { scene, runs: saved.of(scene)? })).collect()
+}
+
+/// Naming no scene chooses them all, and so does naming no rival.
+fn choose<'a>(all: &'a [Scene], words: &[String]) -> Result<(Vec<&'a Scene>, Vec<Rival>)> {
+    let (scene_names, rival_names) = (Vec::from_iter(all.iter().map(|scene| scene.name)), Rival::ALL.map(Rival::name));
+    if let Some(word) = words.iter().find(|word| !scene_names.iter().chain(&rival_names).any(|name| name == word)) {
+        let (scenes, rivals) = (scene_names.join(", "), rival_names.join(", "));
+        bail!("{word:?} is neither a scene nor a rival\n  scenes: {scenes}\n  rivals: {rivals}");
+    }
+    let is_named = |name: &str| words.iter().any(|word| word == name);
+    let is_chosen = |name, names: &[&str]| is_named(name) || !names.iter().any(|name| is_named(name));
+    Ok((
+        all.iter().filter(|scene| is_chosen(scene.name, &scene_names)).collect(),
+        Rival::ALL.into_iter().filter(|rival| is_chosen(rival.name(), &rival_names)).collect(),
+    ))
+}
+
+/// The missing runs. A boot costs about as much as a run, so a scene is split only to keep every core busy.
+fn boots<'a>(standings: &[Standing<'a>], rivals: &[Rival]) -> Vec<(&'a Scene, Vec<Rival>)> {
+    let missing = |standing: &Standing<'a>| {
+        let runs: Vec<_> = rivals.iter().flat_map(|rival| vec![*rival; standing.runs_missing(*rival)]).collect();
+        (!runs.is_empty()).then_some((standing.scene, runs))
+    };
+    let unfinished: Vec<_> = standings.iter().filter_map(missing).collect();
+    let mut boots = Vec::new();
+    for (scene, runs) in &unfinished {
+        let parts = cgflex_tests::cpus().div_ceil(unfinished.len());
+        boots.extend(runs.chunks(runs.len().div_ceil(parts)).map(|part| (*scene, part.to_vec())));
+    }
+    boots
+}
+
+fn play(rig: &Rig, scene: &Scene, rivals: Vec<Rival>, saved: &Saved) -> Result<()> {
+    let (fixture, mut kept) = (Fixture { stage: scene.stage.clone(), rivals }, Vec::new());
+    let kernel = Kernel::series(scene.kernel);
+    rig.play(scene.name, &kernel, scene.cpus, &fixture, |outcome| kept.push(saved.add(scene, outcome)))?;
+    kept.into_iter().collect()
+}
+
+fn publish_all(workspace: &Workspace, standings: &[Standing], has_traces: bool) -> Result<()> {
+    let missing: usize = standings.iter().flat_map(|it| Rival::ALL.map(|rival| it.runs_missing(rival))).sum();
+    ensure!(
+        missing == 0,
+        "{missing} runs are missing, so nothing is published; run it with no scene, rival or --saved"
+    );
+    let command = format!("cargo xtask bench league{} --publish", if has_traces { " --traces DIR" } else { "" });
+    let runs = standings.iter().flat_map(|standing| &standing.runs);
+    let lines: Result<String> = runs.map(|run| Ok(serde_json::to_string(run)? + "\n")).collect();
+    let directory = workspace.root.join("xtask/results");
+    fs::create_dir_all(&directory)?;
+    fs::write(directory.join("league.jsonl"), lines?)?;
+    fs::write(directory.join("league.md"), tables::page(standings, &command))?;
+    publish(&workspace.root, &[("league".to_owned(), tables::medians(standings))], &[])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(words: &[&str]) -> Result<(Vec<&'static str>, Vec<Rival>)> {
+        let all = scenes::all(Traces(None))?;
+        let (scenes, rivals) = choose(&all, &Vec::from_iter(words.iter().map(|word| word.to_string())))?;
+        Ok((scenes.iter().map(|scene| scene.name).collect(), rivals))
+    }
+
+    #[test]
+    fn words_choose_scenes_and_rivals() {
+        assert_eq!(chosen(&["wide", "oracle", "surge"]).unwrap(), (vec!["surge", "wide"], vec![Rival::Oracle]));
+        assert_eq!(chosen(&["surge"]).unwrap().1, Rival::ALL);
+        assert_eq!(chosen(&["cgflex"]).unwrap().0, chosen(&[]).unwrap().0);
+    }
+
+    #[test]
+    fn an_unknown_word_is_refused_with_the_choices() {
+        let error = chosen(&["surges"]).unwrap_err().to_string();
+        assert!(error.contains("late-hog") && error.contains("weight-1"), "{error}");
+    }
+}
