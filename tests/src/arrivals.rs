@@ -41,18 +41,6 @@ pub fn bursty(seconds: f64, seed: u64) -> Vec<f64> {
     arrivals
 }
 
-/// Poisson arrivals that start and stop, each time after 200 to 500 ms.
-pub fn flickering(per_second: f64, seconds: f64, seed: u64) -> Vec<f64> {
-    let mut random = Rng::with_seed(seed);
-    let (mut arrivals, mut now) = (Vec::new(), 0.0);
-    while now < seconds {
-        let [on, off] = [(); 2].map(|()| 0.2 + 0.3 * random.f64());
-        arrivals.extend(between(&mut random, per_second, now, seconds.min(now + on)));
-        now += on + off;
-    }
-    arrivals
-}
-
 fn between(random: &mut Rng, per_second: f64, start: f64, end: f64) -> Vec<f64> {
     let next = |now: &f64| Some(now - (1.0 - random.f64()).ln() / per_second);
     std::iter::successors(Some(start), next).skip(1).take_while(|now| *now < end).collect()

@@ -13,8 +13,7 @@ use crate::{
     bench::{
         Rig,
         arrivals::{Arrivals, SPEED, Traces},
-        hosts::Trio,
-        table,
+        hosts, table,
     },
     cargo::Workspace,
     guest::{self, Kernel},
@@ -26,7 +25,7 @@ const TRACE_SECONDS: f64 = 64.0;
 /// More would need more than the request on average, and no strict limit could keep up.
 const MOST_REQUESTS: usize = 800;
 const LEGEND: &str = "\
-In a guest with 2 CPUs, one run each. Weights are in proportion to requests.
+Each policy runs once, in a guest with 2 CPUs whose clock counts instructions.
   strict     holds every group to its request, and relaxed to its limit
   hindsight  holds the hog to its request and the services to their limits, knowing which is which
   elastic    is cgflex, which is told only requests and limits
@@ -50,23 +49,23 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         None => Traces(None).bursty(0.0, TRACE_SECONDS, 1)?,
     };
     let rig = Rig::build(workspace, &options.guest)?;
-    let shared = format!("A shared host. {} p50 to p99 are the bursty service's.", Trio::USUAL.describe(&arrivals));
+    let (host, description) = hosts::shared(&arrivals);
+    let shared = format!("A shared host. {description}");
     let burst = format!("The same bursty service (request {REQUEST}, limit {LIMIT}) on an idle host.");
-    let acts = [
-        ("shared", shared, Scenario::Shared(Trio::USUAL.host(&arrivals)), vec![Unlimited, Strict, Hindsight, Elastic]),
+    let acts = vec![
+        ("shared", shared, Scenario::Shared(host), vec![Unlimited, Strict, Hindsight, Elastic]),
         ("burst", burst, Scenario::Service { arrivals: arrivals.times }, vec![Strict, Relaxed, Elastic]),
     ];
 
-    let mut summary = LEGEND.to_owned();
-    for (name, title, scenario, policies) in acts {
+    let summaries = guest::side_by_side(acts, |(name, title, scenario, policies)| {
         say(&title);
         let job = Job { name: name.to_owned(), scenario, policies, repeats: 1, agent_applies_all: true };
         let mut runs = rig.perform(&job, &options.kernel)?.runs;
         let shown = [Figure::P50, Figure::P95, Figure::P99, Figure::SteadyP99, Figure::Cores, Figure::HogCores];
         runs.iter_mut().for_each(|run| run.figures.retain(|figure, _| shown.contains(figure)));
-        summary += &format!("\n{title}\n\n{}", table::of_runs(&runs));
-    }
-    print!("\n{summary}");
+        Ok(format!("\n{title}\n\n{}", table::of_runs(&runs)))
+    });
+    print!("\n{LEGEND}{}", summaries.into_iter().collect::<Result<String>>()?);
     Ok(())
 }
 

@@ -6,10 +6,10 @@ use super::{
     Figure, Point, Run,
     monitor::{PERIOD, monitored},
     policy::{Subject, Terms},
-    scenarios::{HOG, Trial, WORK, writes_per_minute},
+    scenarios::{HOG, Trial, writes_per_minute},
     stats::windows,
 };
-use crate::{Agent, Cgroup, Load, Signal, arrivals, rule, run_first, seconds};
+use crate::{Agent, Signal, rule, run_first, seconds};
 
 /// Well under a period, so that the worst window is not missed.
 const FINE: Duration = Duration::from_millis(25);
@@ -26,28 +26,6 @@ impl Trial {
             let (used, elapsed) = (group.cpu_seconds(), start.elapsed().as_secs_f64());
             [(Figure::Cores, used / elapsed), (Figure::UseOfAllowance, used / (terms.request * elapsed + credit))]
         });
-        Run::new(self.policy, figures, timeline)
-    }
-
-    pub fn flicker(&self, span: u64, terms: Terms, other_keys: &str) -> Run {
-        let subjects = [Subject::hog("hog", terms)];
-        let (hog, victim) = (&subjects[0].group, Cgroup::create("victim"));
-        let arrivals = arrivals::flickering(280.0, span as f64, 1);
-        let (mut spinners, mut service) =
-            (hog.prepare(HOG), victim.prepare(Load::Service { threads: 4, work: WORK, arrivals }));
-        let _agent = self.enforce(&subjects, &(rule("victim", "cpu.request = 1.6; cpu.weight = 100") + other_keys));
-        let watch = hog.watch();
-        let (elapsed, timeline) = monitored(&subjects, self.policy, FINE, |start| {
-            spinners.go();
-            service.go();
-            service.latencies();
-            start.elapsed()
-        });
-        let figures = [
-            (Figure::PeakOverSecond, peak(&timeline, 1.0) / terms.limit),
-            (Figure::PeakOverTenSeconds, peak(&timeline, 10.0) / terms.limit),
-            writes_per_minute(&watch, elapsed),
-        ];
         Run::new(self.policy, figures, timeline)
     }
 

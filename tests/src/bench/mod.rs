@@ -49,8 +49,6 @@ pub enum Scenario {
     Runaway { seconds: u64, credit: f64 },
     /// Three groups spin, with weights of 100, 200 and 300.
     Borrowers { warm_up: f64, seconds: u64 },
-    /// A hog's neighbour starts and stops every 200 to 500 ms.
-    Flicker { seconds: u64, hog: Terms, other_keys: String },
     /// Eight threads spin under a strict limit, which reloads change back and forth.
     Reloads { seconds: u64, limits: [f64; 2], every: Duration },
     /// The agent watches this many idle elastic cgroups.
@@ -65,6 +63,11 @@ pub enum Scenario {
 }
 
 impl Scenario {
+    /// What a switch costs depends on caches and locked instructions, which a count of instructions leaves out.
+    pub fn needs_real_time(&self) -> bool {
+        matches!(self, Self::Switch { .. })
+    }
+
     /// Whether its guest must have PostgreSQL, Redis and stress-ng.
     pub fn needs_servers(&self) -> bool {
         matches!(self, Self::Advice { .. })
@@ -152,7 +155,6 @@ impl Job {
             }
             Scenario::Runaway { seconds, credit } => trial.runaway(*seconds, *credit),
             Scenario::Borrowers { warm_up, seconds } => trial.borrowers(*warm_up, *seconds),
-            Scenario::Flicker { seconds, hog, other_keys } => trial.flicker(*seconds, *hog, other_keys),
             Scenario::Reloads { seconds, limits, every } => trial.reloads(*seconds, *limits, *every),
             Scenario::Scale { cgroups, seconds } => Run::new(policy, cost::scale(*cgroups, *seconds), Vec::new()),
             Scenario::Accuracy { seconds } => Run::new(policy, cost::accuracy(*seconds), Vec::new()),

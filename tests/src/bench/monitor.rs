@@ -39,7 +39,7 @@ pub fn monitored_all<T>(
     thread::scope(|scope| {
         // Also when the load panics, or the scope would never end.
         let stop = SetOnDrop(done);
-        for subject in subjects.iter().filter(|subject| subject.terms.is_managed()) {
+        for subject in subjects {
             if let Some(peer) = policy.peer(subject.terms) {
                 scope.spawn(move || tune(&subject.group, peer, done));
             }

@@ -3,11 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{LIMIT, REQUEST, peers::Peer};
-use crate::{
-    Agent, Cgroup, PATIENCE, eventually,
-    pods::{self, MockApi, Pod},
-    rule,
-};
+use crate::{Agent, Cgroup, rule};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Policy {
@@ -70,18 +66,11 @@ impl Policy {
     /// Returns the agent, if the policy takes one; `other_rules` go into its config. A peer's
     /// quota is only started here, and then tuned by a monitor that is given [`Policy::peer`].
     pub(super) fn enforce(self, subjects: &[Subject], other_rules: &str, by_agent: bool) -> Option<Agent> {
-        let managed = || subjects.iter().filter(|subject| subject.terms.is_managed());
-        if subjects.iter().any(|subject| subject.terms.management == Management::Pod) {
-            return self.enforce_on_pods(subjects);
-        }
         if self.takes_agent(by_agent) {
-            for Subject { group, terms, .. } in managed().filter(|s| s.terms.management == Management::Inherited) {
-                group.set_quota(terms.request);
-            }
-            let rules: String = managed().map(|subject| subject.rule(self)).collect();
+            let rules: String = subjects.iter().map(|subject| subject.rule(self)).collect();
             return Some(Agent::start(&(rules + other_rules)));
         }
-        for Subject { group, terms, is_hog } in managed() {
+        for Subject { group, terms, is_hog } in subjects {
             group.write("cpu.weight", terms.weight);
             match self {
                 Self::Unlimited => {}
@@ -95,35 +84,6 @@ impl Policy {
             }
         }
         None
-    }
-
-    /// Kubelet sets each limit on the pod as well as on its container.
-    fn enforce_on_pods(self, subjects: &[Subject]) -> Option<Agent> {
-        let (api, requests) = (MockApi::start(), subjects.iter().map(|subject| subject.terms.request).sum());
-        for Subject { group, terms, is_hog } in subjects {
-            for (levels, cores) in
-                [terms.request, terms.request, requests, crate::cpus() as f64].into_iter().enumerate()
-            {
-                pods::write_above(group, levels, "cpu.weight", pods::weight_for(cores));
-            }
-            let limit = match self {
-                Self::Unlimited => None,
-                Self::Relaxed => Some(terms.limit),
-                Self::Hindsight if !is_hog => Some(terms.limit),
-                _ => Some(terms.request),
-            };
-            for (levels, cores) in limit.into_iter().flat_map(|cores| [(0, cores), (1, cores)]) {
-                pods::write_above(group, levels, "cpu.max", format!("{:.0} 100000", cores * 1e5));
-            }
-            let relax = Some(format!("{:.3}", terms.limit / terms.request));
-            api.put(&Pod { relax, ..Pod::new(pods::name_in(group), terms.request, limit) });
-        }
-        let rule = "[[group]]\nname = 'pods'\npod.namespace = '*'\ncpu.request = 'inherit'\ncpu.relax = 10\n";
-        let agent = (self == Self::Elastic).then(|| Agent::start(&(api.section() + rule)))?;
-        eventually(PATIENCE, "every pod is known", || {
-            agent.metrics().all("cpu_limit_cores", &[]).len() == subjects.len()
-        });
-        Some(agent)
     }
 
     pub(super) fn peer(self, terms: Terms) -> Option<Peer> {
@@ -148,12 +108,6 @@ pub enum Management {
     Created,
     /// Created likewise, but in shared mode, which has no limit.
     CreatedShared,
-    /// The request is a quota that the cgroup's owner wrote, and the weight is left alone.
-    Inherited,
-    /// The same for a container in a pod, with kubelet's weights. Its annotation gives the limit.
-    Pod,
-    /// No policy touches it.
-    NoRule,
 }
 
 impl Management {
@@ -180,10 +134,6 @@ impl Terms {
     pub fn derived(request: f64, limit: f64) -> Self {
         Self { request, limit, weight: (100.0 * request).round() as u64, credit: None, management: Management::Derived }
     }
-
-    pub(super) fn is_managed(&self) -> bool {
-        self.management != Management::NoRule
-    }
 }
 
 /// A group that a policy is tried on.
@@ -206,7 +156,6 @@ impl Subject {
     fn rule(&self, policy: Policy) -> String {
         let Terms { request, limit, weight, credit, management } = self.terms;
         let mode = if management == Management::CreatedShared { "shared" } else { policy.name() };
-        let request = if management == Management::Inherited { "'inherit'".to_owned() } else { request.to_string() };
         let mut keys = format!("cpu.mode = '{mode}'; cpu.request = {request}");
         if !matches!(mode, "strict" | "shared") {
             keys += &format!("; cpu.limit = {limit}");

@@ -156,10 +156,8 @@ impl Host {
     fn use_figures(&self, uses: &[(&Tenant, &[Point])]) -> Vec<(Figure, f64)> {
         let end = self.lead + self.seconds;
         let playing = |part| uses.iter().filter(move |(tenant, _)| tenant.part == part);
-        // One with no rule has no request to be measured against.
         let least = |part, span| {
-            let ruled = playing(part).filter(|(tenant, _)| tenant.terms.is_managed());
-            let shares = ruled.flat_map(|(tenant, timeline)| {
+            let shares = playing(part).flat_map(|(tenant, timeline)| {
                 windows(between(timeline, tenant.start, end), span).map(|(_, cores)| cores / tenant.terms.request)
             });
             shares.reduce(f64::min)
@@ -169,7 +167,7 @@ impl Host {
             let from = tenant.start.max(self.lead);
             let [first, .., last] = between(timeline, from, end) else { panic!("{} starts too late", tenant.path) };
             used += (last.used - first.used) / (last.at - first.at) * (end - from);
-            requested += if tenant.terms.is_managed() { tenant.terms.request * (end - from) } else { 0.0 };
+            requested += tenant.terms.request * (end - from);
         }
         let figures = [
             (Figure::HogCores, playing(Part::Hog).next().map(|_| used / self.seconds)),

@@ -36,11 +36,6 @@ pub fn container_path(pod: &str, container: &str) -> String {
     format!("{CLASS}/pod{pod}/{}", container_id(pod, container))
 }
 
-/// The name that was given to [`container_path`].
-pub fn name_in(container: &Cgroup) -> &str {
-    container.path().rsplit('/').nth(1).and_then(|pod| pod.strip_prefix("pod")).expect("a container of a pod")
-}
-
 /// What kubelet writes for a request.
 pub fn weight_for(cores: f64) -> u64 {
     1 + ((cores * 1024.0) as u64).saturating_sub(2) * 9999 / 262_142

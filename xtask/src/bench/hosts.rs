@@ -9,7 +9,7 @@ use cgflex_tests::{
         Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict, Unlimited},
         REQUEST, Scenario, Tenant, Terms, Work,
     },
-    millis, pods,
+    millis,
 };
 
 use super::{
@@ -18,124 +18,36 @@ use super::{
 };
 
 const RIVALS: [Policy; 4] = [Unlimited, Relaxed, Hindsight, Elastic];
+/// In seconds, on the shared host.
+const HOGS_HEAD_START: f64 = 2.0;
 
 pub fn all(traces: Traces) -> Result<Vec<Load>> {
-    let replays = trios(traces)?.into_iter().chain([crowd(traces)?]).chain(quotas_only(traces)?).chain([pods(traces)?]);
-    let replays = replays.chain([unmanaged_hog(traces)?]).map(|load| Load { replays_trace: true, ..load });
-    Ok(replays.chain(servers()).chain(requests()).collect())
-}
-
-/// A bursty service, a steady one and a hog.
-pub struct Trio {
-    pub api_threads: usize,
-    pub hog_threads: usize,
-    /// Seconds from the start of the run.
-    pub api_start: f64,
-    pub web_start: f64,
-    pub hog_start: f64,
-}
-
-impl Trio {
-    pub const USUAL: Self = Self { api_threads: 8, hog_threads: 8, api_start: 2.0, web_start: 2.0, hog_start: 0.0 };
-
-    pub fn host(&self, arrivals: &Arrivals) -> Host {
-        let web = steady(100.0, self.api_start + arrivals.seconds - self.web_start, Terms::derived(0.7, 1.4));
-        let tenants = vec![
-            Tenant { start: self.api_start, ..bursty("api", self.api_threads, arrivals) },
-            Tenant { start: self.web_start, ..web },
-            Tenant { start: self.hog_start, ..hog("hog", self.hog_threads, REQUEST) },
-        ];
-        Host { tenants, lead: self.api_start, seconds: arrivals.seconds }
-    }
-
-    pub fn describe(&self, arrivals: &Arrivals) -> String {
-        let Self { api_threads, hog_threads, api_start, web_start, hog_start } = self;
-        format!(
-            "The bursty service (request {REQUEST}, limit {LIMIT}, {api_threads} threads) starts at {api_start} s and \
-             serves {} requests of 5 ms from {}. The steady one (request 0.7, limit 1.4, 4 threads) starts at \
-             {web_start} s and serves 100 a second. The hog (request {REQUEST}, limit {LIMIT}) spins {hog_threads} \
-             threads from {hog_start} s.",
-            arrivals.times.len(),
-            arrivals.source
-        )
-    }
-}
-
-fn trios(traces: Traces) -> Result<[Load; 3]> {
-    let trio = |name, trio: Trio, arrivals: Arrivals, policies: &[Policy]| {
-        load(name, trio.host(&arrivals), policies, trio.describe(&arrivals) + " Weights are 100 x the requests.")
-    };
+    let (host, description) = shared(&traces.bursty(840.0, 904.0, 1)?);
     let everyone = [Unlimited, Strict, Relaxed, Hindsight, Koordinator, Autothrottle, Elastic];
-    let services_first = Trio { api_threads: 4, hog_threads: 32, web_start: 0.0, hog_start: 1.0, api_start: 3.0 };
-    let small_hog = Trio { api_threads: 16, hog_threads: 2, ..Trio::USUAL };
-    Ok([
-        trio("shared", Trio::USUAL, traces.bursty(840.0, 904.0, 1)?, &everyone),
-        trio("shared-2", small_hog, traces.bursty(548.0, 588.0, 2)?, &RIVALS),
-        trio("shared-3", services_first, traces.bursty(1400.0, 1432.0, 3)?, &RIVALS),
-    ])
+    let shared = Load { replays_trace: true, ..load("shared", host, &everyone, description) };
+    Ok([shared].into_iter().chain(servers()).chain(requests()).collect())
 }
 
-fn crowd(traces: Traces) -> Result<Load> {
-    let (api, search) = (traces.bursty(840.0, 888.0, 1)?, traces.bursty(540.0, 588.0, 2)?);
-    let mut tenants =
-        vec![bursty("api", 8, &api), bursty("search", 8, &search), steady(80.0, api.seconds, Terms::derived(0.6, 1.2))];
-    tenants.extend([0.0, 3.0, 7.0].map(|start| Tenant { start, ..hog(&format!("hog-{start}"), 4, 0.2) }));
-    let description = format!(
-        "Two bursty services (request {REQUEST}, limit {LIMIT}, 8 threads) serve {} and {}; latency is the worse \
-         one's. A steady service (request 0.6, limit 1.2) serves 80 requests a second. Three hogs (request 0.2, limit \
-         {LIMIT}, 4 threads) start at 0, 3 and 7 s. Weights are 100 x the requests.",
-        api.source, search.source
-    );
-    Ok(load("crowd", Host { tenants, lead: 0.0, seconds: api.seconds }, &RIVALS, description))
-}
-
-/// Where no weight is cgflex's to lower, or lowering one does nothing.
-fn quotas_only(traces: Traces) -> Result<[Load; 2]> {
-    let (trio, arrivals) = (Trio { api_start: 4.0, web_start: 4.0, ..Trio::USUAL }, traces.bursty(848.0, 880.0, 1)?);
-    let variant = |name, change: fn(&mut Tenant), remark| {
-        let mut host = trio.host(&arrivals);
-        host.tenants.iter_mut().for_each(change);
-        load(name, host, &RIVALS, format!("{} {remark}", trio.describe(&arrivals)))
+/// A bursty service, a steady one and a hog, and their description.
+pub fn shared(arrivals: &Arrivals) -> (Host, String) {
+    let service = |path: &str, part, threads, arrivals, terms| {
+        let work = Work::Synthetic(Service { threads, work: millis(5), arrivals });
+        Tenant { path: path.to_owned(), part, work, terms, start: HOGS_HEAD_START }
     };
-    Ok([
-        variant(
-            "inherited",
-            |tenant| tenant.terms = Terms { weight: 100, management: Management::Inherited, ..tenant.terms },
-            "Each request is a quota that the owner wrote and cgflex inherits. All weights are 100 under every policy.",
-        ),
-        variant(
-            "parents",
-            |tenant| tenant.path += "/main",
-            "Each is alone under a parent of weight 100 that cgflex did not create.",
-        ),
-    ])
-}
-
-fn pods(traces: Traces) -> Result<Load> {
-    let (trio, arrivals) = (Trio { api_start: 4.0, web_start: 4.0, ..Trio::USUAL }, traces.bursty(848.0, 880.0, 1)?);
-    let mut host = trio.host(&arrivals);
-    for tenant in &mut host.tenants {
-        (tenant.path, tenant.terms.management) = (pods::container_path(&tenant.path, "main"), Management::Pod);
-    }
+    let tenants = vec![
+        service("api", Part::Bursty, 8, arrivals.times.clone(), Terms::derived(REQUEST, LIMIT)),
+        service("web", Part::Steady, 4, poisson(100.0, arrivals.seconds, 1), Terms::derived(0.7, 1.4)),
+        hog("hog", 8, REQUEST),
+    ];
     let description = format!(
-        "{} Each is a pod, in cgroups that are laid out and weighted as kubelet does it, and is named by a mock of the \
-         API. Its request is both its Kubernetes request and, under strict and elastic, its Kubernetes limit.",
-        trio.describe(&arrivals)
-    );
-    Ok(load("pods", host, &[Unlimited, Strict, Hindsight, Elastic], description))
-}
-
-fn unmanaged_hog(traces: Traces) -> Result<Load> {
-    let arrivals = traces.bursty(848.0, 880.0, 1)?;
-    let terms = Terms { management: Management::NoRule, ..Terms::USUAL };
-    let tenants =
-        vec![Tenant { start: 1.0, ..bursty("api", 8, &arrivals) }, Tenant { terms, ..hog("hog", 8, REQUEST) }];
-    let description = format!(
-        "A bursty service (request {REQUEST}, limit {LIMIT}, weight 30, 8 threads) serves {}, beside 8 spinning \
-         threads with no rule, no limit and weight 100.",
+        "The bursty service (request {REQUEST}, limit {LIMIT}, 8 threads) serves {} requests of 5 ms from {}. The \
+         steady one (request 0.7, limit 1.4, 4 threads) serves 100 a second. The hog (request {REQUEST}, limit \
+         {LIMIT}) spins 8 threads from {HOGS_HEAD_START} s earlier. Weights are 100 x the requests, and p50 to p99 are \
+         the bursty service's.",
+        arrivals.times.len(),
         arrivals.source
     );
-    Ok(load("unmanaged-hog", Host { tenants, lead: 1.0, seconds: arrivals.seconds }, &[Relaxed, Elastic], description))
+    (Host { tenants, lead: HOGS_HEAD_START, seconds: arrivals.seconds }, description)
 }
 
 fn servers() -> [Load; 3] {
@@ -153,8 +65,8 @@ fn servers() -> [Load; 3] {
         );
         load(name, Host { tenants, lead, seconds: bursts.seconds() }, &RIVALS, description)
     };
-    let postgres =
-        "Debian's PostgreSQL groups and sorts 500 rows for each query of `pgbench --rate`, on 4 connections.";
+    let postgres = "Debian's PostgreSQL groups and sorts 500 rows for each query of `pgbench --rate`, on 4 connections. \
+         Between bursts its script skips the query, and those transactions are not counted.";
     let redis = "Debian's Redis intersects two sets of 1,500 members for each command of an open-loop client.";
     let bursts = Bursts { cores: 1.0, off: 2.0, on: 1.2, count: 3, client_weight: 100 };
     [
@@ -189,16 +101,6 @@ fn requests() -> [Load; 2] {
 
 fn load(name: &str, host: Host, policies: &[Policy], description: String) -> Load {
     Load::new(name, Scenario::Shared(host), policies, description)
-}
-
-fn bursty(path: &str, threads: usize, arrivals: &Arrivals) -> Tenant {
-    let work = Work::Synthetic(Service { threads, work: millis(5), arrivals: arrivals.times.clone() });
-    Tenant { path: path.to_owned(), part: Part::Bursty, work, terms: Terms::derived(REQUEST, LIMIT), start: 0.0 }
-}
-
-fn steady(per_second: f64, seconds: f64, terms: Terms) -> Tenant {
-    let work = Work::Synthetic(Service { threads: 4, work: millis(5), arrivals: poisson(per_second, seconds, 1) });
-    Tenant { path: "web".to_owned(), part: Part::Steady, work, terms, start: 0.0 }
 }
 
 fn hog(path: &str, threads: usize, request: f64) -> Tenant {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use cgflex_tests::{
     bench::{
         Bursts, Disturbance, LIMIT, Management,
-        Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict},
+        Policy::{self, Elastic, Hindsight, Relaxed, Strict},
         REQUEST, Scenario, Terms,
     },
     millis,
@@ -17,6 +17,7 @@ use super::{
     hosts,
 };
 
+const RUNS: usize = 3;
 pub const SERIES: [&str; 4] = ["5.10", "6.1", "6.12", "7"];
 
 pub struct Load {
@@ -27,8 +28,8 @@ pub struct Load {
     pub policies: Vec<Policy>,
     /// A series that overrides `--kernel`.
     pub kernel: Option<&'static str>,
-    /// It runs once whatever `--repeats` says, being slow and steady.
-    pub once: bool,
+    /// Of each policy.
+    pub runs: usize,
     /// Whether `--traces` changes it.
     pub replays_trace: bool,
 }
@@ -41,7 +42,7 @@ impl Load {
             scenario,
             policies: policies.to_vec(),
             kernel: None,
-            once: false,
+            runs: RUNS,
             replays_trace: false,
         }
     }
@@ -141,7 +142,6 @@ fn services(traces: Traces) -> Result<Vec<Load>> {
     let everyone: Vec<_> = Policy::ALL.into_iter().filter(|policy| *policy != Hindsight).collect();
     Ok(vec![
         load("burst", &everyone, traces.bursty(840.0, 884.0, 1)?),
-        load("burst-3", &[Relaxed, Koordinator, Autothrottle, Elastic], traces.bursty(1400.0, 1432.0, 3)?),
         load("calm", &[Elastic], traces.calm(600.0, 640.0)?),
     ])
 }
@@ -153,7 +153,8 @@ fn neighbours() -> Vec<Load> {
         let description = format!(
             "A hog of 8 spinning threads (request {REQUEST}, limit {LIMIT}, weight {weight}) runs for {warm_up} s, and \
              is then joined for {seconds} s by a victim with {standing} and weight 100 (Poisson, 200 requests a second \
-             of 5 ms, 4 threads). {remark} Latency is the victim's."
+             of 5 ms, 4 threads). {remark} Latency is the victim's. The first cut is \
+             the first lowering of the hog's weight or quota after the victim starts, and the return counts from its end."
         );
         Load::new(name, Scenario::Neighbour { warm_up, seconds, hog, victim_managed }, policies, description)
     };
@@ -161,7 +162,6 @@ fn neighbours() -> Vec<Load> {
     let equal = "The weights are equal, so they do not protect the victim.";
     let undemoted = "The weights are equal, and the hog has `cpu.demote = false`, so only its quota can be cut.";
     let lasting = "The hog starts that early because tasks with no rule are protected only from lasting borrowers.";
-    let weighted = "The weights are in proportion to the requests.";
     let (warm_up, seconds) = (7.0, 3);
     let borrowers = format!(
         "Three groups of 4 spinning threads, each with a request of 0.2 and a limit of {LIMIT}, are measured for \
@@ -171,23 +171,11 @@ fn neighbours() -> Vec<Load> {
         neighbour("neighbour", usual, true, &[Strict, Relaxed, Elastic], equal),
         neighbour("neighbour-quota", quota_only, true, &[Strict, Elastic], undemoted),
         neighbour("neighbour-unmanaged", usual, false, &[Strict, Elastic], lasting),
-        neighbour("neighbour-weighted", Terms { weight: 25, ..usual }, true, &[Relaxed, Elastic], weighted),
         Load::new("borrowers", Scenario::Borrowers { warm_up, seconds }, &[Relaxed, Elastic], borrowers),
     ]
 }
 
 fn ceilings() -> Vec<Load> {
-    let flicker = |name, request, limit, tuning: &[&str]| {
-        let hog = Terms { request, limit, management: Management::QuotaOnly, ..Terms::USUAL };
-        let tuned = if tuning.is_empty() { String::new() } else { format!(" Tuning: `{}`.", tuning.join("`, `")) };
-        let description = format!(
-            "A hog (request {request}, limit {limit}, `cpu.demote = false`) beside a victim that needs 1.4 cores and \
-             starts or stops every 200 to 500 ms.{tuned}"
-        );
-        let other_keys = format!("[tuning]\n{}", tuning.join("\n"));
-        Load::new(name, Scenario::Flicker { seconds: 12, hog, other_keys }, &[Elastic], description)
-    };
-    let eager = ["return_after = '200ms'", "tolerated_wait = '1ms'", "tolerated_slowdown = 0"];
     let (seconds, credit) = (10, 3.0);
     let runaway = format!("8 threads spin for {seconds} s: request {REQUEST}, limit {LIMIT}, credit {credit} s.");
     let flapping = Scenario::Reloads { seconds: 11, limits: [0.3, 0.29], every: millis(50) };
@@ -195,12 +183,13 @@ fn ceilings() -> Vec<Load> {
         "8 threads spin for 11 s under a strict limit, which a reload flips between 0.3 and 0.29 every 50 ms.";
     vec![
         Load::new("runaway", Scenario::Runaway { seconds, credit }, &[Elastic], runaway),
-        // Under the usual limit, two CPUs could not pass it by a fifth whatever the tuner did.
-        flicker("flicker", 0.2, 1.0, &[]),
-        flicker("flicker-eager", 0.2, 1.0, &eager[..1]),
-        flicker("flicker-tiny", 0.02, 0.1, &eager),
         Load::new("reloads", flapping, &[Elastic], reloads.to_owned()),
     ]
+}
+
+/// A run among ten thousand cgroups is slow, and steady.
+fn runs_among(cgroups: usize) -> usize {
+    if cgroups > 1000 { 1 } else { RUNS }
 }
 
 fn costs() -> Vec<Load> {
@@ -209,17 +198,18 @@ fn costs() -> Vec<Load> {
                            of each `cpu.stat` a second; memory includes scrapes."
             .to_owned();
         let scenario = Scenario::Scale { cgroups, seconds: 10 };
-        Load { once: cgroups > 1000, ..Load::new(&format!("scale-{cgroups}"), scenario, &[Elastic], description) }
+        Load { runs: runs_among(cgroups), ..Load::new(&format!("scale-{cgroups}"), scenario, &[Elastic], description) }
     };
     let accuracy = |series| {
         let description = "One thread under a quota of 0.2 cores, and then 6 threads with no quota.".to_owned();
         let load = Load::new(&format!("accuracy-{series}"), Scenario::Accuracy { seconds: 2 }, &[Elastic], description);
-        Load { kernel: Some(series), once: true, ..load }
+        Load { kernel: Some(series), runs: 1, ..load }
     };
     let switch = |name, between_cgroups| {
         let description = "Two processes pass a byte through pipes on one CPU. In `within` they are in one cgroup, \
                            with no guest. In `between` each has an elastic cgroup of its own, in a guest. Each run \
-                           takes the fastest of its batches.";
+                           takes the fastest of its batches. Only `between` includes assigning blame, since \
+                           emulation makes every wait last 50 µs or more.";
         // The programs are found, or installed, only if this load is chosen.
         let scenario = Scenario::Switch { agent: PathBuf::new(), runqlat: PathBuf::new(), between_cgroups };
         Load::new(name, scenario, &[Elastic], description.to_owned())
@@ -244,7 +234,7 @@ fn busy_hosts() -> [Load; 5] {
     .map(|(name, cgroups, disturbance)| {
         let scenario = Scenario::Busy { cgroups, disturbance };
         Load {
-            once: cgroups > 1000,
+            runs: runs_among(cgroups),
             ..Load::new(&format!("busy-{name}"), scenario, &[Elastic], description.to_owned())
         }
     })
@@ -271,6 +261,6 @@ mod tests {
     #[test]
     fn an_unknown_word_is_refused_with_the_choices() {
         let error = chosen("brust").unwrap_err().to_string();
-        assert!(error.contains("burst-3") && error.contains("koordinator"), "{error}");
+        assert!(error.contains("busy-1000") && error.contains("koordinator"), "{error}");
     }
 }

@@ -31,7 +31,9 @@ use crate::{
     process::say,
 };
 
-const PAGE: &str = "docs/performance.md";
+/// The page that holds the tables of every load, and the page that shows the league's table and some plots.
+const TABLES: &str = "xtask/results/loads.md";
+const MANUAL: &str = "docs/performance.md";
 
 #[derive(clap::Subcommand)]
 enum Suite {
@@ -50,9 +52,6 @@ pub struct Options {
     /// A folder with AzureLLMInferenceTrace_code.csv and _conv.csv [default: built-in seeded loads]
     #[arg(long, value_name = "DIR")]
     traces: Option<PathBuf>,
-    /// How often to run each policy
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
-    repeats: u16,
     /// 5.10, 6.1, 6.12, 7 or a kernel image
     #[arg(long, value_name = "SERIES|IMAGE", default_value = "6.12")]
     kernel: Kernel,
@@ -65,7 +64,7 @@ pub struct Options {
     /// Run nothing, and report on the results saved earlier
     #[arg(long)]
     saved: bool,
-    /// Rewrite the marked blocks of docs/performance.md, and the plots that it shows from docs/img
+    /// Rewrite the loads' blocks in xtask/results/loads.md, and their plots that docs/performance.md shows
     #[arg(long)]
     publish: bool,
     #[command(flatten)]
@@ -77,7 +76,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         return league::run(workspace, options);
     }
     let all = loads::all(options.traces.as_deref())?;
-    let names: Vec<String> = all.iter().map(|load| load.name.clone()).collect();
+    let all_names: Vec<String> = all.iter().map(|load| load.name.clone()).collect();
     let chosen = loads::choose(all, &options.filters, options.all_policies)?;
     if options.list {
         for Load { name, policies, description, .. } in &chosen {
@@ -88,34 +87,44 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     }
     if options.publish {
         // Better to hear of a bad page now than after the runs.
-        report::fill(&read_page(&workspace.root)?, &[]).context(PAGE)?;
+        report::fill(&read_page(&workspace.root, TABLES)?, &[]).context(TABLES)?;
     }
 
     let directory = workspace.cache("bench")?;
-    let mut failed = Vec::new();
-    if !options.saved {
-        if options.traces.is_none() {
-            say("No --traces given, so built-in seeded loads stand in for the Azure traces");
-        }
-        let rig = Rig::build(workspace, &options.guest)?;
-        for load in chosen {
-            let name = load.name.clone();
-            if let Err(error) = measure(&rig, load, options).and_then(|record| record.save(&directory, &name)) {
-                eprintln!("error: {name}: {error:#}");
-                failed.push(name);
-            }
-        }
-    }
-
-    // An older result must not stand in for a run that failed.
-    let results = results::read(&directory, names.iter().filter(|name| !failed.contains(name)))?;
+    let names: Vec<String> = chosen.iter().map(|load| load.name.clone()).collect();
+    let results = match options.saved {
+        true => results::read(&directory, &names)?,
+        false => measure_all(&Rig::build(workspace, &options.guest)?, chosen, options, &directory),
+    };
     ensure!(!results.is_empty() || !options.saved, "no results are saved; run `cargo xtask bench` first");
-    let (blocks, plots) = (report::blocks(&names, &results), plots(&results)?);
-    blocks.iter().for_each(|(name, text)| println!("\n## {name}\n\n{text}"));
+    let plots = plots(&results)?;
+    report::blocks(&names, &results).iter().for_each(|(name, text)| println!("\n## {name}\n\n{text}"));
     plots.iter().try_for_each(|(name, svg)| fs::write(directory.join(name), svg))?;
-    say(format!("Raw results and plots, earlier runs' included, are in {}", directory.display()));
-    ensure!(failed.is_empty(), "these loads failed, so nothing is published: {}", failed.join(", "));
-    if options.publish { publish(&workspace.root, &blocks, &plots) } else { Ok(()) }
+    say(format!("Raw results and plots are in {}", directory.display()));
+    let failed: Vec<_> = names.iter().filter(|name| !results.contains_key(*name)).map(String::as_str).collect();
+    ensure!(options.saved || failed.is_empty(), "these loads failed, so nothing is published: {}", failed.join(", "));
+    if options.publish {
+        // Loads that share a table may have been measured at different times.
+        let blocks = report::blocks(&all_names, &results::read(&directory, &all_names)?);
+        publish(&workspace.root, TABLES, &blocks)?;
+        publish_plots(&workspace.root, &plots)?;
+    }
+    Ok(())
+}
+
+/// A load that fails is reported and left out. Those that need real time come last, with the machine to themselves.
+fn measure_all(rig: &Rig, loads: Vec<Load>, options: &Options, directory: &Path) -> Results {
+    if options.traces.is_none() && loads.iter().any(|load| load.replays_trace) {
+        say("No --traces given, so built-in seeded loads stand in for the Azure traces");
+    }
+    let measure_and_save = |load: Load| {
+        let name = load.name.clone();
+        let record = measure(rig, load, options).and_then(|record| record.save(directory, &name).map(|()| record));
+        record.inspect_err(|error| eprintln!("error: {name}: {error:#}")).ok().map(|record| (name, record))
+    };
+    let (real, counted): (Vec<_>, Vec<_>) = loads.into_iter().partition(|load| load.scenario.needs_real_time());
+    let counted = guest::side_by_side(counted, measure_and_save);
+    counted.into_iter().chain(real.into_iter().map(measure_and_save)).flatten().collect()
 }
 
 fn measure(rig: &Rig, mut load: Load, options: &Options) -> Result<Record> {
@@ -125,12 +134,12 @@ fn measure(rig: &Rig, mut load: Load, options: &Options) -> Result<Record> {
         (*agent, *runqlat) = (agent_path.to_owned(), host::installed_program("runqlat", "libbpf-tools")?);
     }
     let command = command_for(&load, options);
-    let repeats = if load.once { 1 } else { options.repeats.into() };
+    let repeats = load.runs;
     let job =
         Job { name: load.name, scenario: load.scenario, policies: load.policies, repeats, agent_applies_all: false };
     let answer = rig.perform(&job, &load.kernel.map_or_else(|| options.kernel.clone(), Kernel::series))?;
     let date = humantime::format_rfc3339(SystemTime::now()).to_string();
-    let setting = format!("Linux {} {}, {date:.10}", answer.kernel, rig.place_of(&job));
+    let setting = format!("{} on Linux {} {}, {date:.10}", rig.agent_version()?, answer.kernel, rig.place_of(&job));
     Ok(Record { description: load.description, setting, command, runs: answer.runs })
 }
 
@@ -158,23 +167,25 @@ fn plots(results: &Results) -> Result<Vec<(String, String)>> {
     Ok(plots)
 }
 
-fn read_page(root: &Path) -> Result<String> {
-    fs::read_to_string(root.join(PAGE))
-        .with_context(|| format!("cannot read {PAGE}, whose marked blocks are to be filled"))
+fn read_page(root: &Path, page: &str) -> Result<String> {
+    fs::read_to_string(root.join(page))
+        .with_context(|| format!("cannot read {page}, whose marked blocks are to be filled"))
 }
 
-fn publish(root: &Path, blocks: &[Block], plots: &[(String, String)]) -> Result<()> {
-    let (page, unfilled) = report::fill(&read_page(root)?, blocks).context(PAGE)?;
-    for name in unfilled {
-        eprintln!("warning: there are no results for bench:{name}, so it is left as it was");
+/// A marked block that has no results is left as it was.
+fn publish(root: &Path, page: &str, blocks: &[Block]) -> Result<()> {
+    let text = report::fill(&read_page(root, page)?, blocks).context(page.to_owned())?;
+    for (name, _) in blocks.iter().filter(|(name, _)| !text.contains(&format!("<!-- bench:{name} -->"))) {
+        eprintln!("warning: {page} has no block for bench:{name}, so those results are not published");
     }
-    for (name, _) in blocks.iter().filter(|(name, _)| !page.contains(&format!("<!-- bench:{name} -->"))) {
-        eprintln!("warning: {PAGE} has no block for bench:{name}, so those results are not published");
-    }
-    fs::write(root.join(PAGE), &page)?;
-    say(format!("Wrote {PAGE}"));
-    for (name, svg) in plots.iter().filter(|(name, _)| page.contains(&format!("img/{name}"))) {
-        fs::create_dir_all(root.join("docs/img"))?;
+    fs::write(root.join(page), text)?;
+    say(format!("Wrote {page}"));
+    Ok(())
+}
+
+fn publish_plots(root: &Path, plots: &[(String, String)]) -> Result<()> {
+    let manual = read_page(root, MANUAL)?;
+    for (name, svg) in plots.iter().filter(|(name, _)| manual.contains(&format!("img/{name}"))) {
         fs::write(root.join("docs/img").join(name), svg)?;
         say(format!("Wrote docs/img/{name}"));
     }

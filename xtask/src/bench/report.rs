@@ -16,12 +16,13 @@ const FAMILIES: [(&str, &str); 4] = [("accuracy", "Linux"), ("busy", "Load"), ("
 /// A name, and its Markdown.
 pub type Block = (String, String);
 
-/// A block for each load or family that has results, in the order of `loads`, and then `targets`.
+/// A block for each load or family that has results, with its targets.
 pub fn blocks(loads: &[String], results: &Results) -> Vec<Block> {
     let measured = || loads.iter().filter_map(|load| Some((load.as_str(), results.get(load)?)));
     let mut blocks = Vec::new();
     for (load, record) in measured().filter(|(load, _)| !FAMILIES.iter().any(|(family, _)| load.starts_with(family))) {
-        let text = format!("{}\n\n{}\n{}\n", record.description, table::of_runs(&record.runs), provenance(record));
+        let (table, targets) = (table::of_runs(&record.runs), targets::table(&[load], results));
+        let text = format!("{}\n\n{table}\n{}\n{targets}", record.description, provenance(record));
         blocks.push((load.to_owned(), text));
     }
     for (family, heading) in FAMILIES {
@@ -31,26 +32,25 @@ pub fn blocks(loads: &[String], results: &Results) -> Vec<Block> {
             (load.split_once('-').map_or(*load, |(_, member)| member), &record.runs[..], Policy::Elastic)
         });
         let notes: String = members.iter().map(|(_, record)| format!("- {}\n", provenance(record))).collect();
-        let text = format!("{}\n\n{}\n{notes}", first.description, table::of_rows(heading, rows.collect()));
+        let targets = targets::table(&Vec::from_iter(members.iter().map(|(load, _)| *load)), results);
+        let text = format!("{}\n\n{}\n{notes}{targets}", first.description, table::of_rows(heading, rows.collect()));
         blocks.push((family.to_owned(), text));
     }
-    blocks.push(("targets".to_owned(), targets::table(results)));
     blocks
 }
 
 fn provenance(record: &Record) -> String {
     let runs = match record.runs.len() / policies(&record.runs).len().max(1) {
         1 => "One run".to_owned(),
-        repeats => format!("Median (and range) of {repeats} runs"),
+        repeats => format!("All {repeats} runs"),
     };
     format!("{runs} of `{}`: {}.", record.command, record.setting)
 }
 
 /// Replaces what lies between each `<!-- bench:NAME -->` and the next `<!-- /bench -->`.
-/// Returns the new page, and the names of marked blocks that had no results and were left alone.
-pub fn fill(page: &str, blocks: &[Block]) -> Result<(String, Vec<String>)> {
+pub fn fill(page: &str, blocks: &[Block]) -> Result<String> {
     let mut pieces = page.split(OPEN);
-    let (mut filled, mut unfilled) = (pieces.next().unwrap_or_default().to_owned(), Vec::new());
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (marked, after) = piece.split_once(CLOSE).with_context(|| {
             format!("{OPEN}{} is not closed; add {CLOSE} after it", piece.lines().next().unwrap_or_default())
@@ -58,13 +58,10 @@ pub fn fill(page: &str, blocks: &[Block]) -> Result<(String, Vec<String>)> {
         let name = marked.split("-->").next().unwrap_or_default().trim();
         match blocks.iter().find(|(block, _)| block == name) {
             Some((_, text)) => filled += &format!("{OPEN}{name} -->\n{text}{CLOSE}{after}"),
-            None => {
-                unfilled.push(name.to_owned());
-                filled += &format!("{OPEN}{piece}");
-            }
+            None => filled += &format!("{OPEN}{piece}"),
         }
     }
-    Ok((filled, unfilled))
+    Ok(filled)
 }
 
 #[cfg(test)]
@@ -75,9 +72,7 @@ mod tests {
     fn only_marked_blocks_with_results_are_replaced() {
         let page = "a\n<!-- bench:burst -->\nold\n<!-- /bench -->\nb\n<!-- bench:calm -->\nkept\n<!-- /bench -->\n";
         let blocks = [("burst".to_owned(), "new\n".to_owned())];
-        let (filled, unfilled) = fill(page, &blocks).unwrap();
-        assert_eq!(filled, page.replace("old", "new"));
-        assert_eq!(unfilled, ["calm"]);
+        assert_eq!(fill(page, &blocks).unwrap(), page.replace("old", "new"));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
+    process::Command,
     time::Duration,
 };
 
@@ -47,6 +48,11 @@ impl<'a> Rig<'a> {
 
     pub fn agent(&self) -> &Path {
         &self.programs["cgflex"]
+    }
+
+    /// Like `cgflex 1.2.3`.
+    pub fn agent_version(&self) -> Result<String> {
+        Ok(Command::new(self.agent()).arg("--version").read()?.trim().to_owned())
     }
 
     /// Hands each outcome to `keep` as soon as it is known.
@@ -93,8 +99,12 @@ impl<'a> Rig<'a> {
         let host = format!("{} CPUs of {}", cgflex_tests::cpus(), model.unwrap_or("an unknown model"));
         match is_native(&job.scenario) {
             true => format!("with no guest, on {host}"),
-            false => format!("in a 2-CPU guest under {}, on {host}", self.accel.description()),
+            false => format!("in a 2-CPU guest with {}, on {host}", self.clock_for(&job.scenario).description()),
         }
+    }
+
+    fn clock_for(&self, scenario: &Scenario) -> Clock {
+        if scenario.needs_real_time() { Clock::Real(self.accel) } else { Clock::Counted }
     }
 
     fn in_guest(&self, job: &Job, kernel: &Kernel) -> Result<String> {
@@ -110,7 +120,7 @@ impl<'a> Rig<'a> {
         tree.write("/job.json", serde_json::to_vec(job)?)?;
         tree.set_command(&["bench", "/job.json", "/dev/ttyS1"])?;
         let longest_run = LONGEST_RUN * (job.repeats * job.policies.len()) as u32;
-        let clock = Clock::Real(self.accel);
+        let clock = self.clock_for(&job.scenario);
         let guest =
             Guest { name: &job.name, kernel, tree: &tree, clock, cpus: 2, longest_silence: LONGEST_RUN, longest_run };
         guest.run(self.workspace, |_| {})

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use cgflex_tests::bench::{Figure, Policy, Run};
 
-use super::results::{policies, spread};
+use super::results::policies;
 
 /// A row for each policy.
 pub fn of_runs(runs: &[Run]) -> String {
     of_rows("Policy", policies(runs).into_iter().map(|policy| (policy.label(), runs, policy)).collect())
 }
 
-/// Each row has a label and shows one policy's runs: their median, with the range if they differ.
+/// Each row has a label and shows one policy's runs: every value in ascending order, or one if they agree.
 pub fn of_rows(heading: &str, rows: Vec<(&str, &[Run], Policy)>) -> String {
     let runs = rows.iter().flat_map(|(_, runs, _)| *runs);
     let figures: BTreeSet<Figure> = runs.flat_map(|run| run.figures.keys().copied()).collect();
@@ -23,9 +23,11 @@ pub fn of_rows(heading: &str, rows: Vec<(&str, &[Run], Policy)>) -> String {
 }
 
 fn cell(runs: &[Run], policy: Policy, figure: Figure) -> String {
-    let Some(spread) = spread(runs, policy, figure) else { return String::new() };
-    let [least, median, most] = [spread.least, spread.median, spread.most].map(|value| figure.show(value));
-    if least == most { median } else { format!("{median} ({least} to {most})") }
+    let mut values: Vec<f64> =
+        runs.iter().filter(|run| run.policy == policy).filter_map(|run| run.figure(figure)).collect();
+    values.sort_by(f64::total_cmp);
+    let shown: Vec<String> = values.into_iter().map(|value| figure.show(value)).collect();
+    if shown.first() == shown.last() { shown.into_iter().next().unwrap_or_default() } else { shown.join(", ") }
 }
 
 pub fn markdown(header: Vec<String>, rows: Vec<Vec<String>>) -> String {
@@ -44,15 +46,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn cells_hold_the_median_and_the_range() {
+    fn cells_hold_every_run() {
         let run = |policy, p99| Run::new(policy, [(Figure::P99, p99)], Vec::new());
         let runs = [9.0, f64::INFINITY, 7.0].map(|p99| run(Policy::Elastic, p99));
         let table = of_runs(&[&runs[..], &[run(Policy::Strict, 400.0)]].concat());
         let expected = [
-            "| Policy  | p99 ms         |",
-            "| ------- | -------------- |",
-            "| strict  | 400            |",
-            "| elastic | 9 (7 to never) |",
+            "| Policy  | p99 ms      |",
+            "| ------- | ----------- |",
+            "| strict  | 400         |",
+            "| elastic | 7, 9, never |",
         ];
         assert_eq!(table.lines().collect::<Vec<_>>(), expected);
     }

@@ -1,6 +1,6 @@
 //! The project's targets, judged from the results.
 
-use Bound::{AtLeast, AtMost, Over, Under};
+use Bound::{AtLeast, AtMost, Under};
 use cgflex_tests::bench::{
     Figure::{self, *},
     Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict, Unlimited},
@@ -17,10 +17,10 @@ enum Bound {
     AtMost(f64),
     AtLeast(f64),
     Under(f64),
-    Over(f64),
 }
 
 struct Target {
+    load: String,
     measure: String,
     bound: Bound,
     unit: &'static str,
@@ -28,9 +28,12 @@ struct Target {
     measured: Option<f64>,
 }
 
-pub fn table(results: &Results) -> String {
+/// The targets of these loads after an empty line, or nothing if they have none.
+pub fn table(loads: &[&str], results: &Results) -> String {
     let header = ["Measure", "Target", "Measured", "Result"].map(str::to_owned).to_vec();
-    table::markdown(header, targets(results).iter().map(Target::row).collect())
+    let rows: Vec<_> =
+        targets(results).iter().filter(|it| loads.contains(&it.load.as_str())).map(Target::row).collect();
+    if rows.is_empty() { String::new() } else { format!("\n{}", table::markdown(header, rows)) }
 }
 
 impl Target {
@@ -39,7 +42,6 @@ impl Target {
             Bound::AtMost(bound) => ("at most", bound, f64::le),
             Bound::AtLeast(bound) => ("at least", bound, f64::ge),
             Bound::Under(bound) => ("under", bound, f64::lt),
-            Bound::Over(bound) => ("over", bound, f64::gt),
         };
         let (measured, result) = match self.measured {
             Some(value) => (self.show(value), if holds(&value, &bound) { "met" } else { "**missed**" }),
@@ -49,7 +51,7 @@ impl Target {
     }
 
     fn show(&self, value: f64) -> String {
-        let decimals = if value < 10.0 { 2 } else { 1 };
+        let decimals = [0.1, 10.0].iter().filter(|step| value < **step).count() + 1;
         if value.is_finite() { format!("{value:.decimals$}{}", self.unit) } else { "never".to_owned() }
     }
 }
@@ -94,31 +96,19 @@ fn targets(results: &Results) -> Vec<Target> {
 }
 
 fn target(load: &str, measure: &str, bound: Bound, unit: &'static str, measured: Option<f64>) -> Target {
-    Target { measure: format!("`{load}`: {measure}"), bound, unit, measured }
+    Target { load: load.to_owned(), measure: format!("`{load}`: {measure}"), bound, unit, measured }
 }
 
 fn shared_hosts(measured: Measured) -> Vec<Target> {
     let ratio =
         |load, measure, bound, other, figure| target(load, measure, bound, " x", measured.against(load, other, figure));
-    let bursty = |load, bound| ratio(load, "bursty p99, against hindsight", AtMost(bound), Hindsight, P99);
-    let hogs = |load, bound| ratio(load, "hog's CPU, against no limit", AtLeast(bound), Unlimited, HogCores);
-    let mut targets = Vec::new();
-    for load in ["shared", "shared-2", "shared-3"] {
-        let least = "hog's CPU over any 2 s, against its request; worst run";
-        targets.extend([
-            bursty(load, 1.1),
-            ratio(load, "steady p99, against hindsight", AtMost(1.5), Hindsight, SteadyP99),
-            hogs(load, 0.85),
-            target(load, least, AtLeast(0.9), " x", measured.least(load, HogLeast)),
-        ]);
-    }
-    targets.extend([bursty("crowd", 1.5), hogs("crowd", 0.75)]);
-    for load in ["inherited", "parents", "pods"] {
-        // A hog held at its request measures a few percent either side of 1, which is no borrowing.
-        let borrowed = measured.median(load, HogOverRequest);
-        targets.extend([bursty(load, 1.5), target(load, "hog's CPU, against its request", Over(1.1), " x", borrowed)]);
-    }
-    targets.push(ratio("unmanaged-hog", "bursty p99, against relaxed", AtMost(1.25), Relaxed, P99));
+    let least = "hog's CPU over any 2 s, against its request; worst run";
+    let mut targets = vec![
+        ratio("shared", "bursty p99, against hindsight", AtMost(1.1), Hindsight, P99),
+        ratio("shared", "steady p99, against hindsight", AtMost(1.5), Hindsight, SteadyP99),
+        ratio("shared", "hog's CPU, against no limit", AtLeast(0.85), Unlimited, HogCores),
+        target("shared", least, AtLeast(0.9), " x", measured.least("shared", HogLeast)),
+    ];
     let servers = ["postgres", "postgres-crowded", "redis"];
     targets.extend(servers.map(|load| ratio(load, "p95, against hindsight", AtMost(1.25), Hindsight, P95)));
     targets
@@ -138,9 +128,7 @@ fn neighbours(measured: Measured) -> Vec<Target> {
             delay(load, "from its end until the hog is at 90% of its limit", 2000.0, ReturnDelay),
         ]);
     }
-    let weighted = measured.against("neighbour-weighted", Relaxed, HogCores);
     targets.push(victim("neighbour-unmanaged"));
-    targets.push(target("neighbour-weighted", "hog's CPU, against relaxed", AtLeast(0.7), " x", weighted));
     targets
 }
 
@@ -155,10 +143,7 @@ fn promises(measured: Measured) -> Vec<Target> {
         targets.push(promise(load, "use over any 10 s, against the request", AtLeast(0.95), LeastOverTenSeconds));
         targets.push(promise(load, "use over any 2 s, against the request", AtLeast(0.9), LeastOverTwoSeconds));
     }
-    for load in ["flicker", "flicker-eager", "flicker-tiny", "reloads"] {
-        targets.push(promise(load, "use over any 10 s, against the limit", AtMost(1.03), PeakOverTenSeconds));
-    }
-    targets.push(promise("flicker", "use over any 1 s, against the limit", AtMost(1.2), PeakOverSecond));
+    targets.push(promise("reloads", "use over any 10 s, against the limit", AtMost(1.03), PeakOverTenSeconds));
     targets.push(promise("runaway", "use, against request x T + credit", AtMost(1.05), UseOfAllowance));
     targets
 }
@@ -210,39 +195,31 @@ fn others(measured: Measured) -> Vec<Target> {
     let against = |load, other, figure| measured.against(load, other, figure);
     let within = |load, ours, theirs| divide(median(load, ours), median(load, theirs));
     let growth = |figure| divide(median("scale-10000", figure), median("scale-1000", figure));
-    let on_all_kernels = |figures: [Figure; 2]| {
-        let values =
-            SERIES.iter().flat_map(|series| figures.map(|figure| median(&format!("accuracy-{series}"), figure)));
-        Spread::of(values.collect::<Option<Vec<f64>>>()?)
-    };
-    let error = on_all_kernels([ThrottlingError, ContentionError]).map(|spread| spread.most);
-    let share = on_all_kernels([ThrottlingShare, ContentionShare]).map(|spread| spread.least);
     let writes = measured.of("calm", Elastic, WritesPerMinute).map(|spread| spread.mean);
+    let burst = |measure, bound, other| target("burst", measure, AtMost(bound), " x", against("burst", other, P99));
+    let grown = |measure, figure| target("scale-10000", measure, AtMost(10.0), " x", growth(figure));
+    let (idle, advised) = (within("scale-1000", AgentCpu, PollingCpu), within("recommend", P99Recommended, P99Watched));
 
-    let idle = within("scale-1000", AgentCpu, PollingCpu);
-
-    [
-        ("Burst p99, against a limit fixed at the ceiling", AtMost(1.2), " x", against("burst", Relaxed, P99)),
-        ("Burst p99, against Koordinator's rule", AtMost(0.1), " x", against("burst", Koordinator, P99)),
-        ("Burst p99, against Autothrottle's rule", AtMost(0.1), " x", against("burst", Autothrottle, P99)),
-        ("Writes to `cpu.max` on the calm load; all runs", Under(1.0), " a minute", writes),
-        ("Total wait's distance from `schedstat`; worst kernel", AtMost(10.0), "%", error),
-        ("Wait given to the right cause; worst kernel", AtLeast(90.0), "%", share),
-        ("Agent's CPU at 1,000 idle cgroups, against polling", AtMost(1.0), " x", idle),
-        ("Peak memory at 1,000 cgroups", AtMost(48.0), " MiB", median("scale-1000", PeakMemory)),
-        (
-            "Burst p99 as recommended, against strict",
-            AtMost(0.2),
-            " x",
-            within("recommend", P99Recommended, P99Watched),
-        ),
-        ("Agent's CPU at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(AgentCpu)),
-        ("Start-up at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(StartUp)),
-        ("Peak memory at 10,000 cgroups, against 1,000", AtMost(10.0), " x", growth(PeakMemory)),
-    ]
-    .into_iter()
-    .map(|(measure, bound, unit, measured)| Target { measure: measure.to_owned(), bound, unit, measured })
-    .collect()
+    let mut targets = vec![
+        burst("p99, against relaxed", 1.2, Relaxed),
+        burst("p99, against Koordinator's rule", 0.1, Koordinator),
+        burst("p99, against Autothrottle's rule", 0.1, Autothrottle),
+        target("calm", "writes to `cpu.max`; all runs", Under(1.0), " a minute", writes),
+        target("recommend", "p99 as recommended, against strict", AtMost(0.2), " x", advised),
+        target("scale-1000", "agent's CPU, against polling", AtMost(1.0), " x", idle),
+        target("scale-1000", "peak memory", AtMost(48.0), " MiB", median("scale-1000", PeakMemory)),
+        grown("agent's CPU, against 1,000", AgentCpu),
+        grown("start-up, against 1,000", StartUp),
+        grown("peak memory, against 1,000", PeakMemory),
+    ];
+    for load in SERIES.map(|series| format!("accuracy-{series}")) {
+        let both = |figures: [Figure; 2]| Spread::of(figures.into_iter().filter_map(|figure| median(&load, figure)));
+        let error = both([ThrottlingError, ContentionError]).map(|spread| spread.most);
+        let share = both([ThrottlingShare, ContentionShare]).map(|spread| spread.least);
+        targets.push(target(&load, "total wait's distance from `schedstat`", AtMost(10.0), "%", error));
+        targets.push(target(&load, "wait given to the right cause", AtLeast(90.0), "%", share));
+    }
+    targets
 }
 
 #[cfg(test)]
@@ -276,7 +253,7 @@ mod tests {
 
     #[test]
     fn one_run_over_the_limit_is_a_miss() {
-        let rows = rows("flicker", PeakOverSecond, &[(Elastic, 1.0), (Elastic, 1.3), (Elastic, 1.0)]);
+        let rows = rows("reloads", PeakOverTenSeconds, &[(Elastic, 1.0), (Elastic, 1.3), (Elastic, 1.0)]);
         assert!(rows.contains(&"1.30 x **missed**".to_owned()));
     }
 }

@@ -12,12 +12,15 @@ use saved::Saved;
 use scenes::Scene;
 use tables::Standing;
 
-use super::{Rig, arrivals::Traces, publish};
+use super::{MANUAL, Rig, arrivals::Traces, publish};
 use crate::{
     cargo::Workspace,
     guest::{self, Kernel},
     process::say,
 };
+
+const README_SCENES: [&str; 3] = ["bursts-8", "surge", "late-hog"];
+const README_RIVALS: [Rival; 4] = [Rival::NoAgent, Rival::Hindsight, Rival::Oracle, Rival::Cgflex];
 
 #[derive(clap::Args)]
 #[group(id = "league")]
@@ -34,7 +37,7 @@ pub struct Options {
     /// Run nothing, and report on the runs saved earlier
     #[arg(long)]
     saved: bool,
-    /// Once every run is made, write xtask/results and the league's table in docs/performance.md
+    /// Once every run is made, write xtask/results and the league's tables in docs/performance.md and the README
     #[arg(long)]
     publish: bool,
     #[command(flatten)]
@@ -67,12 +70,12 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     }
 
     let chosen = standings(&scenes, &saved)?;
-    println!("\nThe worst service's p99 in ms, and the hogs' cores:\n\n{}", tables::medians(&chosen));
+    println!("\nThe worst service's p99 in ms, and the hogs' cores:\n\n{}", tables::medians(&chosen, &Rival::ALL));
     println!("The medians of cgflex, divided by those of its rivals:\n\n{}", tables::ratios(&chosen));
     ensure!(failures.is_empty(), "some runs failed; the same command makes them again\n{}", failures.join("\n"));
     if options.publish {
         let everything = standings(&Vec::from_iter(&all), &saved)?;
-        publish_all(workspace, &everything, options.traces.is_some())?;
+        publish_all(workspace, &everything, &rig.agent_version()?, options.traces.is_some())?;
     }
     Ok(())
 }
@@ -118,7 +121,7 @@ fn play(rig: &Rig, scene: &Scene, rivals: Vec<Rival>, saved: &Saved) -> Result<(
     kept.into_iter().collect()
 }
 
-fn publish_all(workspace: &Workspace, standings: &[Standing], has_traces: bool) -> Result<()> {
+fn publish_all(workspace: &Workspace, standings: &[Standing], agent: &str, has_traces: bool) -> Result<()> {
     let missing: usize = standings.iter().flat_map(|it| Rival::ALL.map(|rival| it.runs_missing(rival))).sum();
     ensure!(
         missing == 0,
@@ -130,8 +133,10 @@ fn publish_all(workspace: &Workspace, standings: &[Standing], has_traces: bool) 
     let directory = workspace.root.join("xtask/results");
     fs::create_dir_all(&directory)?;
     fs::write(directory.join("league.jsonl"), lines?)?;
-    fs::write(directory.join("league.md"), tables::page(standings, &command))?;
-    publish(&workspace.root, &[("league".to_owned(), tables::medians(standings))], &[])
+    fs::write(directory.join("league.md"), tables::page(standings, &command, agent))?;
+    publish(&workspace.root, MANUAL, &[("league".to_owned(), tables::medians(standings, &Rival::ALL))])?;
+    let headline = standings.iter().filter(|standing| README_SCENES.contains(&standing.scene.name));
+    publish(&workspace.root, "README.md", &[("league".to_owned(), tables::medians(headline, &README_RIVALS))])
 }
 
 #[cfg(test)]

@@ -71,11 +71,13 @@ fn worst_p99(outcome: &Outcome) -> f64 {
 }
 
 /// The median of the worst service's p99, with that of the hogs' cores in brackets.
-pub fn medians(standings: &[Standing]) -> String {
-    let header = ["Scene"].into_iter().chain(Rival::ALL.map(Rival::name)).map(str::to_owned).collect();
-    let row =
-        |it: &Standing| [format!("`{}`", it.scene.name)].into_iter().chain(Rival::ALL.map(|r| it.cell(r))).collect();
-    markdown(header, standings.iter().map(row).collect())
+pub fn medians<'a>(standings: impl IntoIterator<Item = &'a Standing<'a>>, rivals: &[Rival]) -> String {
+    let header = ["Scene"].into_iter().chain(rivals.iter().map(|rival| rival.name())).map(str::to_owned).collect();
+    let row = |standing: &Standing| {
+        let cells = rivals.iter().map(|rival| standing.cell(*rival));
+        [format!("`{}`", standing.scene.name)].into_iter().chain(cells).collect()
+    };
+    markdown(header, standings.into_iter().map(row).collect())
 }
 
 /// The medians of cgflex, divided by those of its rivals.
@@ -96,15 +98,16 @@ pub fn ratios(standings: &[Standing]) -> String {
     markdown(header.map(str::to_owned).into(), standings.iter().map(row).collect())
 }
 
-pub fn page(standings: &[Standing], command: &str) -> String {
+pub fn page(standings: &[Standing], command: &str, agent: &str) -> String {
     format!(
         "# The league\n\n\
-         `{command}` writes this page. [Performance](../../docs/performance.md) gives the method and the rivals.\n\n\
+         `{command}` wrote this page for {agent}.\n\
+         [Performance](../../docs/performance.md) gives the method and the rivals.\n\n\
          ## Medians\n\nEach cell is the worst service's p99 in ms, with the hogs' cores in brackets.\n\n{}\n\
          ## Ratios\n\nEach is the median of cgflex divided by that of a rival. Against no-agent, services are compared one \
          by one, and the worst ratio is shown.\n\n{}\n\
          ## Every run\n\nA service's cell is its p50 / p95 / p99 in ms. \"1.5 to 7\" is a request and a hard limit.\n{}",
-        medians(standings),
+        medians(standings, &Rival::ALL),
         ratios(standings),
         standings.iter().map(Standing::every_run).collect::<String>()
     )
