@@ -1,5 +1,6 @@
 //! The package, with real systemd, Docker and Podman. These run in a Debian guest of their own.
 
+mod bus;
 mod getting_started;
 mod other_writers;
 mod runtimes;
