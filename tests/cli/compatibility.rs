@@ -1,26 +1,36 @@
-//! The first release's configs, flags and exit codes; see `tests/release-1`. The guest tests hold the rest.
+//! Each release's configs, flags, exit codes and stored values; see `tests/releases`. The guest tests hold the rest.
 
-use std::{fs, net::TcpListener, path::PathBuf};
+use std::{net::TcpListener, path::PathBuf};
 
-use cgflex_tests::surface;
+use cgflex_core::model::{Entry, Overrides};
+use cgflex_tests::{
+    releases::{Release, keeps},
+    surface,
+};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{cgflex, repository};
 
-const CONFIGS: [(&str, i32); 5] =
-    [("default", 0), ("example", 0), ("every-key", 0), ("overcommitted", 0), ("invalid", 2)];
-
 fn fixture(name: &str) -> PathBuf {
-    repository().join("tests/release-1").join(name)
+    repository().join("tests/releases").join(name)
 }
 
-/// What `check --json` said of a config then, and what it says now.
-fn reports(config: &str, code: i32) -> [Value; 2] {
-    let outcome =
-        cgflex(&["check", "--json", "--config", fixture(&format!("configs/{config}.toml")).to_str().unwrap()]);
-    assert_eq!(outcome.code, code, "{config}: {}{}", outcome.stdout, outcome.stderr);
-    let released = fs::read_to_string(fixture(&format!("configs/{config}.json"))).unwrap();
-    [released, outcome.stdout].map(|text| serde_json::from_str(&text).unwrap())
+/// Each released config, with what `check --json` said of it then and what it says now.
+fn reports() -> Vec<(String, [Value; 2])> {
+    let mut reports = Vec::new();
+    for release in Release::all_with("configs/default.toml") {
+        let names = release.files.keys().filter_map(|file| file.strip_prefix("configs/")?.strip_suffix(".toml"));
+        for name in names.filter(|name| !name.contains('/')) {
+            let config = format!("{}/configs/{name}.toml", release.name);
+            let outcome = cgflex(&["check", "--json", "--config", fixture(&config).to_str().unwrap()]);
+            let texts = [release.file(&format!("configs/{name}.json")), &outcome.stdout];
+            let [released, now] = texts.map(|text| serde_json::from_str::<Value>(text).expect(&outcome.stderr));
+            assert_eq!(outcome.code, if released["valid"] == true { 0 } else { 2 }, "{config}: {now:#}");
+            reports.push((config, [released, now]));
+        }
+    }
+    reports
 }
 
 /// Without wording and added fields. An added knob stays, since the agent would write it.
@@ -40,8 +50,7 @@ fn places_of_diagnostics(report: &Value) -> Vec<[&Value; 3]> {
 
 #[test]
 fn released_configs_mean_the_same_kernel_values() {
-    for (config, code) in CONFIGS {
-        let [released, now] = reports(config, code);
+    for (config, [released, now]) in reports() {
         assert_eq!((&now["valid"], meanings(&now)), (&released["valid"], meanings(&released)), "{config}");
         for (figure, value) in released["allocation"].as_object().into_iter().flatten() {
             assert_eq!(&now["allocation"][figure], value, "{config}: {figure}");
@@ -54,8 +63,8 @@ fn released_configs_mean_the_same_kernel_values() {
 
 #[test]
 fn check_keeps_every_released_field_and_its_type() {
-    for (config, code) in CONFIGS {
-        let [released, now] = reports(config, code).each_ref().map(surface::of_json);
+    for (config, reports) in reports() {
+        let [released, now] = reports.each_ref().map(surface::of_json);
         assert_eq!(surface::breaches(&released, &now), [""; 0], "{config}");
     }
 }
@@ -64,7 +73,7 @@ fn check_keeps_every_released_field_and_its_type() {
 fn every_released_command_and_flag_is_accepted() {
     // Arguments are parsed in order, so a `--help` at the end tries them all and runs nothing.
     let parse = |line: &str| cgflex(&line.split(' ').chain(["--help"]).collect::<Vec<_>>());
-    for line in include_str!("../release-1/commands.txt").lines() {
+    for line in Release::all_with("commands.txt").iter().flat_map(|release| release.file("commands.txt").lines()) {
         let outcome = parse(line);
         let usage = format!("Usage: cgflex {}", line.split(' ').next().unwrap());
         assert!(outcome.code == 0 && outcome.stdout.contains(&usage), "{line}: {}", outcome.stderr);
@@ -80,10 +89,10 @@ fn every_released_command_and_flag_is_accepted() {
 
 #[test]
 fn released_exit_codes_keep_their_cases() {
-    let [valid, invalid] = ["example", "invalid"].map(|name| fixture(&format!("configs/{name}.toml")));
+    let [valid, invalid] = ["example", "invalid"].map(|name| fixture(&format!("8b0fc17/configs/{name}.toml")));
     let [valid, invalid] = [&valid, &invalid].map(|file| file.to_str().unwrap());
     let vacant = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let cases: [(&[&str], i32); 10] = [
+    let cases: [(&[&str], i32); 12] = [
         (&["check", "--config", valid], 0),
         (&["status", "--address", &vacant], 1),
         (&["top", "--address", &vacant], 1),
@@ -92,11 +101,35 @@ fn released_exit_codes_keep_their_cases() {
         (&["check", "--config", invalid], 2),
         (&["check", "--config", "/no/such/file"], 2),
         (&["status", "--config", "/no/such/file"], 2),
+        (&["replay", "/no/such/file"], 1),
+        (&["diff", "--config", invalid], 2),
         (&["explain"], 2),
         (&[], 2),
     ];
     for (arguments, code) in cases {
         let outcome = cgflex(arguments);
         assert_eq!(outcome.code, code, "{arguments:?}: {}", outcome.stderr);
+    }
+}
+
+/// A field that was renamed would otherwise open as its default, and nothing would fail.
+#[track_caller]
+fn assert_opens_whole<T: Serialize + DeserializeOwned>(released: &Value) {
+    let opened = serde_json::to_value(T::deserialize(released).unwrap()).unwrap();
+    assert!(keeps(&opened, released), "{released} opens as {opened}");
+}
+
+#[test]
+fn released_journals_and_holds_open_with_every_value() {
+    for file in ["journal/entries.jsonl", "journal/units.jsonl"] {
+        for line in Release::all_with(file).iter().flat_map(|release| release.file(file).lines()) {
+            let mut entry: Value = serde_json::from_str(&line.replace("$INODE", "42")).unwrap();
+            entry.as_object_mut().unwrap().retain(|field, _| field != "version" && field != "boot_id");
+            assert_opens_whole::<Entry>(&entry);
+        }
+    }
+    let file = "holds/overrides.v1.json";
+    for release in Release::all_with(file) {
+        assert_opens_whole::<Overrides>(&serde_json::from_str::<Value>(release.file(file)).unwrap()["overrides"]);
     }
 }

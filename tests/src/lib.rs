@@ -25,6 +25,7 @@ mod metrics;
 pub mod pods;
 mod process;
 mod prometheus;
+pub mod releases;
 mod shell;
 pub mod surface;
 mod system;
