@@ -42,14 +42,6 @@ impl Entry {
         !self.created && self.knobs.is_empty() && self.unit_values.is_empty()
     }
 
-    /// Takes in what `exec` has journalled for the same cgroup meanwhile.
-    pub fn learn_from(&mut self, stored: Self) {
-        self.created |= stored.created;
-        for (knob, record) in stored.knobs {
-            self.knobs.entry(knob).or_insert(record);
-        }
-    }
-
     /// The value to give back, if `found` is cgflex's own doing.
     pub fn original_behind(&self, knob: Knob, found: Value) -> Option<Value> {
         let record = self.knobs.get(&knob)?;

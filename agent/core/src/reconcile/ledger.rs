@@ -34,11 +34,13 @@ pub struct Ledger {
     pub entry: Entry,
     /// Values that were seen in force as wanted. Any other found there later is drift.
     confirmed: Values,
+    /// Whether the journal may not know that cgflex made the cgroup.
+    is_unsaved: bool,
 }
 
 impl Ledger {
     pub fn new(entry: Entry) -> Self {
-        Self { entry, confirmed: Values::new() }
+        Self { entry, ..Self::default() }
     }
 
     /// For a change that opens or closes records, and that no write depends on. If saving it fails, the entry on
@@ -58,7 +60,13 @@ impl Ledger {
 
     /// The entry becomes the ledger's only if it could be saved.
     pub fn save(&mut self, entry: Entry, cx: &mut Context) -> Result<(), Problem> {
-        cx.save(&entry).map(|()| self.entry = entry)
+        cx.save(&entry).map(|()| (self.entry, self.is_unsaved) = (entry, false))
+    }
+
+    /// Takes in what `exec` has journalled for the same cgroup meanwhile, or that cgflex has just made it.
+    pub(super) fn learn_from(&mut self, other: &Entry) {
+        self.is_unsaved |= other.created && !std::mem::replace(&mut self.entry.created, true);
+        other.knobs.iter().for_each(|(knob, record)| _ = self.entry.knobs.entry(*knob).or_insert(record.clone()));
     }
 
     /// The knobs that someone else changed or removed. Each change is told once.
@@ -101,7 +109,7 @@ impl Ledger {
         let mut resting = wanted.resting.clone();
         resting.retain(|knob, _| !wanted.spared.contains(knob));
         resting.extend(self.entry.resting.iter().filter(|(knob, _)| wanted.spared.contains(knob)));
-        if changes.is_empty() && resting == self.entry.resting {
+        if changes.is_empty() && resting == self.entry.resting && !self.is_unsaved {
             return None;
         }
         let mut entry = Entry { resting, ..self.entry.clone() };
@@ -125,7 +133,8 @@ impl Ledger {
                 is_required |= entry.expect(Knob::CpuWeight, *weight, &next);
             }
         }
-        (is_required || entry.resting != self.entry.resting).then_some(NextEntry { entry, is_required })
+        (is_required || self.is_unsaved || entry.resting != self.entry.resting)
+            .then_some(NextEntry { entry, is_required })
     }
 
     /// To be called after the writes, with the values that are in force `now`.

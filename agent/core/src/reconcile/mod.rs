@@ -49,7 +49,7 @@ impl Reconciler {
         match *change {
             Change::Added(ref entry, _) => self.knobs.insert(entry.inode, Knobs::new(*entry.clone(), cx)),
             Change::Born(id, at) => self.knobs[id].born = Some(at),
-            Change::Journalled(ref entry) => self.knobs[entry.inode].ledger.entry.learn_from(*entry.clone()),
+            Change::Journalled(ref entry) => self.knobs[entry.inode].ledger.learn_from(entry),
             Change::Orphaned(ref entry) => return Some(*entry.clone()),
             Change::Assigned(id, at) | Change::Due(id, at) => self.schedule.add(id, at),
             Change::NewSpec(id) => {
@@ -79,14 +79,19 @@ impl Reconciler {
         Some(knobs.ledger.entry)
     }
 
-    /// Gives a unit's new cgroup the entry of its last. That stays on disk until the new one is there.
+    /// Gives a unit's new cgroup the entry of its last.
     pub fn take_over(&mut self, id: Id, earlier: Entry, cx: &mut Context) {
         let (ledger, earlier_inode) = (&mut self.knobs[id].ledger, earlier.inode);
         if ledger.entry.unit_values.is_empty() && ledger.entry.knobs.is_empty() {
             ledger.entry = Entry { inode: id, created: ledger.entry.created, ..earlier };
         }
-        if cx.save(&ledger.entry).is_ok() {
-            cx.act(Action::Forget(earlier_inode));
-        }
+        supersede(earlier_inode, &ledger.entry, cx);
+    }
+}
+
+/// The earlier entry stays in the journal until the later one is there.
+pub fn supersede(earlier: Id, later: &Entry, cx: &mut Context) {
+    if cx.save(later).is_ok() {
+        cx.act(Action::Forget(earlier));
     }
 }

@@ -8,6 +8,7 @@ use crate::{
     inventory::Cgroups,
     model::{CgroupError, CgroupPath, Entry, Id, Time, UnitFiles},
     port::{Action, Context, Generation, Job, Outcome, Work},
+    reconcile::supersede,
     spec::{Facts, Policy},
 };
 
@@ -41,18 +42,20 @@ impl Units {
         if known == Some(entry.inode) {
             return None;
         }
-        // Of two entries for one unit, the later cgroup's has all that the earlier one's had.
-        if !is_outlived(&entry, cx) || known > Some(entry.inode) {
+        if !is_outlived(&entry, cx) {
             cx.act(Action::Forget(entry.inode));
+            return None;
+        }
+        // Of two entries for one unit, the later cgroup's has all that the earlier one's had.
+        if known > Some(entry.inode) {
+            supersede(entry.inode, &self.stopped[&entry.cgroup].entry, cx);
             return None;
         }
         let successor = cgroups.id_at(&entry.cgroup).filter(|id| *id > entry.inode && self.running.get(*id).is_some());
         if let Some(successor) = successor {
             return Some((successor, entry));
         }
-        if let Some(older) = self.take_stopped(&entry.cgroup, cx) {
-            cx.act(Action::Forget(older.inode));
-        }
+        self.take_stopped(&entry.cgroup, cx).into_iter().for_each(|older| supersede(older.inode, &entry, cx));
         // Its rule may have changed or gone just before it stopped.
         self.unreviewed.insert(entry.cgroup.clone());
         self.stopped.insert(entry.cgroup.clone(), StoppedUnit { entry, since: cx.now(), files: None, release: None });

@@ -213,3 +213,23 @@ fn a_lower_limit_stands_through_restarts_until_it_is_lifted() {
         assert_eq!(value_after(Step::Now(Mishap::Write(path, knob, default_of(knob)))), ours);
     }
 }
+
+#[test]
+fn the_journal_learns_that_a_parent_was_made_although_the_first_save_failed() {
+    let rule = Rule { cpu: Cpu::Unset, memory_mib: None, kill_to_fit: false, yields: false };
+    let mut world = World::new(Rules([None, None, Some(rule), None], Pods::Unwatched));
+    world.befall(Mishap::FailSaves(3));
+    world.wait(Duration::from_secs(5), true);
+    assert_eq!(world.machine.journal.values().filter(|entry| entry.created).count(), 2);
+}
+
+#[test]
+fn a_units_originals_outlive_two_cgroups_and_a_failed_save() {
+    let rule = Rule { cpu: Cpu::Unset, memory_mib: Some(64), kill_to_fit: false, yields: false };
+    let (unit, wait) = ("system.slice/d.service", || Step::Wait(Duration::from_millis(30)));
+    let [fail, restart, stop] = [Mishap::FailSaves(1), Mishap::Rebirth(unit), Mishap::Remove(unit)].map(Step::Now);
+    let steps = vec![wait(), Step::RunJob, fail, restart, wait(), stop, wait(), Step::Reload(Rules::default())];
+    let mut world = after(Rules([None, None, None, Some(rule)], Pods::Unwatched), steps);
+    world.run_once(Mission::Enforce);
+    world.assert_restored();
+}
