@@ -47,12 +47,8 @@ pub fn summary(status: &Status) -> String {
 
 /// What is wrong with the agent as a whole.
 pub fn notices(status: &Status) -> Vec<String> {
-    let reload = status
-        .config
-        .reload_error
-        .iter()
-        .flat_map(|error| error.lines())
-        .map(|line| format!("the last reload was refused: {line}"));
+    let reload = status.config.reload_error.iter().flat_map(|error| error.lines());
+    let reload = reload.map(|line| format!("the last reload was refused: {line}"));
     let probe = status.probe.error.iter().map(|error| format!("the probe is down: {error}"));
     let skipped = (status.skipped_cgroups > 0)
         .then(|| format!("{} cgroups are skipped for lack of file descriptors", status.skipped_cgroups));

@@ -2,13 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CgroupPath, Format, Knob, Value, Values};
+use super::{CgroupPath, DEFAULT_WEIGHT, Format, Knob, Value, Values};
 
 const UNIT_KINDS: [&str; 6] = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
 /// systemd's word for "no limit" and for "not set".
 const UNSET: u64 = u64::MAX;
 const IDLE_WEIGHT: u64 = 0;
-const DEFAULT_WEIGHT: u64 = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Unit(String);

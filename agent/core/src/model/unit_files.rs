@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bandwidth, Bound, Format, Knob, LEAST_QUOTA_MICROS, Value, Values, parse_bound, parse_bytes, parse_ratio,
-    parse_time,
+    Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Format, Knob, LEAST_QUOTA_MICROS, Value, Values, parse_bound, parse_bytes,
+    parse_ratio, parse_time,
 };
-
-const DEFAULT_PERIOD_MICROS: u64 = 100_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnitFiles {

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Bound;
 
 pub const LEAST_QUOTA_MICROS: u64 = 1000;
+pub const DEFAULT_PERIOD_MICROS: u64 = 100_000;
+pub const DEFAULT_WEIGHT: u64 = 100;
+pub const MOST_WEIGHT: u64 = 10_000;
 
 /// The value of `cpu.max`, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

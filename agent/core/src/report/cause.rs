@@ -35,12 +35,9 @@ impl<'a> Cause<'a> {
             (recent.memory_stall, Self::Memory),
         ];
         let matters = |wait: f64| wait > LEAST_WAIT.max(LEAST_SHARE * recent.cpu_cores);
+        let outside = outside.into_iter().filter(|(wait, _)| matters(*wait));
         // Threads always queue behind each other once something else has held them up.
-        match outside
-            .into_iter()
-            .filter(|(wait, _)| matters(*wait))
-            .max_by(|(first, _), (second, _)| first.total_cmp(second))
-        {
+        match outside.max_by(|(first, _), (second, _)| first.total_cmp(second)) {
             Some((_, cause)) => cause,
             None if matters(recent.contention_wait - recent.neighbour_wait) => Self::OwnThreads,
             None => Self::Nothing,

@@ -23,13 +23,7 @@ pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
     let settings = cgroup.settings.iter().map(|(knob, setting)| {
         let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic) && !cgroup.is_held();
         let is_lowered = *knob == Knob::CpuWeight && cgroup.cpu.demoted_for.is_some();
-        let bound = if is_tuned {
-            "at least "
-        } else if is_lowered {
-            "at most "
-        } else {
-            ""
-        };
+        let bound = is_tuned.then_some("at least ").or(is_lowered.then_some("at most ")).unwrap_or_default();
         format!("{knob} is {bound}{} ({}).", setting.value, setting.reason)
     });
     section("From the config", settings.collect());
@@ -58,11 +52,9 @@ fn decisions(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
 
 fn identity(status: &Status, cgroup: &CgroupStatus) -> String {
     let rule = status.rules.iter().find(|rule| rule.name == cgroup.group);
-    let place =
-        match (rule.and_then(|rule| rule.line), rule.and_then(|it| it.file.as_ref()).or(status.config.file.as_ref())) {
-            (Some(line), Some(file)) => format!("{file}:{line}"),
-            _ => "the built-in default".to_owned(),
-        };
+    let file = rule.and_then(|rule| rule.file.as_ref()).or(status.config.file.as_ref());
+    let place = file.zip(rule.and_then(|rule| rule.line));
+    let place = place.map_or("the built-in default".to_owned(), |(file, line)| format!("{file}:{line}"));
     let mode = match (cgroup.mode, cgroup.enforced) {
         (Some(mode), _) => format!("Its CPU mode is {mode}."),
         (None, Some(_)) => "Its quota is left alone.".to_owned(),
@@ -116,10 +108,8 @@ fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
             format!("a neighbour, {}: its tasks wait {}", name(culprit), waits.join(", and "))
         }
         Cause::OwnThreads => {
-            format!(
-                "its own threads: they wait {} for a CPU, mostly behind each other",
-                per_second(recent.contention_wait)
-            )
+            let wait = per_second(recent.contention_wait);
+            format!("its own threads: they wait {wait} for a CPU, mostly behind each other")
         }
         Cause::Memory => format!("memory: it stalls for {}", per_second(recent.memory_stall)),
     };
@@ -145,10 +135,8 @@ fn recalls(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> 
 fn caveats(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
     let problems = cgroup.problems.iter().map(|problem| format!("It is not enforced: {problem}."));
     let warnings = cgroup.warnings.iter().map(|warning| format!("Warning: {warning}."));
-    let blind = cgroup
-        .runqueue_wait
-        .is_none()
-        .then(|| "The probe does not follow it, so waiting behind others cannot be seen.".to_owned());
+    let blind = "The probe does not follow it, so waiting behind others cannot be seen.";
+    let blind = cgroup.runqueue_wait.is_none().then(|| blind.to_owned());
     let dry_run = status.dry_run.then(|| "This is a dry run: the quota is only what the agent would write.".to_owned());
     let kills = cgroup.memory.as_ref().and_then(|memory| memory.events.get("oom_kill")).filter(|kills| **kills > 0);
     let kills = kills.map(|kills| format!("Processes killed in it for lack of memory so far: {kills}."));

@@ -52,11 +52,7 @@ pub fn find<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> 
         let target = rule.selector.as_ref().unwrap_or(&rule.pattern);
         return Err(Problem::new(format!("the rule {name:?} is for {target}, and matches no cgroup now"), remedy));
     }
-    let known = status
-        .rules
-        .iter()
-        .map(|rule| rule.name.as_str())
-        .chain(status.cgroups.iter().map(|cgroup| cgroup.shown_name()));
+    let known = status.rules.iter().map(|rule| rule.name.as_str()).chain(all().map(CgroupStatus::shown_name));
     let guess =
         known.min_by_key(|known| strsim::osa_distance(name, known)).map(|known| format!("did you mean {known}? "));
     let remedy = guess.unwrap_or_default() + "`cgflex status` lists them";

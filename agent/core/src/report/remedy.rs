@@ -5,16 +5,13 @@ use super::{
     words::{mebibytes, round_up},
 };
 use crate::{
-    model::{CgroupPath, Knob, layout},
+    model::{CgroupPath, DEFAULT_WEIGHT, Knob, MOST_WEIGHT, layout},
     report::status::{CgroupStatus, Status},
     spec::config::Mode,
 };
 
 /// Some sentences, and the keys to set for a cgroup.
 type Remedy = (String, Option<(CgroupPath, String)>);
-
-const DEFAULT_WEIGHT: u64 = 100;
-const MOST_WEIGHT: u64 = 10_000;
 
 pub fn remedy(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> {
     let (path, wanted) = (&cgroup.cgroup, wanted_cores(status, cgroup));

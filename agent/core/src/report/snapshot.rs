@@ -114,6 +114,7 @@ fn sources(engine: &Engine) -> Vec<SourceStatus> {
 }
 
 fn rules(engine: &Engine) -> Vec<RuleStatus> {
+    let uncreated = engine.inventory.uncreated();
     let rules = engine.inventory.policy().config.rules.iter().map(|rule| RuleStatus {
         name: rule.name.clone(),
         pattern: rule.cgroup.to_string(),
@@ -122,12 +123,7 @@ fn rules(engine: &Engine) -> Vec<RuleStatus> {
         line: rule.lines.of("name"),
         matches: 0,
         oom_kills: engine.meter.oom_kills.by_rule.get(&rule.name).copied().unwrap_or(0),
-        problem: rule
-            .cgroup
-            .named
-            .iter()
-            .find_map(|path| engine.inventory.uncreated().get(path))
-            .map(ToString::to_string),
+        problem: rule.cgroup.named.iter().find_map(|path| uncreated.get(path)).map(ToString::to_string),
     });
     rules.collect()
 }

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use super::{Findings, Owner, Spec, floored};
 use crate::{
-    model::{Bandwidth, Bound, Knob, LEAST_QUOTA_MICROS, Milli, Terms, Value, show_micros},
+    model::{
+        Bandwidth, Bound, DEFAULT_PERIOD_MICROS, DEFAULT_WEIGHT, Knob, LEAST_QUOTA_MICROS, MOST_WEIGHT, Milli, Terms,
+        Value, show_micros,
+    },
     spec::config::{Ceiling, Config, Cpu, Mode, Request, Share},
 };
 
-pub(super) const DEFAULT_PERIOD_MICROS: u64 = 100_000;
 /// Half of what the kernel takes, so that a burst fits on top.
 const MOST_QUOTA_MICROS: u64 = (1 << 43) - 1;
-pub(super) const DEFAULT_WEIGHT: u64 = 100;
-pub(super) const MOST_WEIGHT: u64 = 10_000;
 
 /// A quota in microseconds, and where it came from.
 struct Quota {

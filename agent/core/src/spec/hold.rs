@@ -1,7 +1,7 @@
 //! What an operator's hold makes of a spec.
 
-use super::{Spec, cpu::DEFAULT_PERIOD_MICROS};
-use crate::model::{Bandwidth, Bound, Knob, LEAST_QUOTA_MICROS, Milli, Value};
+use super::Spec;
+use crate::model::{Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Knob, LEAST_QUOTA_MICROS, Milli, Value};
 
 impl Spec {
     /// A fixed quota in place of the rule's. Where the rule sets none, the owner's is the hard limit.

@@ -9,12 +9,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    Spec,
-    allocation::Specs,
-    cpu::{DEFAULT_WEIGHT, MOST_WEIGHT},
-};
-use crate::model::{CgroupPath, ENOUGH, Knob, Milli, Problem, Values};
+use super::{Spec, allocation::Specs};
+use crate::model::{CgroupPath, DEFAULT_WEIGHT, ENOUGH, Knob, MOST_WEIGHT, Milli, Problem, Values};
 
 const OPEN: usize = 0;
 const RECALLED: usize = 1;

@@ -123,12 +123,8 @@ fn containers_of(api::Pod { metadata, spec, status }: api::Pod) -> Containers {
         let container = Container { name: status.name, pod: Some(pod.clone()), cpu_request, ..Container::default() };
         Some((digits.to_owned(), Arc::new(container)))
     };
-    [status.container_statuses, status.init_container_statuses]
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(describe)
-        .collect()
+    let statuses = status.container_statuses.into_iter().chain(status.init_container_statuses).flatten();
+    statuses.filter_map(describe).collect()
 }
 
 #[cfg(test)]

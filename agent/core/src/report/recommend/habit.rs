@@ -1,13 +1,12 @@
 //! What kind of workload a history shows, and what that kind needs.
 
 use crate::{
-    model::Use,
+    model::{MIB, Use},
     report::{cores, span, words::mebibytes},
 };
 
 /// The share of its busy seconds that a request is to cover.
 const COVERED: f64 = 0.99;
-const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -75,29 +74,16 @@ impl Habit {
             }
         };
         let (delayed, throttled) = (1e3 * total.delayed / total.watched, 100.0 * self.throttled_share());
+        let (usual, most) = (mebibytes(total.mean_working_set_bytes()), mebibytes(total.working_set_peak_bytes));
+        let (ran_away, flat_out) = (self.kind != Kind::Hungry && total.flat_out >= 1.0, span(total.flat_out));
+        let stalled = 100.0 * total.memory_stall / total.watched;
         let lines = [
             (true, format!("Over {}, {name} was {kind}.", span(total.watched))),
-            (
-                self.kind != Kind::Hungry && total.flat_out >= 1.0,
-                format!("It also ran flat out for {}, which is not counted as need.", span(total.flat_out)),
-            ),
+            (ran_away, format!("It also ran flat out for {flat_out}, which is not counted as need.")),
             (delayed >= 1.0, format!("It waited behind others for {delayed:.0} ms each second.")),
             (throttled >= 1.0, format!("Its quota throttled it in {throttled:.0}% of its busy seconds.")),
-            (
-                total.working_set_peak_bytes > 0,
-                format!(
-                    "Its working set was {} on average and {} at most.",
-                    mebibytes(total.mean_working_set_bytes()),
-                    mebibytes(total.working_set_peak_bytes)
-                ),
-            ),
-            (
-                self.is_short_of_memory(),
-                format!(
-                    "It stalled for lack of memory {:.0}% of the time.",
-                    100.0 * total.memory_stall / total.watched
-                ),
-            ),
+            (total.working_set_peak_bytes > 0, format!("Its working set was {usual} on average and {most} at most.")),
+            (self.is_short_of_memory(), format!("It stalled for lack of memory {stalled:.0}% of the time.")),
         ];
         lines.into_iter().filter_map(|(applies, line)| applies.then_some(line)).collect()
     }

@@ -2,6 +2,7 @@
 
 use super::{habit::Kind, subjects::Subject};
 use crate::{
+    model::MIB,
     report::{
         cores,
         words::{mebibytes, round_up},
@@ -14,7 +15,6 @@ const MOST_CPU_ALLOCATED: f64 = 0.9;
 const MOST_MEMORY_ALLOCATED: f64 = 0.5;
 const LEAST_REQUEST: f64 = 0.01;
 const RUNAWAY_SECONDS: f64 = 60.0;
-const MIB: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Advice {

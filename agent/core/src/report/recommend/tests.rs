@@ -2,12 +2,11 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    model::{COMPOSE_LABELS, Container, Identity, Knob, MemoryStat, Observation, Placement},
+    model::{COMPOSE_LABELS, Container, Identity, Knob, MIB, MemoryStat, Observation, Placement},
     report::status::CgroupStatus,
     spec::{Choice, Spec, allocation, testing::policy},
 };
 
-const MIB: u64 = 1 << 20;
 const OBSERVING: &str = include_str!("../../../../packaging/config.toml");
 const EVERYTHING: &str = "[[group]]\nname = 'all'\ncgroup = '**'\n";
 
