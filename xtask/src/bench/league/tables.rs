@@ -103,6 +103,9 @@ pub fn page(standings: &[Standing], command: &str, agent: &str) -> String {
         "# The league\n\n\
          `{command}` wrote this page for {agent}.\n\
          [Performance](../../docs/performance.md) gives the method and the rivals.\n\n\
+         Runs are saved in `target/xtask/bench/league.jsonl`, and only the missing ones are made. A run counts until its\n\
+         scene changes, or for cgflex its binary. Delete that file to measure afresh, or copy `league.jsonl` there from\n\
+         this folder to reuse these runs. The scenes are in `xtask/src/bench/league/scenes.rs`.\n\n\
          ## Medians\n\nEach cell is the worst service's p99 in ms, with the hogs' cores in brackets.\n\n{}\n\
          ## Ratios\n\nEach is the median of cgflex divided by that of a rival. Against no-agent, services are compared one \
          by one, and the worst ratio is shown.\n\n{}\n\
