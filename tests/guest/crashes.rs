@@ -66,7 +66,7 @@ fn a_hundred_kills_raise_nothing_and_restore_gives_every_value_back() {
     let mut loads =
         [inherited.spawn(Load::Spin { threads: 2 }), elastic.spawn(Load::Spin { threads: 2 }), victim.spawn(pulse)];
 
-    let (mut random, mut with_writes, mut cut_short) = (fastrand::Rng::with_seed(7), 0, 0);
+    let (mut random, mut with_writes, mut cut_short) = (fastrand::Rng::with_seed(seed()), 0, 0);
     for round in 1..=100 {
         let is_tuning = round % 8 == 1;
         // Under load an agent is slow to start, and most are killed before they look at any.
@@ -75,7 +75,7 @@ fn a_hundred_kills_raise_nothing_and_restore_gives_every_value_back() {
         agent.write_config(&config_for(round));
         agent.respawn_by(if is_tuning { Command::new("cgflex") } else { without_btf() });
         if is_tuning {
-            agent.wait_ready(START_PATIENCE);
+            agent.wait_ready(PATIENCE);
             assert_eq!(request_of(&agent, inherited), Some(0.3), "in round {round}");
             loads.iter_mut().for_each(|load| load.signal(Signal::SIGCONT));
             sleep(millis(random.u64(..1200)));

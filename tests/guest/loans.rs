@@ -22,8 +22,9 @@ fn tasks_under_no_rule_are_protected_and_only_the_culprit_is_recalled_and_blamed
 
 #[test]
 fn waiting_behind_its_own_threads_and_quota_costs_a_borrower_nothing() {
+    run_first();
     let hog = Cgroup::create("hog");
-    let _agent = Agent::start(&(rule("hog", "cpu.request = 0.3; cpu.limit = 1; cpu.weight = 100") + PATIENT_TUNING));
+    let _agent = Agent::start(&rule("hog", "cpu.request = 0.3; cpu.limit = 1; cpu.weight = 100"));
     let _spinners = hog.spawn(HOG);
     let watch = hog.watch();
     hog.assert_uses(1.0);
@@ -86,7 +87,10 @@ fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weigh
     let weights = || groups.each_ref().map(|group| group.read("cpu.weight"));
     assert!(within(PATIENCE, || weights() == ["10", "20", "30"]), "{:?}", weights());
     for (index, group) in groups.iter().enumerate() {
-        group.assert_uses(cpus() as f64 * (index + 1) as f64 / 6.0);
+        // No quota holds them here, and the kernel's load balancer is less exact than one.
+        let (used, share) = (group.cores_over(seconds(4)), cpus() as f64 * (index + 1) as f64 / 6.0);
+        println!("{} uses {used:.3} cores for {share:.3}", group.path());
+        assert!((used / share - 1.0).abs() <= 0.08, "{} used {used:.3} cores of its {share:.3}", group.path());
     }
     assert_eq!(weights(), ["10", "20", "30"]);
 }

@@ -5,7 +5,7 @@ use std::{thread::sleep, time::Instant};
 use cgflex_tests::{cfs, *};
 
 const MODELLED_SECONDS: f64 = 20.0;
-const MEASURED_SECONDS: f64 = 1.0;
+const MEASURED_SECONDS: f64 = 3.0;
 
 /// Weight, quota in cores, and spinning threads.
 type Setup = (u64, f64, usize);
@@ -39,7 +39,7 @@ fn assert_kernel_agrees(setups: &[Setup], gap: f64) {
     let _loads: Vec<_> = groups.iter().zip(setups).map(start).collect();
     let expected = modelled(setups, gap);
     let claim = format!("{setups:?}, rewritten every {gap} s, uses the modelled {expected:.2}");
-    assert_steady(&claim, 0.85 * expected..=1.15 * expected, || {
+    assert_steady(&claim, 0.9 * expected..=1.1 * expected, || {
         let (before, began) = (groups[0].cpu_seconds(), Instant::now());
         while began.elapsed().as_secs_f64() < MEASURED_SECONDS {
             sleep(std::time::Duration::from_secs_f64(gap.min(MEASURED_SECONDS)));
@@ -55,7 +55,7 @@ fn the_model_agrees_with_the_kernel_that_weights_count_among_siblings_alone() {
     let mut groups = vec![cfs::Group::new(100.0, f64::INFINITY, 0.0); 2];
     for (path, weight) in leaves {
         let mut group = cfs::Group::new(f64::from(weight), f64::INFINITY, 0.0);
-        (group.parent, group.runnable) = (Some(usize::from(path.starts_with("jobs"))), 8.0);
+        (group.parent, group.runnable) = (Some(usize::from(path.starts_with("jobs"))), cpus() as f64);
         groups.push(group);
     }
     let mut host = cfs::Host { cpus: cpus() as f64, now: 0.0, groups };
@@ -63,7 +63,14 @@ fn the_model_agrees_with_the_kernel_that_weights_count_among_siblings_alone() {
 
     let cgroups = leaves.map(|(path, _)| Cgroup::create(path));
     cgroups.iter().zip(leaves).for_each(|(cgroup, (_, weight))| cgroup.write("cpu.weight", weight));
-    let _loads = cgroups.each_ref().map(|cgroup| cgroup.spawn(Load::Spin { threads: 8 }));
+    // The model has no load balancer, which can leave a group a fifth short of its share for seconds.
+    let spin_on = |cgroup: &Cgroup, cpu: usize| {
+        let mut load = cgroup.prepare(Load::Spin { threads: 1 });
+        load.pin(1 << cpu);
+        load.go();
+        load
+    };
+    let _loads = cgroups.each_ref().map(|cgroup| Vec::from_iter((0..cpus()).map(|cpu| spin_on(cgroup, cpu))));
     for (cgroup, modelled) in cgroups.iter().zip(&host.groups[2..]) {
         cgroup.assert_uses(modelled.totals.used / host.now);
     }
@@ -72,11 +79,12 @@ fn the_model_agrees_with_the_kernel_that_weights_count_among_siblings_alone() {
 #[test]
 fn the_model_agrees_with_the_kernel_on_quotas_weights_and_refills() {
     run_first();
+    let (whole, threads) = (cpus() as f64, 4 * cpus());
     let cases: [(&[Setup], f64); 4] = [
         (&[(100, 0.3, 2)], 0.23),
         (&[(100, 0.3, 2)], 0.07),
-        (&[(300, 2.0, 8), (100, 2.0, 8)], f64::INFINITY),
-        (&[(100, 2.0, 8), (300, 0.5, 8)], f64::INFINITY),
+        (&[(300, whole, threads), (100, whole, threads)], f64::INFINITY),
+        (&[(100, whole, threads), (300, 0.5, threads)], f64::INFINITY),
     ];
     for (setups, gap) in cases {
         assert_kernel_agrees(setups, gap);

@@ -120,7 +120,7 @@ fn a_full_node_takes_at_most_64_mib_and_only_its_own_pods_are_asked_for() {
     let api = MockApi::start();
     let _pods: Vec<_> = (0..250).map(|index| start(&api, &Pod::new(&format!("p{index}"), 0.005, Some(0.1)))).collect();
     let agent = Agent::start(&(api.section() + RELAXED));
-    eventually(6 * PATIENCE, "every pod is limited", || agent.metrics().all("cpu_limit_cores", &[]).len() == 250);
+    eventually(3 * PATIENCE, "every pod is limited", || agent.metrics().all("cpu_limit_cores", &[]).len() == 250);
     println!("peak memory: {} MiB", agent.peak_memory_bytes() / MIB);
     assert!(agent.peak_memory_bytes() <= 64 * MIB);
     for request in api.requests() {

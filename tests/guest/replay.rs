@@ -14,12 +14,12 @@ fn replay_without_a_kernel(file: &str) -> (Option<i32>, String) {
 
 #[test]
 fn a_recorded_recall_is_decided_again_where_there_is_no_cgroup_v2() {
+    run_first();
     let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("recording").to_str().unwrap().to_owned();
     let config = rule("hog", "cpu.request = 0.3; cpu.limit = 1.8; cpu.weight = 100; cpu.demote = false")
-        + &rule("victim", "cpu.request = 1.2; cpu.weight = 100")
-        + PATIENT_TUNING;
+        + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
     let mut agent = Launch::new().config(&config).arg("--record").arg(&file).start();
     let (mut neighbour, _spinners) =
         (victim.spawn(Load::poisson(1.0, seconds(60))), hog.spawn(Load::Spin { threads: 8 }));

@@ -2,7 +2,9 @@
 
 use cgflex_tests::*;
 
-const BUSY: Load = Load::Spin { threads: 8 };
+fn busy() -> Load {
+    Load::Spin { threads: 4 * cpus() }
+}
 
 /// The part of their joint use that falls to `first`.
 fn part_of(first: &Cgroup, second: &Cgroup) -> f64 {
@@ -33,9 +35,9 @@ fn shares_split_a_busy_cpu_whatever_the_requests_and_either_takes_it_all_alone()
         + &rule("small", "cpu.mode = 'shared'; cpu.request = 1.5; cpu.shares = 1024");
     let _agent = Agent::start(&config);
     assert_eq!([big.read("cpu.weight"), small.read("cpu.weight")], ["200", "100"]);
-    let mut first = big.spawn(BUSY);
+    let mut first = big.spawn(busy());
     big.assert_uses(cpus() as f64);
-    let _second = small.spawn(BUSY);
+    let _second = small.spawn(busy());
     assert_split(&big, &small, 2.0 / 3.0);
     first.kill();
     small.assert_uses(cpus() as f64);
@@ -56,15 +58,16 @@ fn a_request_is_counted_once_whatever_its_weight() {
 
 #[test]
 fn revocable_work_gets_leftovers_and_causes_no_recall() {
+    run_first();
     let [batch, service] = ["batch", "service"].map(Cgroup::create);
     // A quota of exactly all CPUs still throttles at times, and idle work can then keep a CPU for 100 ms.
     let elastic = format!("cpu.request = 0.3; cpu.limit = {}", cpus() + 1);
     let config = rule("batch", "cpu.revocable = true; cpu.request = 1") + &rule("service", &elastic);
     let agent = Agent::start(&(config + PATIENT_TUNING));
     assert_eq!(agent.metrics().value("host_cpu_allocated_cores", &[]), 0.3);
-    let _batch = batch.spawn(Load::Spin { threads: 4 });
+    let _batch = batch.spawn(Load::Spin { threads: 2 * cpus() });
     batch.assert_uses(cpus() as f64);
-    let _service = service.spawn(BUSY);
+    let _service = service.spawn(busy());
     let watch = service.watch();
     service.assert_uses(cpus() as f64);
     assert_split(&batch, &service, 0.0);

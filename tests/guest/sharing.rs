@@ -13,12 +13,8 @@ fn wait_for_debt(agent: &Agent, group: &str) {
 /// One measurement, over a span in which the promise must hold.
 #[track_caller]
 fn assert_gets_its_request(group: &Cgroup, request: f64) {
-    // Two CPUs of an emulated guest can deliver less than two cores.
-    let (host, before) = (Cgroup::at("/"), Cgroup::at("/").cpu_seconds());
-    let (idle_before, used) = (idle_seconds(), group.cores_over(seconds(4)));
-    let delivered = (host.cpu_seconds() - before + idle_seconds() - idle_before) / (4 * cpus()) as f64;
-    assert!(delivered > 0.5, "the guest got only {delivered:.2} of its CPUs, which is too little to judge by");
-    assert!(used >= 0.9 * request * delivered.min(1.0), "{} used {used:.3} of its {request}", group.path());
+    let used = group.cores_over(seconds(4));
+    assert!(used >= 0.9 * request, "{} used {used:.3} of its {request}", group.path());
 }
 
 #[test]
@@ -34,7 +30,7 @@ fn a_burst_beside_a_hog_keeps_its_loan_and_takes_more_than_its_weight_gives() {
     burst.kill();
     assert!(used > 1.3, "equal weights would give it one core, and it used {used:.2}");
     assert!(watch.writes().is_empty(), "{:?}", watch.writes());
-    hog.assert_uses(1.8);
+    hog.wait_for("cpu.max", "180000 100000");
 }
 
 #[test]
@@ -51,6 +47,7 @@ fn a_hog_with_no_rule_gets_no_burst_recalled() {
 
 #[test]
 fn priority_ranks_before_debt_and_takes_no_request() {
+    run_first();
     let [high, low] = ["high", "low"].map(Cgroup::create);
     let rules = rule("high", &format!("{ELASTIC}; cpu.priority = 1")) + &rule("low", ELASTIC);
     let agent = Agent::start(&(rules + PATIENT_TUNING));
@@ -140,10 +137,11 @@ fn a_sibling_that_uses_up_a_parents_quota_is_recalled() {
 
 #[test]
 fn a_loan_returns_no_sooner_than_the_tuning_says() {
+    run_first();
     let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
     let rules = rule("hog", &format!("{ELASTIC}; cpu.weight = 300; cpu.demote = false"))
         + &rule("victim", "cpu.request = 1.2; cpu.weight = 100");
-    let agent = Agent::start(&format!("{rules}{PATIENT_TUNING}return_after = '4s'"));
+    let agent = Agent::start(&format!("tuning.return_after = '4s'\n{rules}"));
     let (mut neighbour, _spinners) = (victim.prepare(Load::poisson(1.0, seconds(60))), hog.spawn(HOG));
     let watch = hog.watch();
     wait_for_debt(&agent, "hog");

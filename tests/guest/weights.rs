@@ -74,13 +74,12 @@ fn after_a_kill_the_weight_comes_back_by_a_restart_and_by_restore() {
 
 #[test]
 fn an_owners_weight_is_lowered_only_on_request_and_stays_the_owners() {
+    run_first();
     let [hog, _api] = ["hog", "api"].map(Cgroup::create);
     hog.set_quota(0.3);
     hog.write("cpu.weight", 240);
     let inherit = |keys: &str| {
-        rule("hog", &format!("cpu.request = 'inherit'; cpu.relax = 4; {keys}"))
-            + &rule("api", "cpu.request = 0.3")
-            + PATIENT_TUNING
+        rule("hog", &format!("cpu.request = 'inherit'; cpu.relax = 4; {keys}")) + &rule("api", "cpu.request = 0.3")
     };
     let mut agent = Agent::start(&inherit(""));
     let (watch, _spinners) = (hog.watch(), hog.spawn(HOG));

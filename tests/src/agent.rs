@@ -12,7 +12,7 @@ use std::{
 use tempfile::TempDir;
 
 use crate::{
-    Metrics, PATIENCE, Process, START_PATIENCE, Signal, eventually,
+    Metrics, PATIENCE, Process, Signal, eventually,
     http::{self, Response},
     in_guest, require_guest, within,
 };
@@ -20,8 +20,8 @@ use crate::{
 const DEFAULT_PORT: u16 = 9753;
 /// It is emptied for each new agent, so that none knows what an earlier test did.
 pub const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
-/// For a test in which only its own loads may cause a recall. Under emulation the kernel's threads wait up to 70 ms a
-/// second behind a hog, which passes the default. A victim that uses a core has the same threshold either way.
+/// For a test that keeps every CPU busy and measures for seconds on end. A kernel thread of low priority then waits
+/// past the default now and then, which recalls every loan. A victim that uses a core has the same threshold either way.
 pub const PATIENT_TUNING: &str = "[tuning]\ntolerated_wait = '500ms'\n";
 
 /// A `[[group]]` for `cgroup`, named after it. `keys` are TOML lines, or are parted by `"; "`.
@@ -96,7 +96,7 @@ impl Launch {
     #[track_caller]
     pub fn start(self) -> Agent {
         let mut agent = self.spawn();
-        agent.wait_ready(START_PATIENCE);
+        agent.wait_ready(PATIENCE);
         agent
     }
 
@@ -157,7 +157,7 @@ impl Agent {
     pub fn restart(&mut self) {
         self.kill();
         self.process = Process::spawn(&mut self.command);
-        self.wait_ready(START_PATIENCE);
+        self.wait_ready(PATIENCE);
     }
 
     /// Like [`Agent::restart`], but by `command` and without waiting.

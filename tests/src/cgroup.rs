@@ -16,7 +16,7 @@ use nix::{
 };
 
 use crate::{
-    Load, PATIENCE, Watch, Workload, assert_steady, eventually, require_guest, seconds, system::keyed_number, within,
+    Load, PATIENCE, Watch, Workload, eventually, require_guest, seconds, system::keyed_number, wait::SETTLING, within,
 };
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -139,11 +139,14 @@ impl Cgroup {
         (self.cpu_seconds() - before) / start.elapsed().as_secs_f64()
     }
 
-    /// Fails unless it uses `cores`, within 8%, second after second; see [`assert_steady`].
+    /// Fails unless it uses `cores`, within the 3% by which a group may pass its hard limit. It is measured once.
     #[track_caller]
     pub fn assert_uses(&self, cores: f64) {
-        let claim = format!("{} uses {cores:.3} cores under cpu.max {:?}", self.path, self.try_read("cpu.max").ok());
-        assert_steady(&claim, 0.92 * cores..=1.08 * cores, || self.cores_over(seconds(1)));
+        thread::sleep(SETTLING);
+        let (used, quota) = (self.cores_over(seconds(3)), self.try_read("cpu.max").ok());
+        let finding = format!("{} uses {used:.3} cores for {cores:.3}, under cpu.max {quota:?}", self.path);
+        println!("{finding}");
+        assert!((0.97 * cores..=1.03 * cores).contains(&used), "{finding}");
     }
 
     pub fn processes(&self) -> Vec<u32> {

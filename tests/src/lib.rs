@@ -26,6 +26,7 @@ pub mod pods;
 mod process;
 mod prometheus;
 pub mod releases;
+mod seed;
 mod shell;
 pub mod surface;
 mod system;
@@ -40,12 +41,13 @@ pub use metrics::{Metrics, Sample};
 pub use nix::sys::signal::Signal;
 pub use process::Process;
 pub use prometheus::Prometheus;
+pub use seed::{SEED_VARIABLE, seed};
 pub use shell::shell;
 pub use system::{
     GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, kernel_version, require_guest,
     run_first, set_scheduler,
 };
-pub use wait::{PATIENCE, START_PATIENCE, assert_steady, eventually, holds_for, millis, seconds, within};
+pub use wait::{PATIENCE, assert_steady, eventually, holds_for, millis, seconds, within};
 pub use watch::{Watch, Write};
 pub use workload::{Load, Workload};
 

@@ -67,7 +67,11 @@ pub enum Load {
 impl Load {
     /// A service of four threads whose Poisson arrivals, at 5 ms each, need `cores` on average.
     pub fn poisson(cores: f64, span: Duration) -> Self {
-        Self::Service { threads: 4, work: millis(5), arrivals: arrivals::poisson(cores * 200.0, span.as_secs_f64(), 1) }
+        Self::Service {
+            threads: 4,
+            work: millis(5),
+            arrivals: arrivals::poisson(cores * 200.0, span.as_secs_f64(), crate::seed()),
+        }
     }
 }
 

@@ -1,19 +1,15 @@
-//! The workspace, and the binaries that cargo builds from it.
+//! The workspace, and how to run cargo in it.
 
 use std::{
-    collections::BTreeMap,
     env, fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::{
-    host,
-    process::{Run, say},
-};
+use crate::process::Run;
 
 /// By the names that Debian and OCI give them.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -66,77 +62,6 @@ impl Workspace {
         fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
         Ok(directory)
     }
-
-    /// The given binary, or else one built the way users install it.
-    pub fn agent(&self, ready_made: Option<&Path>) -> Result<PathBuf> {
-        if let Some(file) = ready_made {
-            return Ok(file.to_owned());
-        }
-        say("Building the agent with `cargo install --locked --path agent`");
-        self.install(self.cargo(), "install")
-    }
-
-    fn install(&self, mut install: Command, directory: &str) -> Result<PathBuf> {
-        let prefix = self.cache(directory)?;
-        install.args(["install", "--locked", "--force", "--no-track", "--path", "agent"]);
-        install.arg("--root").arg(&prefix).arg("--target-dir").arg(&self.target);
-        // Otherwise cargo advises the user to put our scratch directory on PATH.
-        install.env("PATH", path_with(&prefix.join("bin"))?).run()?;
-        Ok(prefix.join("bin/cgflex"))
-    }
-
-    /// It needs no library, so it runs in an empty image.
-    pub fn static_agent(&self, arch: Arch) -> Result<PathBuf> {
-        say(format!("Building a static agent for {}", arch.name()));
-        self.install(self.for_musl(arch)?, &format!("install-{}", arch.name()))
-    }
-
-    /// Binaries of the `cgflex-tests` crate by target name; `selection` is like `--bins`.
-    /// They are optimised, because emulation makes everything slow enough.
-    pub fn harness(&self, arch: Arch, selection: &[&str]) -> Result<BTreeMap<String, PathBuf>> {
-        say("Building the programs that run in guests");
-        let mut build = if arch == Arch::NATIVE { self.cargo() } else { self.for_musl(arch)? };
-        build.args(["build", "--locked", "--release", "--package", "cgflex-tests"]).args(selection);
-        let mut binaries = BTreeMap::new();
-        let status = build.arg("--message-format=json-render-diagnostics").follow(|line| {
-            if let Ok(Artifact { target, executable }) = serde_json::from_str(line) {
-                binaries.insert(target.name, executable);
-            }
-        })?;
-        ensure!(status.success(), "cgflex-tests does not compile");
-        Ok(binaries)
-    }
-
-    /// A `cargo` command that builds static programs.
-    fn for_musl(&self, arch: Arch) -> Result<Command> {
-        let target = format!("{}-unknown-linux-musl", arch.machine());
-        Command::new("rustup").args(["target", "add", &target]).current_dir(&self.root).read()?;
-        let (mut build, variable) = (self.cargo(), target.replace('-', "_"));
-        build.env("CARGO_BUILD_TARGET", &target);
-        // The TLS library has some C in it.
-        if arch == Arch::NATIVE {
-            build.env(format!("CC_{variable}"), host::installed_program("musl-gcc", "musl-tools")?);
-        } else {
-            let (gcc, package) =
-                (format!("{}-linux-gnu-gcc", arch.machine()), format!("crossbuild-essential-{}", arch.name()));
-            let gcc = host::installed_program(&gcc, &package)?;
-            build
-                .env(format!("CC_{variable}"), &gcc)
-                .env(format!("CARGO_TARGET_{}_LINKER", variable.to_uppercase()), gcc);
-        }
-        Ok(build)
-    }
-}
-
-#[derive(Deserialize)]
-struct Artifact {
-    target: Target,
-    executable: PathBuf,
-}
-
-#[derive(Deserialize)]
-struct Target {
-    name: String,
 }
 
 /// PATH, with `directory` in front.

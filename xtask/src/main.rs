@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything that builds, boots and measures cgflex.
 
 mod bench;
+mod build;
 mod cargo;
 mod demo;
 mod guest;

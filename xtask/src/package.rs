@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
+    build,
     cargo::{Arch, Workspace},
     host,
     image::Image,
@@ -51,7 +52,7 @@ pub struct Options {
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     if options.arch.is_none() {
-        build(workspace, &workspace.agent(options.agent.as_deref())?)?;
+        deb(workspace, &build::agent(workspace, options.agent.as_deref())?)?;
     }
     if options.agent.is_none() {
         image(workspace, options.arch.unwrap_or(Arch::NATIVE))?;
@@ -64,7 +65,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 pub fn image(workspace: &Workspace, arch: Arch) -> Result<PathBuf> {
     let stem = workspace.target.join(format!("package/cgflex-{VERSION}-{}", arch.machine()));
     let [program, file] = ["static", "image.tar"].map(|kind| PathBuf::from(format!("{}-{kind}", stem.display())));
-    install(&workspace.static_agent(arch)?, &program, 0o755)?;
+    install(&build::static_agent(workspace, arch)?, &program, 0o755)?;
     let name = format!("localhost/cgflex:{VERSION}");
     fs::write(
         &file,
@@ -94,8 +95,8 @@ fn write_tarball(file: &Path, tree: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Gives the path of the `.deb`.
-pub fn build(workspace: &Workspace, agent: &Path) -> Result<PathBuf> {
+/// Also puts the tarball beside it.
+pub fn deb(workspace: &Workspace, agent: &Path) -> Result<PathBuf> {
     let dpkg_deb = host::installed_program("dpkg-deb", "dpkg")?;
     let output = workspace.target.join("package");
     fs::create_dir_all(&output)?;

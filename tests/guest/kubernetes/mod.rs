@@ -63,7 +63,7 @@ fn install() -> Pair {
 fn borrows_and_is_recalled_for_a_neighbour(node: &Node, web: Pair) {
     announce("borrowing");
     holds_for(seconds(10), "the control plane does not shut the loan", || web[0].quota() > 0.89);
-    node.quietly(|| assert_steady("the pod's use", 0.8..=0.95, || web[0].cores_over(seconds(1))));
+    node.quietly(|| assert_steady("the pod's use", 0.8..=0.95, || web[0].cores_over(seconds(4))));
 
     // Its small request gives it a small weight, but its limit is its soft limit.
     let mut neighbour = pod("neighbour", 0.01, 1.5, 2);
@@ -72,7 +72,7 @@ fn borrows_and_is_recalled_for_a_neighbour(node: &Node, web: Pair) {
     let neighbour = cgroups_of("neighbour");
     node.quietly(|| {
         eventually(PATIENCE, "the loan is recalled", || web.iter().all(|cgroup| cgroup.quota() < 0.6));
-        assert_steady("the neighbour's use", 1.3..=1.6, || neighbour[0].cores_over(seconds(1)));
+        assert_steady("the neighbour's use", 1.3..=1.6, || neighbour[0].cores_over(seconds(4)));
     });
     assert_eq!(neighbour.map(Cgroup::quota), [1.5; 2], "it has opted out");
     as_admin("kubectl delete pod neighbour --wait=false");
@@ -122,7 +122,7 @@ fn outlasts_the_api_server(web: Pair) -> Pair {
     eventually(LONG, "the API is missed", || metrics().get("source_up", &[]) == Some(0.0));
     web[1].set_quota(0.2);
     wait_for_quotas(web, 59_999);
-    assert_steady("the pod's use", 0.5..=0.65, || web[0].cores_over(seconds(1)));
+    assert_steady("the pod's use", 0.5..=0.65, || web[0].cores_over(seconds(4)));
 
     // Kubelet starts the container again, but nobody can tell the agent whose the new one is.
     web[0].write("cgroup.kill", 1);

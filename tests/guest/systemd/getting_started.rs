@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use cgflex_tests::*;
 
-use super::{Installed, cgroup_of, property};
+use super::{Installed, cgroup_of, property, spin};
 
 const PAGE: &str = include_str!("../../../docs/getting-started.md");
 /// The guest has no compiler, and its only user is root.
@@ -30,9 +30,7 @@ fn follow(heading: &str) -> (Vec<i32>, String) {
 
 #[test]
 fn the_page_leads_from_installing_to_a_protected_database_through_an_incident_and_back() {
-    shell(
-        "systemctl start postgresql; systemd-run --unit=batch sh -c 'for _ in 1 2 3 4; do while :; do :; done & done; wait'",
-    );
+    shell(&format!("systemctl start postgresql; systemd-run --unit=batch {}", spin(4)));
     let (unit, installed) = (shell("ls /sys/fs/cgroup/system.slice/system-postgresql.slice | grep service"), Installed);
     let [database, runaway] = [format!("system-postgresql.slice/{unit}").as_str(), "batch.service"].map(cgroup_of);
     assert_eq!(follow("1.").0, [0; 3]);

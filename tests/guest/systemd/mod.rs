@@ -52,6 +52,13 @@ fn cgroup_of(unit: &str) -> &'static Cgroup {
     Box::leak(Box::new(Cgroup::at(&format!("system.slice/{unit}"))))
 }
 
+/// A command that spins, at far less cost to the emulator than a shell's loop. It reads one file under `/tmp`.
+fn spin(threads: usize) -> String {
+    let (file, order) = (format!("/tmp/spin-{threads}"), (Load::Spin { threads }, None::<&Path>));
+    fs::write(&file, format!("{}\ngo\n", serde_json::to_string(&order).unwrap())).unwrap();
+    format!("sh -c 'exec /usr/local/bin/workload <{file}'")
+}
+
 fn property(unit: &str, name: &str) -> String {
     shell(&format!("systemctl show --value --property={name} {unit}"))
 }
@@ -132,7 +139,7 @@ fn a_services_hard_limits_hold_across_a_reload_and_a_restart_and_then_go_back() 
 
 #[test]
 fn loans_and_weights_go_back_when_the_agent_dies_and_stays_down() {
-    shell("systemd-run --unit=hog sh -c 'while :; do :; done'; systemd-run --unit=api sleep 1000");
+    shell(&format!("systemd-run --unit=hog {}; systemd-run --unit=api sleep 1000", spin(1)));
     let hog = cgroup_of("hog.service");
     let _installed = Installed::with(
         &(rule("system.slice/hog.service", "cpu.request = 0.2; cpu.limit = 0.9")

@@ -2,12 +2,17 @@
 
 use cgflex_tests::*;
 
-use super::{Installed, cgroup_of};
+use super::{Installed, cgroup_of, spin};
 
-const SPIN: &str = "--network none --cpus 0.3 localhost/busybox:1 sh -c 'while :; do :; done'";
 const BY_LABEL: &str = "[[group]]\nname = 'shop'\ncontainer.labels = { 'com.docker.compose.project' = 'shop' }\n\
                         cpu.request = 'inherit'\ncpu.relax = 3\n";
 const LABEL: &str = "--label com.docker.compose.project=shop";
+
+/// The end of a `run` command.
+fn spinning_container() -> String {
+    let volumes = "-v /usr/local/bin:/usr/local/bin:ro -v /tmp:/tmp:ro";
+    format!("{LABEL} --network none --cpus 0.3 {volumes} localhost/busybox:1 {}", spin(1))
+}
 
 fn wait_for_request(installed: &Installed, cores: f64) {
     eventually(PATIENCE, "the request is adopted", || installed.metrics().get("cpu_request_cores", &[]) == Some(cores));
@@ -26,7 +31,7 @@ fn a_docker_container_borrows_follows_an_update_and_ends_at_dockers_value() {
     shell("systemctl start docker; docker load -i /busybox.tar");
     let installed = Installed::with(&format!("{BY_LABEL}memory.limit = '256MiB'\non_conflict = 'lower'"));
     let other = shell("docker run -d --name other --network none --cpus 0.3 localhost/busybox:1");
-    let id = shell(&format!("docker run -d --name web {LABEL} {SPIN}"));
+    let id = shell(&format!("docker run -d --name web {}", spinning_container()));
     let container = cgroup_of(&format!("docker-{id}.scope"));
     wait_for_request(&installed, 0.3);
     container.assert_uses(0.9);
@@ -52,7 +57,7 @@ fn a_docker_container_borrows_follows_an_update_and_ends_at_dockers_value() {
 fn a_podman_container_under_crun_borrows_once_its_socket_is_up_and_follows_an_update() {
     shell("systemctl stop podman.socket podman.service; podman load -i /busybox.tar");
     let installed = Installed::with(BY_LABEL);
-    let id = shell(&format!("podman run -d --runtime crun --name api {LABEL} {SPIN}"));
+    let id = shell(&format!("podman run -d --runtime crun --name api {}", spinning_container()));
     let [scope, inner] = ["", "/container"]
         .map(|end| &*Box::leak(Box::new(Cgroup::at(&format!("machine.slice/libpod-{id}.scope{end}")))));
     let quotas = || [scope.read("cpu.max"), inner.read("cpu.max")];

@@ -16,6 +16,7 @@ use cgflex_tests::bench::{
 use tempfile::TempDir;
 
 use crate::{
+    build,
     cargo::{Arch, Workspace},
     guest::{self, Accel, Clock, Guest, Kernel, Tree},
     process::{Run, as_root, say},
@@ -34,8 +35,8 @@ pub struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     pub fn build(workspace: &'a Workspace, options: &guest::Options) -> Result<Self> {
-        let agent = workspace.agent(options.agent.as_deref())?;
-        let mut programs = workspace.harness(Arch::NATIVE, &["--bin=workload", "--bin=bench"])?;
+        let agent = build::agent(workspace, options.agent.as_deref())?;
+        let mut programs = build::harness(workspace, &["--bin=workload", "--bin=bench"])?;
         programs.insert("cgflex".to_owned(), agent);
         let copies = tempfile::tempdir_in(workspace.cache("guests")?)?;
         for (name, file) in &mut programs {

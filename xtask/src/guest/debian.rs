@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Tree, verdict};
+use super::{tree::Tree, verdict};
 use crate::{
     cargo::{Arch, Workspace},
     host::{self, sources},

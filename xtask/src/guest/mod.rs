@@ -161,7 +161,7 @@ impl Guest<'_> {
             }
             Clock::Real(_) => qemu.args(["-accel", "tcg,thread=multi", "-cpu", cpu]),
         };
-        qemu.current_dir(scratch).args(["-machine", machine]);
+        qemu.current_dir(scratch).args(["-machine", machine, "-name", &self.name.replace(',', ",,").replace('=', " ")]);
         qemu.args(["-smp", &self.cpus.to_string(), "-m", &self.tree.memory_mib.to_string()]);
         qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"]);
         qemu.args(["-serial", "stdio", "-serial", "file:results"]);

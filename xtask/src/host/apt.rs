@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::Mutex,
     time::Duration,
 };
 
@@ -18,6 +19,8 @@ use crate::{
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// Mirrors drop superseded versions, so an older index may name files that are gone.
 const INDEX_LIFETIME: Duration = Duration::from_secs(3600);
+/// Downloads go on beside the build, which installs packages too, and `apt-get update` does not wait for its lock.
+static INSTALLING: Mutex<()> = Mutex::new(());
 
 pub fn has_debian_mirror() -> bool {
     find_program("apt-get").is_some() && sources::mirror().is_some()
@@ -25,6 +28,7 @@ pub fn has_debian_mirror() -> bool {
 
 pub fn install(package: &str) -> Result<()> {
     ensure!(find_program("apt-get").is_some(), "this is not a Debian system; install its equivalent of {package}");
+    let _alone = INSTALLING.lock().expect("no install panics");
     say(format!("Installing {package} with apt"));
     // One unreachable vendor repository should not stop us, and the install fails if it mattered.
     if let Err(error) = as_root("apt-get")?.args(["update", "-qq"]).read() {
@@ -36,6 +40,7 @@ pub fn install(package: &str) -> Result<()> {
 pub fn install_backport(workspace: &Workspace, release: &str, package: &str) -> Result<()> {
     let backports = format!("{release}-backports");
     let suite = Suite::with(workspace, Arch::Amd64, &[release, &format!("{release}-updates"), &backports])?;
+    let _alone = INSTALLING.lock().expect("no install panics");
     say(format!("Installing {package} from {backports} with apt"));
     installer()?.args(suite.options()).args(["--target-release", &backports, package]).read().map(drop)
 }
