@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Arrival, Inventory};
+use super::{Change, Inventory};
 use crate::{
     model::{CgroupPath, Entry, Kind, Problem},
     port::{Action, Context, Created},
@@ -24,7 +24,9 @@ impl Inventory {
         if !self.overrides.pauses_everything() {
             let paths: Vec<_> = self.policy.paths_to_create().cloned().collect();
             self.creations.failed.retain(|path, _| paths.contains(path));
-            paths.into_iter().for_each(|path| self.create(path, cx));
+            paths.iter().for_each(|path| self.create(path.clone(), cx));
+            // One that goes before it is taken up leaves no other trace.
+            self.creations.is_due |= paths.iter().any(|path| self.cgroups.at(path).is_none());
         }
     }
 
@@ -35,9 +37,10 @@ impl Inventory {
             Err(_) if cx.setup.is_preview => return self.plan_creation(path, cx),
             Err(_) => cx.create(&path),
         };
-        for (path, id) in &made {
-            cx.act(Action::Save(Entry { created: true, ..Entry::new(*id, path.clone()) }));
-            cx.info(format!("{path}: created"));
+        let made = Vec::from_iter(made.into_iter().map(|(path, id)| Entry { created: true, ..Entry::new(id, path) }));
+        for entry in &made {
+            cx.act(Action::Save(entry.clone()));
+            cx.info(format!("{}: created", entry.cgroup));
         }
         let known = self.creations.failed.remove(&path);
         if let Some(problem) = failure {
@@ -47,7 +50,15 @@ impl Inventory {
             self.creations.failed.insert(path, problem);
             self.creations.is_due = true;
         }
-        made.into_iter().for_each(|(path, _)| self.adopt(path, Arrival::Made, cx));
+        for entry in made {
+            self.take_up(entry.cgroup.clone(), cx);
+            if let Some(cgroup) = self.cgroups.get_mut(entry.inode) {
+                cgroup.is_created = true;
+                self.changes.push_back(Change::Journalled(entry.into()));
+            } else if !self.missed().contains_key(&entry.cgroup) {
+                cx.act(Action::Forget(entry.inode));
+            }
+        }
     }
 
     fn plan_creation(&mut self, path: CgroupPath, cx: &mut Context) {

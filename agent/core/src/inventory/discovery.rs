@@ -21,8 +21,6 @@ pub enum Arrival {
     Found,
     /// Someone else has just made it.
     Born,
-    /// cgflex has just made it.
-    Made,
 }
 
 #[derive(Default)]
@@ -272,13 +270,8 @@ impl Inventory {
         }
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
         cgroup.is_watched = unwatched.is_none();
-        cgroup.is_created |= arrival == Arrival::Made;
         self.discovery.note_watch(unwatched, cx);
-        self.changes.extend(match arrival {
-            Arrival::Found => None,
-            Arrival::Born => Some(Change::Born(id, cx.now())),
-            Arrival::Made => Some(Change::Journalled(Entry { created: true, ..Entry::new(id, path) }.into())),
-        });
+        self.changes.extend((arrival == Arrival::Born).then_some(Change::Born(id, cx.now())));
     }
 
     /// Lets go of a cgroup that nothing is wanted of any more.
