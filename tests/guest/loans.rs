@@ -86,11 +86,11 @@ fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weigh
     loads.iter_mut().for_each(Workload::go);
     let weights = || groups.each_ref().map(|group| group.read("cpu.weight"));
     assert!(within(PATIENCE, || weights() == ["10", "20", "30"]), "{:?}", weights());
+    // The last to be demoted may have had the others recalled while it waited for its turn.
+    std::thread::sleep(seconds(1));
+    groups.iter().for_each(|group| group.wait_for("cpu.max", "180000 100000"));
     for (index, group) in groups.iter().enumerate() {
-        // No quota holds them here, and the kernel's load balancer is less exact than one.
-        let (used, share) = (group.cores_over(seconds(4)), cpus() as f64 * (index + 1) as f64 / 6.0);
-        println!("{} uses {used:.3} cores for {share:.3}", group.path());
-        assert!((used / share - 1.0).abs() <= 0.08, "{} used {used:.3} cores of its {share:.3}", group.path());
+        group.assert_gets_by_weight(cpus() as f64 * (index + 1) as f64 / 6.0);
     }
     assert_eq!(weights(), ["10", "20", "30"]);
 }

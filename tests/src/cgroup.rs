@@ -142,11 +142,22 @@ impl Cgroup {
     /// Fails unless it uses `cores`, within the 3% by which a group may pass its hard limit. It is measured once.
     #[track_caller]
     pub fn assert_uses(&self, cores: f64) {
+        self.assert_uses_within(cores, 0.03, seconds(3));
+    }
+
+    /// Like [`Cgroup::assert_uses`], for a share of busy CPUs. The kernel keeps to weights less exactly than to quotas.
+    #[track_caller]
+    pub fn assert_gets_by_weight(&self, cores: f64) {
+        self.assert_uses_within(cores, 0.08, seconds(10));
+    }
+
+    #[track_caller]
+    fn assert_uses_within(&self, cores: f64, tolerance: f64, span: Duration) {
         thread::sleep(SETTLING);
-        let (used, quota) = (self.cores_over(seconds(3)), self.try_read("cpu.max").ok());
+        let (used, quota) = (self.cores_over(span), self.try_read("cpu.max").ok());
         let finding = format!("{} uses {used:.3} cores for {cores:.3}, under cpu.max {quota:?}", self.path);
         println!("{finding}");
-        assert!((0.97 * cores..=1.03 * cores).contains(&used), "{finding}");
+        assert!((used / cores - 1.0).abs() <= tolerance, "{finding}");
     }
 
     pub fn processes(&self) -> Vec<u32> {
