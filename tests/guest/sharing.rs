@@ -31,6 +31,7 @@ fn a_burst_beside_a_hog_keeps_its_loan_and_takes_more_than_its_weight_gives() {
     assert!(used > 1.3, "equal weights would give it one core, and it used {used:.2}");
     assert!(watch.writes().is_empty(), "{:?}", watch.writes());
     hog.wait_for("cpu.max", "180000 100000");
+    hog.assert_uses(1.8);
 }
 
 #[test]

@@ -18,13 +18,14 @@ use crate::{
 };
 
 /// From the repository to the installed tree. A directory is copied whole.
-const FILES: [(&str, &str); 9] = [
+const FILES: [(&str, &str); 10] = [
     ("agent/packaging/config.toml", "etc/cgflex/config.toml"),
     ("agent/packaging/cgflex.service", "usr/lib/systemd/system/cgflex.service"),
     ("agent/packaging/example.toml", "usr/share/doc/cgflex/examples/config.toml"),
     ("dashboards", "usr/share/cgflex/dashboards"),
     ("docs", "usr/share/doc/cgflex/docs"),
     ("README.md", "usr/share/doc/cgflex/README.md"),
+    ("CHANGELOG.md", "usr/share/doc/cgflex/CHANGELOG.md"),
     ("LICENSE-MIT", "usr/share/doc/cgflex/copyright"),
     ("LICENSE-APACHE", "usr/share/doc/cgflex/LICENSE-APACHE"),
     ("ebpf/LICENSE-GPL", "usr/share/doc/cgflex/LICENSE-GPL"),

@@ -60,11 +60,12 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         if on_host && filters.is_empty() {
             lint::run(workspace, &mut tally);
         }
-        let programs = in_guests.then(|| tally.step("building for guests", |_| guest_programs(workspace, options)));
         if on_host {
             let has_static_agent = in_guests && options.guest.agent.is_none();
             unit::run(workspace, &filters, has_static_agent, &mut tally);
         }
+        // After the unit tests, which leave unoptimised programs under the same names.
+        let programs = in_guests.then(|| tally.step("building for guests", |_| guest_programs(workspace, options)));
         if on_host && options.full {
             tally.step("random tests under many seeds", |tally| seeds::run(workspace, &filters, tally));
         }
