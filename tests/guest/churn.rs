@@ -44,10 +44,12 @@ fn five_thousand_cgroups_leave_nothing_behind() {
             directories[..if wave % 2 == 0 { 500 } else { 1 }].iter().all(is_limited)
         });
         directories.iter().for_each(|directory| fs::remove_dir(directory).unwrap());
+        // Its memory can be compared only once it has heard that the wave is gone.
+        assert!(within(PATIENCE, || traces() == before), "{before:?} became {:?}", traces());
         resident.push(agent.anonymous_memory_bytes());
     }
-    assert!(within(PATIENCE, || traces() == before), "{before:?} became {:?}", traces());
-    assert!(agent.anonymous_memory_bytes() < resident[2] + MIB, "{resident:?}");
+    println!("its memory after each wave: {resident:?}");
+    assert!(resident[9] < resident[2] + MIB, "{resident:?}");
     // A whole wave does request more than the guest has.
     let log = agent.log();
     assert!(log.lines().all(|line| line.contains("CPU requests add up")), "a cgroup that vanishes is no fault: {log}");

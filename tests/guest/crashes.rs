@@ -1,6 +1,11 @@
 //! The journal: inheriting, being killed, stopping, and giving values back.
 
-use std::{fs, process::Command, thread::sleep, time::Instant};
+use std::{
+    fs,
+    process::Command,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use cgflex_tests::*;
 
@@ -40,13 +45,13 @@ fn without_btf() -> Command {
     command
 }
 
-/// Looks far more often than [`eventually`], since an agent's writes are over within milliseconds.
+/// Looks far more often than [`eventually`], since an agent's writes are only microseconds apart.
 #[track_caller]
 fn wait_for_writes(watches: [&Watch; 2], total: usize) {
     let deadline = Instant::now() + PATIENCE;
     while watches.iter().map(|watch| watch.count()).sum::<usize>() < total {
         assert!(Instant::now() < deadline, "the agent stopped short of its writes");
-        sleep(millis(1));
+        sleep(Duration::from_micros(10));
     }
 }
 
