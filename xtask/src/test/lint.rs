@@ -1,15 +1,22 @@
 //! The checks that run no test.
 
 use super::tally::Tally;
-use crate::{cargo::Workspace, probe, process::Run};
+use crate::{
+    build,
+    cargo::{Arch, Workspace},
+    probe,
+    process::Run,
+};
 
-pub fn run(workspace: &Workspace, tally: &mut Tally) {
+/// Where a static agent is to be built, clippy shares that build's macros and build scripts.
+pub fn run(workspace: &Workspace, has_static_agent: bool, tally: &mut Tally) {
     tally.step("rustfmt", |_| workspace.cargo().args(["fmt", "--all", "--check"]).run());
     // Every pass takes the whole workspace, so that the dependencies keep their features and are checked once.
     // The probe's feature lints it for the host, which needs no eBPF toolchain.
     let clippy = |selection: &[&str]| {
-        let mut cargo = workspace.cargo();
+        let mut cargo = if has_static_agent { build::static_cargo(workspace, Arch::Amd64)? } else { workspace.cargo() };
         cargo.args(["clippy", "--locked", "--workspace", "--features=cgflex-ebpf/probe"]);
+        cargo.args(has_static_agent.then_some("--profile=guest"));
         cargo.args(selection).args(["--", "-D", "warnings"]).run()
     };
     tally.step("clippy", |_| clippy(&["--all-targets"]));

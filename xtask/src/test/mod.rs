@@ -51,6 +51,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let filters = Vec::from_iter(options.filter.iter().flat_map(|filter| filter.split(',')));
     let request = Request { filters: &filters, kernels: &options.kernels, full: options.full, arm64: options.arm64 };
     let (on_host, in_guests) = (!options.guest_only && !options.arm64, !options.host_only);
+    let has_static_agent = in_guests && options.guest.agent.is_none();
     let mut tally = Tally::default();
 
     let programs = thread::scope(|scope| {
@@ -58,10 +59,9 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         let downloads =
             (in_guests && filters.is_empty()).then(|| scope.spawn(|| guests::fetch(workspace, &request.candidates())));
         if on_host && filters.is_empty() {
-            lint::run(workspace, &mut tally);
+            lint::run(workspace, has_static_agent, &mut tally);
         }
         if on_host {
-            let has_static_agent = in_guests && options.guest.agent.is_none();
             unit::run(workspace, &filters, has_static_agent, &mut tally);
         }
         // After the unit tests, which leave unoptimised programs under the same names.
