@@ -95,27 +95,32 @@ fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weigh
     assert_eq!(weights(), ["10", "20", "30"]);
 }
 
-/// The kernel shares by weight on its own, so this goes by the quotas. Each figure is of a recall of its own, since a
-/// loan that is tried again alone can come to rest anywhere in the band within which the tuner leaves a quota be.
+/// The kernel shares by weight on its own, so this goes by the quotas that one recall writes. Later each loan is tried
+/// again alone, and can come to rest anywhere in the band within which the tuner leaves a quota be.
 #[test]
 fn what_a_victim_leaves_is_lent_by_weight() {
-    assert_steady("the heavier has three quarters of what is lent", 0.7..=0.8, || {
+    run_first();
+    let lent_by_a_recall = || {
         let [light, heavy, victim] = ["light", "heavy", "victim"].map(Cgroup::create);
         let borrower = |name, weight| {
             rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))
         };
         let agent = Agent::start(&(borrower("light", 100) + &borrower("heavy", 300)));
         let mut neighbour = victim.prepare(Load::Spin { threads: cpus() });
+        let watches = [&light, &heavy].map(Cgroup::watch);
         let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
         agent.wait_for_metric("cpu_debt_seconds", &[("group", "light")], |debt| debt > 1.5);
         neighbour.go();
-        let lent = || [&light, &heavy].map(|group| group.quota() - 0.05);
-        eventually(PATIENCE, "both loans are cut", || lent().iter().sum::<f64>() < 1.1);
-        // A first cut can leave so little that rounding decides the split.
-        eventually(PATIENCE, "some of the loans return", || lent().iter().sum::<f64>() > 0.2);
-        std::thread::sleep(millis(200));
-        let [light, heavy] = lent();
-        heavy / (light + heavy).max(0.01)
+        watches.each_ref().map(|watch| {
+            eventually(PATIENCE, "the loan is cut", || !watch.writes_to("cpu.max").is_empty());
+            cores_of(&watch.writes_to("cpu.max")[0].value) - 0.05
+        })
+    };
+    assert_steady("the heavier has three quarters of what is lent", 0.7..=0.8, || {
+        // A recall can leave so little that rounding decides the split.
+        let telling = std::iter::repeat_with(lent_by_a_recall).take(10).find(|[light, heavy]| light + heavy > 0.2);
+        let [light, heavy] = telling.expect("a recall leaves some of the loans");
+        heavy / (light + heavy)
     });
 }
 
