@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::{tree::Tree, verdict};
 use crate::{
     cargo::{Arch, Workspace},
-    host::{self, sources},
+    host::{self, cache, sources},
     image::Image,
     process::{Run, as_root, say},
 };
@@ -112,7 +112,7 @@ impl Tree {
 fn base(workspace: &Workspace, system: &System) -> Result<PathBuf> {
     let release = sources::codename().context("cannot tell which Debian release this is")?;
     let archive = workspace.cache("debian")?.join(format!("{release}{}.cpio", system.suffix));
-    if !archive.exists() {
+    cache::made_once(archive, |archive| {
         let mirror = sources::mirror().context("apt's sources name no Debian mirror; set CGFLEX_DEBIAN_MIRROR")?;
         let debootstrap = host::installed_program("debootstrap", "debootstrap")?;
         say(format!("Making a Debian {release} system with {}", system.contents));
@@ -121,7 +121,6 @@ fn base(workspace: &Workspace, system: &System) -> Result<PathBuf> {
         bootstrap.args(["--mount", "sh", "-c", BOOTSTRAP, "sh"]).arg(scratch).args([release, mirror]);
         bootstrap.arg::<&Path>(&debootstrap).args([system.packages, system.unused]);
         bootstrap.stdout(File::create(&draft)?).read()?;
-        fs::rename(draft, &archive)?;
-    }
-    Ok(archive)
+        Ok(fs::rename(draft, archive)?)
+    })
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     cargo::{Arch, Workspace},
-    host::apt::Suite,
+    host::{apt::Suite, cache},
 };
 
 #[derive(Debug, PartialEq)]
@@ -68,11 +68,8 @@ impl Kernel {
             Self::Image(file) => return Ok(file.clone()),
         };
         let image = workspace.cache("kernels")?.join(format!("vmlinuz-{}{}", series.name, arch.suffix()));
-        if !image.exists() {
-            let remedy = || format!("cannot fetch {self} (`--kernel IMAGE` boots one of your own)");
-            series.fetch(workspace, arch, &image).with_context(remedy)?;
-        }
-        Ok(image)
+        cache::made_once(image, |image| series.fetch(workspace, arch, image))
+            .with_context(|| format!("cannot fetch {self} (`--kernel IMAGE` boots one of your own)"))
     }
 }
 

@@ -12,10 +12,7 @@ use std::{
     fs::{self, File},
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::{
-        Mutex,
-        mpsc::{self, RecvTimeoutError},
-    },
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
@@ -142,9 +139,6 @@ impl Guest<'_> {
     }
 
     fn qemu(&self, workspace: &Workspace, scratch: &Path) -> Result<Command> {
-        // QEMU and the kernel may have to be fetched, and two guests must not both do that.
-        static FETCHING: Mutex<()> = Mutex::new(());
-        let _alone = FETCHING.lock().expect("no fetch panics");
         let arch = self.tree.arch;
         let mut qemu = Command::new(host::qemu(workspace, arch)?);
         let (cpu, machine, console) = match arch {

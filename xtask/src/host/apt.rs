@@ -1,7 +1,7 @@
 //! Installing and downloading Debian packages. The system's own source lists are never changed.
 
 use std::{
-    fs,
+    fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
     sync::Mutex,
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::sources;
+use super::{cache, sources};
 use crate::{
     cargo::{Arch, Workspace},
     process::{Run, as_root, find_program, say},
@@ -56,6 +56,8 @@ fn installer() -> Result<Command> {
 pub struct Suite {
     state: PathBuf,
     arch: Arch,
+    /// Nobody may update the index while it is in use.
+    _claim: File,
 }
 
 impl Suite {
@@ -67,7 +69,8 @@ impl Suite {
         ensure!(find_program("apt-get").is_some(), "this is not a Debian system, so it has no apt-get");
         let mirror = sources::mirror().context("apt's sources name no Debian mirror; set CGFLEX_DEBIAN_MIRROR")?;
         ensure!(Path::new(KEYRING).exists(), "{KEYRING} is missing; install debian-archive-keyring");
-        let suite = Self { state: workspace.cache(&format!("apt/{}{}", names.join("+"), arch.suffix()))?, arch };
+        let state = workspace.cache(&format!("apt/{}{}", names.join("+"), arch.suffix()))?;
+        let suite = Self { _claim: cache::claim(&state)?, state, arch };
         let updated = suite.state.join("updated");
         let age = fs::metadata(&updated).and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
         if age.is_some_and(|age| age < INDEX_LIFETIME) {

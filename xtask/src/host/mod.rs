@@ -1,10 +1,11 @@
 //! Getting what this machine lacks.
 
 pub mod apt;
+pub mod cache;
 pub mod sources;
 pub mod toolchain;
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command, sync::Mutex};
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,6 +18,9 @@ use crate::{
 const LEAST_QEMU: u32 = 10;
 
 pub fn qemu(workspace: &Workspace, arch: Arch) -> Result<PathBuf> {
+    // A QEMU that another thread is installing may answer before it is whole.
+    static LOOKING: Mutex<()> = Mutex::new(());
+    let _alone = LOOKING.lock().expect("no install panics");
     let program = format!("qemu-system-{}", arch.machine());
     let package = if arch == Arch::Amd64 { "qemu-system-x86" } else { "qemu-system-arm" };
     let usable = || {
@@ -47,12 +51,10 @@ pub fn installed_program(name: &str, package: &str) -> Result<PathBuf> {
 /// A program for guests. Its package is only unpacked, so it starts no service and displaces nothing.
 pub fn guest_program(workspace: &Workspace, arch: Arch, name: &str, package: &str) -> Result<PathBuf> {
     let tree = workspace.cache("packages")?.join(format!("{package}{}", arch.suffix()));
-    if !tree.exists() {
-        if !apt::has_debian_mirror() {
-            return find_program(name).with_context(|| format!("{name} is missing; install your system's {package}"));
-        }
-        apt::Suite::open(workspace, arch, "bookworm")?.unpack(package, &tree)?;
+    if !tree.exists() && !apt::has_debian_mirror() {
+        return find_program(name).with_context(|| format!("{name} is missing; install your system's {package}"));
     }
+    let tree = cache::made_once(tree, |tree| apt::Suite::open(workspace, arch, "bookworm")?.unpack(package, tree))?;
     let file = ["usr/bin", "bin", "usr/sbin", "sbin"].iter().map(|bin| tree.join(bin).join(name)).find(|f| f.exists());
     file.with_context(|| format!("{} holds no {name}; delete it to fetch it again", tree.display()))
 }
@@ -60,6 +62,7 @@ pub fn guest_program(workspace: &Workspace, arch: Arch, name: &str, package: &st
 /// A folder under `name` with the files of packages from conda-forge, less what they depend on.
 pub fn conda_tree(workspace: &Workspace, name: &str, packages: &[&str]) -> Result<PathBuf> {
     let tree = workspace.cache("conda")?.join(name);
+    let _alone = cache::claim(&tree)?;
     let stamp = tree.join("packages");
     if fs::read_to_string(&stamp).ok() != Some(packages.join(" ")) {
         let micromamba = find_program("micromamba")
@@ -76,10 +79,7 @@ pub fn conda_tree(workspace: &Workspace, name: &str, packages: &[&str]) -> Resul
 /// The files of one package of a Debian release.
 pub fn package_tree(workspace: &Workspace, release: &str, package: &str) -> Result<PathBuf> {
     let tree = workspace.cache("packages")?.join(format!("{release}-{package}"));
-    if !tree.exists() {
-        apt::Suite::open(workspace, Arch::Amd64, release)?.unpack(package, &tree)?;
-    }
-    Ok(tree)
+    cache::made_once(tree, |tree| apt::Suite::open(workspace, Arch::Amd64, release)?.unpack(package, tree))
 }
 
 pub fn require_x86_64() -> Result<()> {

@@ -42,7 +42,7 @@ pub struct Setup<'a> {
 
 impl Setup<'_> {
     pub fn run(&self, runs: Vec<Run>, tally: &mut Tally) -> Result<()> {
-        // One at a time, since they share downloads and the package.
+        // One at a time, since they share the package.
         let trees = runs.iter().map(|run| run.system.tree(self.workspace, &self.programs));
         let trees = trees.collect::<Result<Vec<_>>>()?;
         let (counted, real): (Vec<_>, Vec<_>) =
