@@ -161,9 +161,14 @@ impl Seen {
     fn wait_for(&mut self, agent: &Agent, facts: &[&str]) {
         let are_seen = within(PATIENCE, || {
             self.look_at(agent);
-            facts.iter().all(|fact| self.route.contains(*fact))
+            facts.iter().all(|fact| self.has(fact))
         });
-        assert!(are_seen, "never seen: {:?}", Vec::from_iter(facts.iter().filter(|it| !self.route.contains(**it))));
+        assert!(are_seen, "never seen: {:?}", Vec::from_iter(facts.iter().filter(|fact| !self.has(fact))));
+    }
+
+    /// The two are asked in turn, and a field may appear in between.
+    fn has(&self, fact: &str) -> bool {
+        self.route.contains(fact) && self.command.contains(fact)
     }
 }
 
