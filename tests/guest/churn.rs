@@ -10,6 +10,8 @@ fn files_in(directory: impl AsRef<std::path::Path>) -> usize {
 
 #[test]
 fn five_thousand_cgroups_leave_nothing_behind() {
+    // The agent inherits this. Otherwise khugepaged may at any time fill a sparse 2 MiB of its memory, as if it leaked.
+    nix::sys::prctl::set_thp_disable(true).unwrap();
     let [parent, _anchor] = ["churn", "churn/anchor"].map(Cgroup::create);
     let agent =
         Launch::new().config(&rule("churn/*", "cpu.request = 0.01; cpu.limit = 1")).env("RUST_LOG", "warn").start();
