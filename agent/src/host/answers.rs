@@ -180,5 +180,6 @@ fn totals(cgroup: &CgroupDir, known: Option<f64>) -> Option<Usage> {
     let stat = cgroup.cpu_stat().ok()?;
     let used = Some(stat.usage_seconds.unwrap_or(0.0)).filter(|used| known != Some(*used))?;
     let stalled = cgroup.cpu_stall_seconds().ok().flatten().unwrap_or(0.0);
-    Some(Usage { total: used, own: used, throttled: stat.throttled_seconds.unwrap_or(0.0), stalled })
+    let throttled = stat.throttled_seconds.unwrap_or(0.0);
+    Some(Usage { total: used, own: used, throttled, stalled, ..Usage::default() })
 }

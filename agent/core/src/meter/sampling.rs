@@ -116,7 +116,8 @@ impl Meter {
             let Some(figures) = self.figures.get_mut_unrevised(id) else { continue };
             if let Some(before) = figures.blind_totals.replace(now) {
                 let (total, throttled) = (now.total - before.total, (now.throttled - before.throttled).max(0.0));
-                sample.usage.insert(id, Usage { total, own: total, throttled, stalled: now.stalled - before.stalled });
+                let stalled = now.stalled - before.stalled;
+                sample.usage.insert(id, Usage { total, own: total, throttled, stalled, ..Usage::default() });
             }
             figures.wake();
         }

@@ -25,6 +25,8 @@ pub struct Usage {
     pub total: f64,
     /// CPU time outside tracked sub-cgroups.
     pub own: f64,
+    /// The part of `own` that its threads had earned by sleeping. It is counted when they next go to sleep.
+    pub rested: f64,
     pub throttled: f64,
     /// CPU pressure. Only used without the probe.
     pub stalled: f64,
@@ -36,6 +38,14 @@ pub struct Delay {
     pub victim: Id,
     pub culprit: Id,
     pub seconds: f64,
+}
+
+/// How often a task of `waker` itself, and not an interrupt that arrived while it ran, woke one of `woken`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Wakeups {
+    pub woken: Id,
+    pub waker: Id,
+    pub count: u64,
 }
 
 /// Seconds that the tasks of `victim` were throttled because the quota of `ancestor` ran out.

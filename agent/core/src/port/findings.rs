@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     CgroupPath, CgroupResult, Change, Controller, CpuStat, Delay, Entry, Id, MemoryStat, Problem, Usage, Values, Waits,
+    Wakeups,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,13 +95,17 @@ pub struct Reading {
     pub delays: Vec<Delay>,
     /// Of victims that asked to run last.
     pub waived_delays: Vec<Delay>,
+    pub wakeups: Vec<Wakeups>,
 }
 
 /// What the tasks of one cgroup did, leaving out tracked sub-cgroups.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Activity {
     pub id: Id,
     pub run_seconds: f64,
+    /// See [`Usage::rested`].
+    pub rested_seconds: f64,
+    pub sleeps: u64,
     pub waits: Waits,
 }
 

@@ -228,6 +228,7 @@ impl Probe {
                 id,
                 run_seconds: (run_ns - before.run_ns) as f64 / 1e9,
                 waits: waits.since(&before.waits),
+                ..Activity::default()
             });
         }
         activity

@@ -235,7 +235,9 @@ impl<'a> Simulation<'a> {
             tenant.has_called = false;
             sample.busy += spent.used;
             if spent.used + throttled > 0.0 {
-                sample.usage.insert(tenant.id, Usage { total: spent.used, own: spent.used, throttled, stalled });
+                sample
+                    .usage
+                    .insert(tenant.id, Usage { total: spent.used, own: spent.used, throttled, stalled, rested: 0.0 });
             }
             let squeeze = |ancestor| Squeeze { victim: tenant.id, ancestor, seconds: spent.squeezed };
             sample.squeezes.extend(tenant.shared_quota.clone().filter(|_| spent.squeezed > 0.0).map(squeeze));
