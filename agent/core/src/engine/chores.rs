@@ -33,6 +33,7 @@ impl Engine {
         }
         self.pass_over_those_due(began + SLICE, cx);
         self.take_up_newcomers(cx);
+        self.send_roles(cx);
         self.read_counters(cx);
         // A preview's clock stands still, so no tick adds up what its passes have learnt.
         if cx.setup.is_preview {
@@ -47,17 +48,16 @@ impl Engine {
         for proposal in self.tuner.step(&sample) {
             self.pass(proposal.id, Purpose::Tuning(proposal), cx);
         }
-        if !self.tuner.is_in_a_lull() {
-            self.send_roles(cx);
-            self.meter.sampling.interval = self.tuner.next_sample_within();
-        }
+        self.send_roles(cx);
+        self.meter.sampling.interval = self.tuner.next_sample_within();
         self.meter.sampling.plan_next(cx.setup.has_probe);
     }
 
     /// Tells the probe whose waiting to call about.
-    fn send_roles(&self, cx: &mut Context) {
-        if cx.setup.has_probe {
-            cx.act(Action::SetRoles(self.tuner.roles().collect()));
+    fn send_roles(&mut self, cx: &mut Context) {
+        let roles = self.tuner.take_roles();
+        if cx.setup.has_probe && !roles.is_empty() {
+            cx.act(Action::SetRoles(roles));
         }
     }
 

@@ -76,11 +76,15 @@ impl Engine {
         living.chain(self.units.entries_of_stopped()).for_each(|entry| cx.act(Action::Save(entry.clone())));
     }
 
-    /// With nobody left to recall a loan, none stays open and no weight stays lowered.
+    /// With nobody left to recall a loan, none stays open and every weight is its own again.
     pub(super) fn close_loans(&mut self, cx: &mut Context) {
         let cgroups = self.inventory.cgroups().iter();
-        let tuned = cgroups
-            .filter(|it| it.spec.terms.is_some() || it.follows || self.reconciler.knobs[it.id].goes_back_at_stop(it));
+        let tuned = cgroups.filter(|it| {
+            it.spec.terms.is_some()
+                || it.follows
+                || self.tuner.share(it.id).is_some()
+                || self.reconciler.knobs[it.id].goes_back_at_stop(it)
+        });
         let ids: Vec<_> = tuned.map(|cgroup| cgroup.id).collect();
         ids.into_iter().for_each(|id| self.pass(id, Purpose::Stopping, cx));
     }

@@ -18,8 +18,7 @@ impl Engine {
         let (path, mut pass) = (cgroup.path.clone(), Pass::new(id, purpose));
         match self.look(&mut pass, cx) {
             Ok(Look::Paused) => {
-                self.tuner.end_loan(id);
-                return self.measure_if_new(id, cx);
+                return self.stop_tuning(pass, cx);
             }
             Ok(Look::GoOn) => self.choose(&mut pass, cx),
             Err(CgroupError::Failed(problem)) => {
@@ -38,6 +37,20 @@ impl Engine {
         self.tell_unit(&mut pass, cx);
         self.conclude(pass, cx);
         self.pass_over_followers(&path, cx);
+    }
+
+    fn stop_tuning(&mut self, mut pass: Pass, cx: &mut Context) {
+        let (id, cgroup) = (pass.id, &self.inventory.cgroups()[pass.id]);
+        let has_share = self.tuner.share(id).is_some();
+        self.tuner.end_loan(id);
+        self.tuner.set_lever(id, &cgroup.path, None);
+        if has_share {
+            self.reconciler.knobs[id].give_weight_back(&mut pass);
+            let written = self.reconciler.write(&mut pass, cgroup, cx);
+            self.reconciler.explain_writes(&pass, &self.inventory, &self.tuner, cx);
+            self.note_failure(id, written, cx);
+        }
+        self.measure_if_new(id, cx);
     }
 
     /// Reads the knobs, and has the inventory learn what of them its specs depend on.
@@ -65,11 +78,14 @@ impl Engine {
         let files = self.units.files_for_pass(cgroup, &mut knobs.ledger.entry, &pass.drifted, cx);
         knobs.review_conflicts(pass, cgroup, files, cx);
         let since_sample = sampling.since_last(cx.now());
+        pass.lever = knobs.lever(pass, cgroup, self.inventory.policy(), cx);
+        self.tuner.set_lever(id, &cgroup.path, pass.lever);
+        pass.share = self.tuner.share(id).map(|(share, _)| share);
         if let Some(terms) = knobs.terms(pass, cgroup, cx) {
             let found = pass.found_quota(cgroup, terms).filter(|_| !cx.setup.is_preview);
             let standing = self.tuner.lend(id, terms, found, cx.setup.has_probe);
             let quota = pass.purpose.proposed_quota().unwrap_or(standing);
-            pass.loan = Some(Loan { terms, quota, lowered_weight: self.tuner.demotion(id).map(|(weight, _)| weight) });
+            pass.loan = Some(Loan { terms, quota });
             if matches!(pass.purpose, Purpose::Routine) && Some(quota) != cgroup.spec.highest_quota() {
                 sampling.sample_within(since_sample + LEAST_INTERVAL);
             }
@@ -128,16 +144,15 @@ impl Engine {
         let is_in_force = self.reconciler.conclude(cgroup, std::mem::take(&mut pass.problems), cx);
         let knobs = &self.reconciler.knobs[id];
         self.units.review_warnings(cgroup, knobs, cx);
-        let fallback =
-            pass.fallback(cgroup, knobs.in_force, self.tuner.demotion(id).is_some()).filter(|_| !is_in_force);
+        let fallback = pass.fallback(cgroup, knobs.in_force).filter(|_| !is_in_force);
         if knobs.is_done_with(cgroup) {
             self.inventory.release(id, cx);
             self.spread_changes(cx);
         }
         self.measure_if_new(id, cx);
         if let Some(proposal) = fallback {
-            if let Adjustment::Weight(_) = proposal.adjustment {
-                self.tuner.keep_full_weight(id);
+            if let Adjustment::Share(_) = proposal.adjustment {
+                self.tuner.note_stuck_lever(id);
             }
             self.pass(id, Purpose::Tuning(proposal), cx);
         }

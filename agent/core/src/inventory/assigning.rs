@@ -19,7 +19,10 @@ impl Inventory {
     /// Gives a cgroup its rule under the config in force. Its ancestors must have theirs.
     pub(super) fn assign(&mut self, id: Id, cx: &mut Context) {
         let Some(cgroup) = self.cgroups.get(id) else { return };
+        let is_parent = self.parents.contains(&cgroup.path);
         let (rule, is_pending) = match self.policy.choose(&cgroup.path, &cgroup.identity) {
+            // What else runs under it must be seen, so that it keeps its share. A pod has only its containers.
+            Choice::Rule(None) if is_parent && !layout::is_pod(&cgroup.path) => (self.policy.neighbours(), false),
             Choice::Rule(rule) => (rule, false),
             Choice::Pending => (None, true),
         };
@@ -28,8 +31,10 @@ impl Inventory {
         let tracking = track(id, cgroup.tracking, rule.is_some() && cx.setup.has_probe, cx);
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
         (cgroup.rule, cgroup.is_pending, cgroup.parent, cgroup.tracking) = (rule, is_pending, parent, tracking);
+        cgroup.is_parent = is_parent;
         self.assign_spec(id, cx);
         self.changes.push_back(Change::Assigned(id, cx.now()));
+        self.take_up_parents(id, cx);
     }
 
     /// To be called when a cgroup's rule, or a fact that its spec depends on, may have changed.
@@ -37,7 +42,7 @@ impl Inventory {
         let Some(cgroup) = self.cgroups.get(id) else { return };
         let facts = Facts {
             owners_quota: cgroup.owners_quota,
-            contains_the_agent: cx.setup.has_agent_in(&cgroup.path),
+            contains_the_agent: cgroup.holds_the_agent,
             inner_quota: self.cgroups.inner_quota(&cgroup.path),
             cpus: cgroup.cpus,
             container: cgroup.identity.container(),

@@ -35,6 +35,9 @@ pub struct Cgroup {
     pub follows: bool,
     /// Whether cgflex made it.
     pub is_created: bool,
+    /// Whether it is taken up for the sake of a cgroup below it; see [`super::parents`].
+    pub is_parent: bool,
+    pub holds_the_agent: bool,
     pub is_watched: bool,
     pub tracking: Tracking,
     /// The nearest cgroup above that has a rule.

@@ -261,8 +261,9 @@ impl Inventory {
         if self.cgroups.get(id).is_none() {
             cx.debug(format!("{path}: found"));
             let entry = entry.unwrap_or_else(|| Entry::new(id, path.clone()));
+            let (is_created, holds_the_agent) = (entry.created, cx.setup.has_agent_in(&path));
             let cgroup =
-                Cgroup { id, path: entry.cgroup.clone(), title, is_created: entry.created, ..Cgroup::default() };
+                Cgroup { id, path: entry.cgroup.clone(), title, is_created, holds_the_agent, ..Cgroup::default() };
             self.changes.push_back(Change::Added(entry.into(), cx.now()));
             cgroup.look_up(cx);
             self.cgroups.insert(cgroup);
@@ -276,8 +277,8 @@ impl Inventory {
 
     /// Lets go of a cgroup that nothing is wanted of any more.
     pub fn release(&mut self, id: Id, cx: &mut Context) {
-        self.close(id, cx);
-        self.changes.push_back(Change::Released(id));
+        let released = self.close(id, cx).map(|cgroup| Change::Released(id, cgroup.path));
+        self.changes.extend(released);
     }
 
     pub fn note_gone(&mut self, id: Id, cx: &mut Context) {
@@ -290,6 +291,7 @@ impl Inventory {
     fn close(&mut self, id: Id, cx: &mut Context) -> Option<Cgroup> {
         let cgroup = self.cgroups.remove(id)?;
         self.totals.are_stale = true;
+        self.parents.remove(&cgroup.path);
         if cgroup.tracking == Tracking::Yes {
             cx.act(Action::Untrack(id));
         }

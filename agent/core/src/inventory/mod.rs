@@ -11,10 +11,11 @@ mod followers;
 mod naming;
 mod newcomers;
 mod overrides;
+mod parents;
 mod totals;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -58,7 +59,7 @@ pub enum Change {
     /// It met a memory limit, or lost a process to the OOM killer.
     MemoryEvent(CgroupPath),
     /// It no longer matters.
-    Released(Id),
+    Released(Id, CgroupPath),
     /// It no longer exists.
     Gone(Box<Cgroup>),
     /// One that a rule matches has gone before it was taken up.
@@ -75,6 +76,8 @@ pub struct Inventory {
     cgroups: Cgroups,
     discovery: Discovery,
     creations: Creations,
+    /// Those that are taken up so that their weights can be set; see [`parents`].
+    parents: BTreeSet<CgroupPath>,
     pub newcomers: Newcomers,
     pub totals: Totals,
     /// The sources of names that fail, and why.
@@ -91,6 +94,7 @@ impl Inventory {
             cgroups: Cgroups::default(),
             discovery: Discovery::default(),
             creations: Creations::default(),
+            parents: BTreeSet::new(),
             newcomers: Newcomers::default(),
             totals: Totals::default(),
             outages: BTreeMap::new(),
@@ -109,6 +113,7 @@ impl Inventory {
 
     pub fn set_policy(&mut self, policy: Arc<Policy>, cx: &mut Context) {
         self.policy = policy;
+        self.parents.clear();
         self.changes.push_back(Change::Reloaded);
         cx.forget_warnings();
         self.consult_sources(cx);

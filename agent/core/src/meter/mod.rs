@@ -54,7 +54,7 @@ impl Meter {
             Change::Reloaded => cx.act(Action::ConfigureProbe(inventory.policy().config.tuning)),
             Change::Added(entry, at) => self.figures.insert(entry.inode, Figures::new(*at)),
             Change::Touched(id) => self.wake(*id),
-            Change::Released(id) => _ = self.figures.remove(*id),
+            Change::Released(id, _) => _ = self.figures.remove(*id),
             Change::Gone(cgroup) => _ = self.figures.remove(cgroup.id),
             Change::Summed => self.sampling.forget_shared_quotas(),
             _ => {}

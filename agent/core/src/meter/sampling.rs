@@ -79,7 +79,8 @@ impl Meter {
             sample.busy += activity.run_seconds;
             self.host.waits.add(&activity.waits);
             let own = sample.usage.entry(activity.id).or_default();
-            own.own = activity.run_seconds;
+            (own.own, own.rested, own.sleeps) = (activity.run_seconds, activity.rested_seconds, activity.sleeps);
+            own.waited = activity.waits.contention.seconds();
             own.throttled = activity.waits.throttled.seconds();
             for id in cgroups.lineage(activity.id) {
                 sample.usage.entry(id).or_default().total += activity.run_seconds;
@@ -90,7 +91,7 @@ impl Meter {
         }
         reading.delays.iter().for_each(|delay| self.blame(delay, false, cgroups));
         reading.waived_delays.iter().for_each(|delay| self.blame(delay, true, cgroups));
-        sample.delays = Some(reading.delays);
+        (sample.delays, sample.wakeups) = (Some(reading.delays), reading.wakeups);
     }
 
     /// Waiting inside a cgroup is neither inflicted nor suffered by it.

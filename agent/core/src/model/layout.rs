@@ -13,6 +13,13 @@ const PREFIXES: [(&str, Option<Source>); 6] = [
 const ID_DIGITS: usize = 64;
 /// crun runs a container in a cgroup of this name below its scope, and sets the limits there or on both.
 const INNER_NAME: &str = "container";
+/// How the names of the services begin that keep a host reachable and its workloads running.
+#[rustfmt::skip]
+const HOST_DAEMONS: [&str; 22] = [
+    "systemd-", "dbus.", "dbus-broker.", "ssh.", "ssh@", "sshd.", "sshd@", "getty@", "serial-getty@", "NetworkManager.",
+    "networking.", "chrony.", "chronyd.", "rsyslog.", "auditd.", "polkit.", "cgflex.", "kubelet.", "containerd.",
+    "crio.", "docker.", "podman.",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ContainerId {
@@ -58,6 +65,13 @@ pub fn pod_of(path: &CgroupPath) -> Option<CgroupPath> {
 /// A pod's own cgroup, a QoS class's, or the top of them all.
 pub fn contains_pods_or_containers(path: &CgroupPath) -> bool {
     is_kubelets(path) && !path.ancestors().any(|above| is_pod(&above))
+}
+
+/// The tasks that count for the root or for `system.slice` itself may be those of any daemon.
+pub fn is_host_daemon(path: &CgroupPath) -> bool {
+    let is_service = path.as_str().starts_with("/system.slice/") && path.name().ends_with(".service");
+    ["/", "/init.scope", "/system.slice"].contains(&path.as_str())
+        || (is_service && HOST_DAEMONS.iter().any(|start| path.name().starts_with(start)))
 }
 
 /// conmon watches over a container from outside it.

@@ -87,9 +87,15 @@ impl CgroupPath {
         self.0.split('/').filter(|name| !name.is_empty()).count()
     }
 
-    /// What it has in common with its siblings: its parent's [`Self::prefix`].
-    pub fn sibling_prefix(&self) -> &str {
-        &self.0[..self.0.len() - self.name().len()]
+    /// Whether `other` is this cgroup, or below it.
+    pub fn holds(&self, other: &Self) -> bool {
+        self == other || other.is_below(self)
+    }
+
+    /// The path of its child that holds `descendant`.
+    pub fn child_towards<'a>(&self, descendant: &'a Self) -> Option<&'a str> {
+        let start = descendant.is_below(self).then(|| self.0.trim_end_matches('/').len() + 1)?;
+        Some(descendant.0[start..].find('/').map_or(&descendant.0, |length| &descendant.0[..start + length]))
     }
 
     pub fn is_below(&self, ancestor: &Self) -> bool {
@@ -129,6 +135,8 @@ mod tests {
         assert_eq!(path.ancestors().collect::<Vec<_>>(), [CgroupPath::new("apps"), CgroupPath::root()]);
         assert!(path.is_below(&CgroupPath::new("apps")) && path.is_below(&CgroupPath::root()));
         assert!(!path.is_below(&CgroupPath::new("app")) && !path.is_below(&path));
+        let children = ["", "apps", "apps/api", "app"].map(|above| CgroupPath::new(above).child_towards(&path));
+        assert_eq!(children, [Some("/apps"), Some("/apps/api"), None, None]);
     }
 
     #[test]

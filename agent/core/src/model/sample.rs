@@ -16,6 +16,8 @@ pub struct Role {
     pub protected: bool,
     pub on_loan: bool,
     pub shares_quota: bool,
+    /// Whether the tuner must know whom its tasks wake, and who wakes them.
+    pub hungry: bool,
 }
 
 /// Seconds spent during one sample.
@@ -27,6 +29,9 @@ pub struct Usage {
     pub own: f64,
     /// The part of `own` that its threads had earned by sleeping. It is counted when they next go to sleep.
     pub rested: f64,
+    /// How often those threads went to sleep, and how long they waited for a CPU.
+    pub sleeps: u64,
+    pub waited: f64,
     pub throttled: f64,
     /// CPU pressure. Only used without the probe.
     pub stalled: f64,
@@ -67,4 +72,5 @@ pub struct Sample {
     /// `None` without the probe.
     pub delays: Option<Vec<Delay>>,
     pub squeezes: Vec<Squeeze>,
+    pub wakeups: Vec<Wakeups>,
 }

@@ -7,7 +7,7 @@ pub const ENOUGH: f64 = 0.97;
 
 #[derive(Clone, Copy, Debug, PartialEq, smart_default::SmartDefault)]
 pub struct Tuning {
-    /// Waiting behind borrowers is harm past this share of the victim's own CPU time...
+    /// Waiting behind lower ranks is harm past this share of the victim's own CPU time...
     #[default(0.6)]
     pub tolerated_slowdown: f64,
     /// ...and past this much in each second.
@@ -24,9 +24,6 @@ pub struct Terms {
     pub request: u64,
     pub limit: u64,
     pub period: u64,
-    pub weight: u64,
-    /// The least that a recall may lower the weight to, if it may lower it at all.
-    pub least_weight: Option<u64>,
     pub credit: Option<Duration>,
 }
 
@@ -43,5 +40,42 @@ impl Terms {
 
     pub fn period_seconds(&self) -> f64 {
         self.period as f64 / 1e6
+    }
+}
+
+/// What a cgroup has of a busy CPU among its siblings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    /// `cpu.idle`
+    Idle,
+    Weight(u64),
+}
+
+/// A cgroup's own weight, and how far the tuner may move it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lever {
+    /// Zero if it is idle by its rule or by its owner.
+    pub weight: u64,
+    pub least: u64,
+    pub most: u64,
+    pub may_idle: bool,
+    /// Whether it is lowered for nothing but protected work.
+    pub is_only_for_protection: bool,
+}
+
+impl Lever {
+    pub fn fixed(weight: u64) -> Self {
+        Self { weight, least: weight, most: weight, may_idle: false, is_only_for_protection: false }
+    }
+
+    pub fn can_be_lowered(self) -> bool {
+        self.least < self.weight
+    }
+
+    pub fn allows(self, share: Share) -> bool {
+        match share {
+            Share::Idle => self.may_idle && self.can_be_lowered(),
+            Share::Weight(weight) => weight != self.weight && (self.least..=self.most).contains(&weight),
+        }
     }
 }

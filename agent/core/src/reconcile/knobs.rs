@@ -58,7 +58,8 @@ impl Knobs {
             cx.warn(format!("{}: not enforced: {problem}", cgroup.path));
         }
         let was_enforced = self.is_enforced();
-        self.verdict = Some(problems).filter(|problems| !problems.is_empty() || !cgroup.spec.settings.is_empty());
+        self.verdict = Some(problems)
+            .filter(|problems| !problems.is_empty() || !cgroup.spec.settings.is_empty() || cgroup.spec.is_protected);
         if (was_enforced, self.is_enforced()) == (Some(false), Some(true)) {
             cx.info(format!("{}: enforced now", cgroup.path));
         }
@@ -79,7 +80,7 @@ impl Knobs {
 
     /// Whether nothing is wanted of it, and nothing is left to give back.
     pub fn is_done_with(&self, cgroup: &Cgroup) -> bool {
-        let matters = cgroup.rule.is_some() || cgroup.follows || cgroup.is_pending;
+        let matters = cgroup.rule.is_some() || cgroup.follows || cgroup.is_parent || cgroup.is_pending;
         !matters && self.problems().is_empty() && self.ledger.entry.is_empty()
     }
 

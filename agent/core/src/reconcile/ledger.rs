@@ -79,7 +79,7 @@ impl Ledger {
     }
 
     pub fn is_ours(&self, knob: Knob, found: &Values) -> bool {
-        found.get(&knob).is_some_and(|value| self.entry.original_behind(knob, *value).is_some())
+        self.originals(found).contains_key(&knob)
     }
 
     /// For each knob that still has cgflex's value, what it had before.
@@ -129,6 +129,7 @@ impl Ledger {
                 entry.resting.get(&knob).is_some_and(|at| *at != to && !self.entry.resting.contains_key(&knob));
             if let (Knob::CpuIdle, Some(weight)) = (knob, found.get(&Knob::CpuWeight)) {
                 let next = changes.iter().find(|change| change.knob == Knob::CpuWeight).map(|change| change.to);
+                let next = next.or(wanted.values.get(&Knob::CpuWeight).copied());
                 let next = [next.unwrap_or(WEIGHT_AFTER_IDLE), WEIGHT_AFTER_IDLE];
                 is_required |= entry.expect(Knob::CpuWeight, *weight, &next);
             }
@@ -146,17 +147,19 @@ impl Ledger {
         let Entry { knobs, unit_values, .. } = &mut self.entry;
 
         knobs.retain(|knob, _| {
-            knob.with_partner().any(|tied| wanted.values.contains_key(&tied))
+            // An owner may make a cgroup idle under our weight, and that must not pass for our doing.
+            knob.with_partner()
+                .any(|tied| wanted.values.contains_key(&tied) && (*knob != Knob::CpuIdle || tied == *knob))
                 || wanted.spared.contains(knob)
                 || unit_values.contains_key(knob)
                 || originals.get(knob).is_some_and(|original| now.get(knob) != Some(original))
         });
     }
 
-    /// For a cgroup whose rule sets no weight: tells the one that its owner set from one that a recall lowered.
+    /// For a cgroup whose rule sets no weight: tells the one that its owner set from one that the tuner chose.
     pub fn owners_weight(&mut self, found: &Values) -> Option<u64> {
         let current = *found.get(&Knob::CpuWeight)?;
-        let original = self.entry.original_behind(Knob::CpuWeight, current);
+        let original = self.originals(found).remove(&Knob::CpuWeight);
         if original.is_none() {
             self.entry.knobs.remove(&Knob::CpuWeight);
         }

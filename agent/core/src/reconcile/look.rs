@@ -24,7 +24,7 @@ impl Knobs {
         knobs.sort();
         knobs.dedup();
         let with_note = cgroup.spec.inherits && !journalled.contains_key(&Knob::CpuMax);
-        let with_cpus = cgroup.spec.request > Some(1.0) || cgroup.may_have_exclusive_cpus();
+        let with_cpus = cgroup.spec.request.is_some() || cgroup.may_have_exclusive_cpus();
         let Inspection { values, controllers_off, note, cpus } = cx.inspect(cgroup.id, &knobs, with_note, with_cpus)?;
         (pass.found, pass.controllers_off) = (values, controllers_off);
         Ok((note, cpus))
@@ -91,7 +91,10 @@ impl Knobs {
 
     /// Turns on the controllers that the cgroup needs, once in a pass. Tells whether it must be looked at again.
     pub fn enable_controllers(&self, pass: &mut Pass, cgroup: &Cgroup, cx: &mut Context) -> bool {
-        let is_needed = |it: &Controller| cgroup.fixed_values().keys().any(|knob| knob.controller() == *it);
+        let is_needed = |it: &Controller| {
+            cgroup.fixed_values().keys().any(|knob| knob.controller() == *it)
+                || (cgroup.spec.is_protected && *it == Controller::Cpu)
+        };
         let needed: Vec<_> = pass.controllers_off.iter().copied().filter(is_needed).collect();
         let may_enable = self.enable_after.is_none_or(|after| cx.now() >= after);
         if needed.is_empty() || !may_enable || std::mem::replace(&mut pass.has_tried_enabling, true) {

@@ -8,6 +8,7 @@ mod followers;
 mod inherit;
 mod knobs;
 mod ledger;
+mod lever;
 mod look;
 mod pass;
 mod plan;
@@ -65,7 +66,7 @@ impl Reconciler {
             }
             // A repair goes ahead of a reload's backlog.
             Change::Touched(id) => self.schedule.add(id, Time::ZERO),
-            Change::Released(id) => _ = self.remove(id, cx),
+            Change::Released(id, _) => _ = self.remove(id, cx),
             Change::Gone(ref cgroup) => return self.remove(cgroup.id, cx),
             _ => {}
         }

@@ -3,7 +3,7 @@
 use super::ledger::Wanted;
 use crate::{
     inventory::Cgroup,
-    model::{Change, Controller, Id, Knob, Problem, Terms, Values},
+    model::{Change, Controller, Id, Knob, Lever, Problem, Share, Terms, Values},
     spec::shares::Found,
     tuner::{Adjustment, Proposal},
 };
@@ -34,7 +34,6 @@ impl Purpose {
 pub struct Loan {
     pub terms: Terms,
     pub quota: u64,
-    pub lowered_weight: Option<u64>,
 }
 
 #[derive(Default)]
@@ -47,6 +46,9 @@ pub struct Pass {
     /// The wanted knobs that someone else has changed since the last pass.
     pub drifted: Vec<Knob>,
     pub loan: Option<Loan>,
+    /// How far the tuner may move its weight, and where it has moved it.
+    pub lever: Option<Lever>,
+    pub share: Option<Share>,
     pub problems: Vec<Problem>,
     pub(super) controllers_off: Vec<Controller>,
     pub(super) has_tried_enabling: bool,
@@ -76,13 +78,15 @@ impl Pass {
     }
 
     /// What could not be journalled goes to the request or to the full weight, which always are.
-    pub fn fallback(&self, cgroup: &Cgroup, in_force: Found, is_demoted: bool) -> Option<Proposal> {
-        let (Purpose::Tuning(proposal), Some(terms)) = (self.purpose, cgroup.spec.terms) else { return None };
-        match proposal.adjustment {
-            Adjustment::Quota(wanted) if wanted > terms.request && in_force.quota > Some(terms.cores(wanted)) => {
+    pub fn fallback(&self, cgroup: &Cgroup, in_force: Found) -> Option<Proposal> {
+        let Purpose::Tuning(proposal) = self.purpose else { return None };
+        match (proposal.adjustment, cgroup.spec.terms) {
+            (Adjustment::Quota(wanted), Some(terms))
+                if wanted > terms.request && in_force.quota > Some(terms.cores(wanted)) =>
+            {
                 Some(Proposal { adjustment: Adjustment::Quota(terms.request), ..proposal })
             }
-            Adjustment::Weight(wanted) if in_force.weight != Some(wanted) && is_demoted => Some(proposal),
+            (Adjustment::Share(_), _) if self.share.is_some() && self.share_in_force() != self.share => Some(proposal),
             _ => None,
         }
     }

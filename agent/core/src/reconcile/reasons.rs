@@ -3,9 +3,9 @@
 use super::{Pass, Purpose, QuotaDecision, Reconciler, WeightDecision};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::{Change, Knob},
+    model::{Change, Knob, Values},
     port::{Action, Context, Decision},
-    tuner::{Adjustment, Proposal, Reason, Tuner},
+    tuner::{Adjustment, Proposal, Tuner},
 };
 
 impl Reconciler {
@@ -19,8 +19,7 @@ impl Reconciler {
                 let (from_cores, to_cores) = (change.from.bandwidth().and_then(|it| it.cores()), knobs.in_force.quota);
                 let evidence = evidence.as_str().into();
                 knobs.log.quota.add(label, QuotaDecision { at_uptime_seconds, from_cores, to_cores, reason, evidence });
-            } else if change.knob == Knob::CpuWeight {
-                let [from_weight, to_weight] = [change.from, change.to].map(|weight| weight.bound().amount());
+            } else if let Some([from_weight, to_weight]) = step_of_weight(change, pass) {
                 let evidence = evidence.as_str().into();
                 let step = WeightDecision { at_uptime_seconds, from_weight, to_weight, reason, evidence };
                 knobs.log.weight.add(label, step);
@@ -28,6 +27,17 @@ impl Reconciler {
             let (cgroup, reason) = (cgroup.path.clone(), label.to_owned());
             cx.act(Action::Decided(Decision { cgroup, change, is_pretended: false, reason, evidence }));
         }
+    }
+}
+
+/// The idle class counts as a weight of zero. Leaving it is one step, though it takes two writes.
+fn step_of_weight(Change { knob, from, to }: Change, pass: &Pass) -> Option<[Option<u64>; 2]> {
+    let weight = |values: &Values| values.get(&Knob::CpuWeight).and_then(|weight| weight.bound().amount());
+    match (knob, to.bound().amount()) {
+        (Knob::CpuIdle, Some(0)) => Some([Some(0), weight(&pass.after)]),
+        (Knob::CpuIdle, _) => Some([weight(&pass.found), Some(0)]),
+        (Knob::CpuWeight, to) if !pass.wrote(Knob::CpuIdle) => Some([from.bound().amount(), to]),
+        _ => None,
     }
 }
 
@@ -43,12 +53,14 @@ fn reason_for(
         let path = inventory.cgroups().get(id).map(|cgroup| &cgroup.path).filter(|path| !path.is_root());
         path.map_or("tasks that no rule matches".to_owned(), |path| path.to_string())
     };
-    let by_tuner = |reason: Reason| (reason.label(), reason.evidence(name_of));
-    let demotion = tuner.demotion(cgroup.id).filter(|_| knob == Knob::CpuWeight);
+    let is_share = matches!(knob, Knob::CpuWeight | Knob::CpuIdle);
+    let tuned = tuner.share(cgroup.id).filter(|_| is_share);
     match (pass.purpose, knob, cgroup.spec.settings.get(&knob)) {
-        (Purpose::Tuning(Proposal { adjustment: Adjustment::Quota(_), reason, .. }), Knob::CpuMax, _)
-        | (Purpose::Tuning(Proposal { adjustment: Adjustment::Weight(_), reason, .. }), Knob::CpuWeight, _) => {
-            by_tuner(reason)
+        (Purpose::Tuning(Proposal { adjustment, reason, subject, .. }), ..)
+            if if let Adjustment::Quota(_) = adjustment { knob == Knob::CpuMax } else { is_share } =>
+        {
+            let below = if subject == cgroup.id { String::new() } else { format!("for {}: ", name_of(subject)) };
+            (reason.label(), below + &reason.evidence(name_of))
         }
         _ if pass.drifted.contains(&knob) => ("drift", "someone else had changed it".to_owned()),
         (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
@@ -57,8 +69,8 @@ fn reason_for(
             ("hold", setting.reason.clone())
         }
         _ if cgroup.is_pending => ("config", "its container is not known yet, so it rests".to_owned()),
-        _ if let Some((_, cause)) = demotion => {
-            (cause.label(), "it was set anew, and its recall still stands".to_owned())
+        _ if let Some((_, cause)) = tuned => {
+            (cause.label(), "it was set anew, and the reason for tuning it still stands".to_owned())
         }
         (.., Some(setting)) if cgroup.spec.is_stopgap(knob, to) => {
             ("config", format!("a quarter above its use, while {} is deferred", setting.reason))

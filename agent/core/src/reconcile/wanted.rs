@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Pass {
-    fn may_lend(&self, setup: &Setup) -> bool {
+    pub(super) fn may_lend(&self, setup: &Setup) -> bool {
         setup.mission == Mission::Enforce && !self.purpose.is_stopping()
     }
 
@@ -51,19 +51,11 @@ impl Reconciler {
 
 impl Knobs {
     /// `None` unless the cgroup is to borrow.
-    pub fn terms(&mut self, pass: &Pass, cgroup: &Cgroup, cx: &mut Context) -> Option<Terms> {
+    pub fn terms(&self, pass: &Pass, cgroup: &Cgroup, cx: &Context) -> Option<Terms> {
         // A cgroup that a working probe cannot follow could do harm unseen.
         let is_unseen = cx.setup.has_probe && (cgroup.tracking == Tracking::Refused || cgroup.is_too_deep());
         let may_borrow = pass.may_lend(cx.setup) && !is_unseen && !self.yielded.contains_key(&Knob::CpuMax);
-        let mut terms = cgroup.spec.terms.filter(|_| may_borrow)?;
-        // The kernel refuses a weight while `cpu.idle` is set.
-        if pass.found.get(&Knob::CpuIdle) == Some(&Value::number(1)) || !pass.found.contains_key(&Knob::CpuWeight) {
-            terms.least_weight = None;
-        }
-        if terms.least_weight.is_some() && !cgroup.spec.settings.contains_key(&Knob::CpuWeight) {
-            terms.weight = self.ledger.amend(cx, |ledger| ledger.owners_weight(&pass.found))?;
-        }
-        Some(terms)
+        cgroup.spec.terms.filter(|_| may_borrow)
     }
 
     /// `followed` is the quota that a follower's leaders need of it.
@@ -77,11 +69,9 @@ impl Knobs {
             values.remove(&knob);
             spared.push(knob);
         }
-        if let Some(Loan { terms, quota, lowered_weight }) = pass.loan {
+        if let Some(Loan { terms, quota }) = pass.loan {
             resting.insert(Knob::CpuMax, Value::quota(terms.request, terms.period));
             values.insert(Knob::CpuMax, Value::quota(quota, terms.period));
-            resting.extend(terms.least_weight.map(|_| (Knob::CpuWeight, Value::number(terms.weight))));
-            values.extend(lowered_weight.map(|weight| (Knob::CpuWeight, Value::number(weight))));
         }
         if let Some((quota, owner)) = followed.zip(cgroup.owners_quota) {
             values.insert(Knob::CpuMax, quota);
@@ -96,7 +86,9 @@ impl Knobs {
                 values.entry(Knob::CpuMax).and_modify(|value| *value = mark.put_on(*value));
             }
         }
-        Wanted { values: plan::adapt(&values, &pass.found), resting, spared }
+        let mut wanted = Wanted { values: plan::adapt(&values, &pass.found), resting, spared };
+        pass.add_share(&mut wanted);
+        wanted
     }
 
     /// Giving values back is for the agent, and so is whatever a running one has tuned.
@@ -118,7 +110,7 @@ impl Knobs {
         Wanted { spared: Knob::all().filter(|knob| !is_needed(knob)).collect(), values, resting: Values::new() }
     }
 
-    fn at_rest(&self, found: &Values) -> Wanted {
+    pub(super) fn at_rest(&self, found: &Values) -> Wanted {
         let mut values = self.ledger.entry.resting.clone();
         values.retain(|knob, _| self.ledger.is_ours(*knob, found));
         Wanted { spared: Knob::all().filter(|it| !values.contains_key(it)).collect(), resting: values.clone(), values }

@@ -3,7 +3,7 @@
 use super::{Pass, Reconciler, conflict, ledger::NextEntry, plan};
 use crate::{
     inventory::Cgroup,
-    model::{CgroupError, CgroupResult, Change, Controller, Knob, Problem, Value, Values},
+    model::{CgroupError, CgroupResult, Change, Controller, Knob, Problem, Share, Value, Values},
     port::{Action, Condition, Context, Write, Written},
     spec::shares::Found,
 };
@@ -15,7 +15,8 @@ const SPOILABLE: [Knob; 2] = [Knob::CpuWeight, Knob::CpuBurst];
 impl Reconciler {
     /// It fails only if the cgroup is gone. Any other failure is among the pass's problems.
     pub fn write(&mut self, pass: &mut Pass, cgroup: &Cgroup, cx: &mut Context) -> CgroupResult<()> {
-        let missing = pass.wanted.values.keys().filter(|knob| !pass.found.contains_key(knob));
+        let needed = pass.wanted.values.keys().chain(cgroup.spec.is_protected.then_some(&Knob::CpuWeight));
+        let missing = needed.filter(|knob| !pass.found.contains_key(knob));
         pass.problems = missing.map(|knob| explain_missing(*knob, &pass.controllers_off)).collect();
         pass.problems.dedup();
         (pass.target, pass.after) = (self.knobs[pass.id].ledger.target(&pass.wanted, &pass.found), pass.found.clone());
@@ -71,6 +72,10 @@ impl Reconciler {
         let (knobs, now) = (&mut self.knobs[pass.id], cx.now());
         knobs.ledger.amend(cx, |ledger| ledger.settle(&pass.wanted, &pass.target, &pass.after));
         knobs.in_force = Found::among(&pass.after);
+        // An idle cgroup shows a weight that nobody wrote.
+        if pass.share.and(pass.share_in_force()) == Some(Share::Idle) {
+            knobs.in_force.weight = Some(0);
+        }
         // What was written for an inherited quota is a microsecond short of what is lent.
         if let Some((terms, quota)) = cgroup.spec.terms.zip(pass.lent()) {
             knobs.in_force.quota = Some(terms.cores(quota));

@@ -58,6 +58,7 @@ fn settings_of_host(config: &Config) -> Settings {
         ("agent.metrics", if config.agent.metrics == Detail::Lean { "lean" } else { "full" }.to_owned()),
         ("host.cpu", config.host.cpu.to_string()),
         ("host.memory", show_bytes(config.host.memory)),
+        ("host.manage_parents", config.host.manages_parents.to_string()),
         ("tuning.tolerated_slowdown", tolerated_slowdown.to_string()),
         ("tuning.tolerated_wait", format!("{tolerated_wait:?}")),
         ("tuning.return_after", format!("{return_after:?}")),
@@ -77,7 +78,8 @@ fn settings_of_cgroup(assignments: &Assignments, path: &CgroupPath) -> Settings 
         ("cpu.limit", spec.limit.map(|it| it.to_string())),
         ("cpu.credit", spec.terms.and_then(|terms| terms.credit).map(|credit| format!("{credit:?}"))),
         ("cpu.priority", when(spec.priority != 0, &spec.priority.to_string())),
-        ("cpu.demote", spec.terms.map(|terms| terms.least_weight.is_some().to_string())),
+        ("cpu.demote", spec.terms.map(|_| (!spec.keeps_weight).to_string())),
+        ("protect", when(spec.is_protected, "true")),
         ("memory.kill_to_fit", when(spec.kill_to_fit, "true")),
         ("on_conflict", when(spec.on_conflict == OnConflict::Lower, "lower")),
     ]

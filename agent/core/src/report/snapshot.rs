@@ -135,6 +135,7 @@ struct Loan<'a> {
     debt: Option<f64>,
     held_back_by: Option<&'a str>,
     demoted_for: Option<&'a str>,
+    hungry: bool,
 }
 
 impl Loan<'_> {
@@ -144,13 +145,21 @@ impl Loan<'_> {
             credit: tuner.credit(id),
             debt: tuner.debt(id),
             held_back_by: tuner.restraint(id).map(Reason::label),
-            demoted_for: tuner.demotion(id).map(|(_, cause)| cause.label()),
+            demoted_for: tuner.demoted_for(id).map(Reason::label),
+            hungry: tuner.is_hungry(id),
         }
     }
 
     fn is_shown_in(&self, cpu: &CpuStatus) -> bool {
         let (held_back_by, demoted_for) = (cpu.held_back_by.as_deref(), cpu.demoted_for.as_deref());
-        *self == Loan { credit: cpu.credit_seconds, debt: cpu.debt_seconds, held_back_by, demoted_for }
+        *self
+            == Loan {
+                credit: cpu.credit_seconds,
+                debt: cpu.debt_seconds,
+                held_back_by,
+                demoted_for,
+                hungry: cpu.hungry == Some(true),
+            }
     }
 }
 
@@ -170,6 +179,11 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         namespace: pod.map(|pod| pod.namespace.clone()),
         workload: Workload::of(&cgroup.path, &cgroup.identity),
         mode: spec.mode,
+        protected: engine
+            .inventory
+            .cgroups()
+            .lineage(cgroup.id)
+            .any(|id| engine.inventory.cgroups()[id].spec.is_protected),
         overridden: engine.inventory.overrides().of(&cgroup.path).map(|kind| <&str>::from(kind).into()),
         enforced: knobs.is_enforced().map(|is_written| is_written && escape.is_none()),
         lowered_by_others: knobs.yielded.clone(),
@@ -203,7 +217,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
     let (spec, figures, knobs) =
         (&cgroup.spec, &engine.meter.figures()[cgroup.id], &engine.reconciler.knobs[cgroup.id]);
     let (loan, is_tracked) = (Loan::of(engine, cgroup.id), cgroup.tracking == Tracking::Yes);
-    let may_be_demoted = spec.terms.is_some_and(|terms| terms.least_weight.is_some());
+    let may_be_demoted = spec.terms.is_some() && !spec.keeps_weight;
     let quota_reasons = if spec.terms.is_some() { &Reason::QUOTA_LABELS[..] } else { &[] };
     let weight_reasons = if may_be_demoted { &Reason::WEIGHT_LABELS[..] } else { &[] };
     let named = figures.culprits.named.iter().map(|culprit| (culprit.cgroup.to_string().into(), culprit.seconds));
@@ -218,6 +232,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         held_back_by: loan.held_back_by.map(str::to_owned),
         quota_changes: counts(knobs.log.quota.counts.clone(), quota_reasons),
         priority: spec.priority,
+        hungry: is_tracked.then_some(loan.hungry),
         debt_seconds: loan.debt,
         demoted_for: loan.demoted_for.map(str::to_owned),
         weight_changes: counts(knobs.log.weight.counts.clone(), weight_reasons),

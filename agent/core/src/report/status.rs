@@ -138,6 +138,9 @@ pub struct CgroupStatus {
     /// What its use is remembered under.
     pub workload: Option<Workload>,
     pub mode: Option<Mode>,
+    /// By its own rule, or by that of a cgroup above it.
+    #[serde(default)]
+    pub protected: bool,
     /// "hold" or "pause", under an override.
     pub overridden: Option<Cow<'static, str>>,
     /// Absent if the cgroup is only observed.
@@ -189,6 +192,8 @@ pub struct CpuStatus {
     pub held_back_by: Option<String>,
     pub quota_changes: BTreeMap<Cow<'static, str>, u64>,
     pub priority: i8,
+    /// Whether its work never runs out. Absent where the probe does not follow it.
+    pub hungry: Option<bool>,
     /// Its recent use above its request, fading with time.
     pub debt_seconds: Option<f64>,
     /// Why its weight is lowered: one of the keys of `weight_changes`.

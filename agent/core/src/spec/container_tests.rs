@@ -136,10 +136,7 @@ fn a_containers_limits_come_from_its_rule_its_pod_and_the_annotation() {
 fn what_is_kubelets_is_never_set() {
     let keys = "cgroup = '**'\ncpu.request = 0.2\ncpu.limit = 1\ncpu.demote = true";
     let spec = spec_in_pod(keys, &in_pod(Some(100), None), Bound::Max);
-    assert_eq!(
-        (Vec::from_iter(spec.values().into_keys()), spec.terms.unwrap().least_weight),
-        (vec![Knob::CpuMax], None)
-    );
+    assert_eq!(Vec::from_iter(spec.values().into_keys()), [Knob::CpuMax]);
     for above in path(IN_POD).ancestors().filter(|above| !above.is_root()) {
         assert_eq!(*policy(&rules(&[keys])).spec(0, &above, Facts::default()), Spec::default(), "{above}");
     }

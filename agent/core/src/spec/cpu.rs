@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Findings, Owner, Spec, floored};
 use crate::{
     model::{
-        Bandwidth, Bound, DEFAULT_PERIOD_MICROS, DEFAULT_WEIGHT, Knob, LEAST_QUOTA_MICROS, MOST_WEIGHT, Milli, Terms,
-        Value, show_micros,
+        Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Knob, LEAST_QUOTA_MICROS, MOST_WEIGHT, Milli, Terms, Value,
+        show_micros,
     },
     spec::config::{Ceiling, Config, Cpu, Mode, Request, Share},
 };
@@ -37,6 +37,10 @@ pub(super) fn resolve(cpu: &Cpu, config: &Config, owner: Owner, spec: &mut Spec,
     let owner = Owner { quota: owner.quota.filter(|_| spec.inherits), ..owner };
     spec.claim.revocable = cpu.revocable == Some(true);
     spec.priority = cpu.priority.unwrap_or(0);
+    spec.keeps_weight = cpu.demote == Some(false) || spec.claim.revocable;
+    if spec.is_protected && spec.claim.revocable {
+        findings.refuse("protect", "puts the workload first, and cpu.revocable puts it last", "keep one of the two");
+    }
     if cpu.request == Some(Request::Inherit) && owner.quota.is_some_and(|owner| owner.quota == Bound::Max) {
         return;
     }
@@ -78,11 +82,8 @@ pub(super) fn resolve(cpu: &Cpu, config: &Config, owner: Owner, spec: &mut Spec,
             // A quota of every CPU is as good as none, and spares the kernel patching its own
             // text each time the last quota on the host comes and goes.
             let limit = highest.micros.amount().unwrap_or(config.machine.cpus * period).max(request);
-            let weight = spec.settings.get(&Knob::CpuWeight).and_then(|weight| weight.value.bound().amount());
-            let demotes = cpu.demote.unwrap_or(weight.is_some()) && !spec.claim.revocable;
-            let least_weight = demotes.then(|| config.floor.share.map_or(1, weight_of));
-            let weight = weight.unwrap_or(DEFAULT_WEIGHT);
-            spec.terms = Some(Terms { request, limit, period, weight, least_weight, credit: cpu.credit });
+            spec.terms = Some(Terms { request, limit, period, credit: cpu.credit });
+            warn_of_small_credit(request, cpu, spec, findings);
             reason = format!("{reason}; tuned up to {limit} {period} by {}", highest.origin);
         }
         spec.set(Knob::CpuMax, Value::Bandwidth(Bandwidth { quota: resting.micros, period }), reason);
@@ -161,6 +162,17 @@ fn warn_of_idle_keys(cpu: &Cpu, mode: Option<Mode>, findings: &mut Findings) {
             "use 100ms or less for an elastic group",
         ),
         _ => {}
+    }
+}
+
+/// The write that closes a loan hands out a period's request, so that much of the credit is never lent.
+fn warn_of_small_credit(request_micros: u64, cpu: &Cpu, spec: &mut Spec, findings: &mut Findings) {
+    let least = 2 * request_micros;
+    if let Some(credit) = cpu.credit.map(micros).filter(|credit| (1..least).contains(credit)) {
+        let cause = format!("{} is too little to borrow from at this request", show_micros(credit));
+        let remedy = format!("give at least {}, which is the request of two periods", show_micros(least));
+        spec.warning = Some(format!("cpu.credit: {cause}; {remedy}")).filter(|_| spec.inherits);
+        findings.warn("cpu.credit", cause, remedy);
     }
 }
 
@@ -251,7 +263,7 @@ fn warn_of_whole_cores(cpu: &Cpu, config: &Config, findings: &mut Findings) {
 }
 
 /// Proportional, so that ratios between cgroups survive the conversion.
-fn weight_of(share: Share) -> u64 {
+pub(super) fn weight_of(share: Share) -> u64 {
     match share {
         Share::Weight(weight) => weight,
         Share::Shares(shares) => ((shares * 100 + 512) / 1024).clamp(1, MOST_WEIGHT),

@@ -44,20 +44,25 @@ pub struct Spec {
     pub settings: Arc<BTreeMap<Knob, Setting>>,
     /// Whether its limits depend on the quota that the cgroup's owner set.
     pub inherits: bool,
+    /// Whether its request is the limit that its owner set, which is no claim on others.
+    pub is_inherited: bool,
     /// The owner's quota, where that is not its request. It gets this whenever no agent tunes it.
     pub resting: Option<Bandwidth>,
-    /// Whether it is a container in a pod. Its weight and its systemd properties are then left to kubelet, and all
+    /// Whether it is a container in a pod. Its own weight and its systemd properties are then left to kubelet, and all
     /// its values go back when the agent stops.
     pub is_in_pod: bool,
     /// Whether only cgroups that have a request can get its loan recalled.
     pub heeds_only_requests: bool,
-    /// What is wrong with its pod's annotation.
+    /// What is wrong with its pod's annotation, or with its keys under its owner's quota.
     pub warning: Option<String>,
     /// The soft and hard limits in cores, floors included.
     pub request: Option<f64>,
     pub limit: Option<f64>,
     pub terms: Option<Terms>,
     pub priority: i8,
+    pub is_protected: bool,
+    /// Whether its weight is never lowered.
+    pub keeps_weight: bool,
     pub claim: Claim,
     pub kill_to_fit: bool,
     pub on_conflict: OnConflict,
@@ -109,7 +114,8 @@ pub struct Owner {
 pub fn resolve(rule: &Rule, config: &Config, owner: Owner) -> (Spec, Vec<Diagnostic>) {
     let mut spec =
         Spec { inherits: matches!(rule.cpu.request, Some(Request::Inherit | Request::Pod)), ..Spec::default() };
-    spec.on_conflict = rule.on_conflict;
+    (spec.on_conflict, spec.is_protected) = (rule.on_conflict, rule.protect);
+    spec.is_inherited = rule.cpu.request == Some(Request::Inherit);
     let mut findings = Findings { lines: &rule.lines, diagnostics: Vec::new() };
     cpu::resolve(&rule.cpu, config, owner, &mut spec, &mut findings);
     memory::resolve(&rule.memory, config, &mut spec, &mut findings);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Spec, config::parse_relax, cpu::weight_for};
+use super::{Spec, config::parse_relax};
 use crate::model::{Container, Knob, Milli, Pod, RELAX_ANNOTATION};
 
 /// The factor in a pod's annotation, or a warning.
@@ -23,9 +23,6 @@ pub fn fit(mut spec: Spec, container: Option<&Container>) -> Spec {
     let request = container.and_then(|container| container.cpu_request);
     if [Knob::CpuWeight, Knob::CpuIdle].iter().any(|knob| spec.settings.contains_key(knob)) {
         Arc::make_mut(&mut spec.settings).retain(|knob, _| !matches!(knob, Knob::CpuWeight | Knob::CpuIdle));
-    }
-    if let Some(terms) = &mut spec.terms {
-        (terms.least_weight, terms.weight) = (None, request.map_or(terms.weight, weight_for));
     }
     spec.request = spec.request.or(request.map(Milli::as_f64));
     // A node's limits commonly add up to more than it has. Only the requests are held to it.

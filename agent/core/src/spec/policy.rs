@@ -12,7 +12,7 @@ use crate::{
     spec::{
         self, Owner, Spec,
         allocation::Specs,
-        config::{self, Config, MOST_DIAGNOSTICS, Machine, Request, Rule, Scopes, Texts},
+        config::{self, Config, MOST_DIAGNOSTICS, Machine, Mode, Request, Rule, Scopes, Texts},
         pods, review,
         selection::{self, Selection},
     },
@@ -50,6 +50,7 @@ pub struct Policy {
     above_exact: FxHashSet<CgroupPath>,
     patterns: Scopes,
     selection: Selection,
+    protects: bool,
 }
 
 impl Policy {
@@ -67,7 +68,8 @@ impl Policy {
     fn whatever_the_errors(texts: Texts, machine: Machine) -> (Self, Vec<Diagnostic>) {
         let (config, mut diagnostics) = config::read(&texts, machine);
         let (specs, exact, above_exact, patterns, selection) = Default::default();
-        let mut policy = Self { texts, config, specs, exact, above_exact, patterns, selection };
+        let protects = config.rules.iter().any(|rule| rule.protect);
+        let mut policy = Self { texts, config, specs, exact, above_exact, patterns, selection, protects };
         for (index, rule) in policy.config.rules.iter().enumerate() {
             let (spec, found) = spec::resolve(rule, &policy.config, Owner::default());
             policy.specs.push(Arc::new(spec));
@@ -176,10 +178,30 @@ impl Policy {
             request: facts.container.and_then(|container| container.cpu_request),
             relax: relax.clone().unwrap_or_default(),
         };
-        let mut spec = Spec { warning: relax.err(), ..spec::resolve(rule, &self.config, owner).0 };
+        let mut spec = spec::resolve(rule, &self.config, owner).0;
+        spec.warning = relax.err().or(spec.warning);
         let is_below_owner = rule.cpu.request == Some(Request::Pod) || owner.quota != facts.owners_quota;
         spec.resting = facts.owners_quota.filter(|_| is_below_owner && spec.mode.is_some());
         Arc::new(if is_in_pod { pods::fit(spec, facts.container) } else { spec })
+    }
+
+    pub fn protects(&self) -> bool {
+        self.protects
+    }
+
+    /// Whether the weights above the cgroups of a rule are to be set for their sake.
+    pub fn needs_parents(&self, rule: usize) -> bool {
+        let spec = &self.specs[rule];
+        spec.is_protected || (self.config.host.manages_parents && spec.mode == Some(Mode::Elastic))
+    }
+
+    /// The rule of those parents, if they have no other.
+    pub fn neighbours(&self) -> Option<usize> {
+        (self.protects || self.config.host.manages_parents).then(|| self.config.rules.len() - 1)
+    }
+
+    pub fn least_weight(&self) -> u64 {
+        self.config.floor.share.map_or(1, spec::cpu::weight_of)
     }
 
     pub fn sets_anything(&self, rule: usize) -> bool {
@@ -202,7 +224,7 @@ impl Policy {
     pub fn first_to_need(&self, controller: Controller) -> Option<&Rule> {
         let needs = |spec: &Spec| {
             spec.settings.keys().any(|knob| knob.controller() == controller)
-                || (controller == Controller::Cpu && spec.mode.is_some())
+                || (controller == Controller::Cpu && (spec.mode.is_some() || spec.is_protected))
         };
         self.rules().find(|(_, spec)| needs(spec)).map(|(rule, _)| rule)
     }

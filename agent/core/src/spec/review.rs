@@ -32,7 +32,8 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
             let cause = format!("{:?} also names the group on {}", rule.name, place_of(first, rule));
             report(Severity::Error, "name", cause, "give each group its own name");
         }
-        if rule.selector.is_some() {
+        // A rule that cgflex adds itself has no line, and is meant to come last.
+        if rule.selector.is_some() || rule.lines.of("name").is_none() {
             continue;
         }
         let hiders: Option<Vec<_>> = rule.cgroup.patterns.iter().map(|it| patterns.first_to_cover(it)).collect();
@@ -52,6 +53,10 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
             if let Some(first) = paths.insert(path, rule) {
                 let cause = format!("{path} also belongs to {:?} on {}", first.name, place_of(first, rule));
                 report(Severity::Error, "cgroup", cause, "merge the two groups");
+            }
+            if path.is_root() && rule.protect {
+                let cause = "\"/\" is the whole host, which cannot come before anything".to_owned();
+                report(Severity::Error, "protect", cause, "name a cgroup below it");
             }
             if path.is_root() && (rule.cpu != Cpu::default() || rule.memory != Memory::default()) {
                 let remedy = "remove the cpu and memory keys, or name a cgroup below it";

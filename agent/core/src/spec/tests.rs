@@ -268,23 +268,18 @@ proptest! {
 }
 
 #[test]
-fn a_weight_may_be_lowered_where_the_rule_sets_it_or_says_so() {
-    let least_weight = |text: &str| {
-        let owner = Bandwidth { quota: Bound::At(30_000), period: 100_000 };
-        policy(text).spec(0, &CgroupPath::new("g"), owned(owner)).terms.unwrap().least_weight
-    };
+fn a_weight_may_be_lowered_unless_the_rule_forbids_it() {
     let cases = [
-        ("cpu.request = 0.3; cpu.limit = 1", Some(1)),
-        ("cpu.request = 0.3; cpu.limit = 1; cpu.demote = false", None),
-        ("cpu.request = 0.3; cpu.limit = 1; cpu.revocable = true", None),
-        ("cpu.request = 'inherit'; cpu.relax = 3", None),
-        ("cpu.request = 'inherit'; cpu.relax = 3; cpu.shares = 512", Some(1)),
-        ("cpu.request = 'inherit'; cpu.relax = 3; cpu.demote = true", Some(1)),
+        ("cpu.request = 0.3; cpu.limit = 1", false),
+        ("cpu.request = 0.3; cpu.limit = 1; cpu.demote = false", true),
+        ("cpu.request = 0.3; cpu.limit = 1; cpu.revocable = true", true),
+        ("cpu.request = 'inherit'; cpu.relax = 3", false),
     ];
     for (given, expected) in cases {
-        assert_eq!(least_weight(&keys(given)), expected, "{given}");
+        let owner = Bandwidth { quota: Bound::At(30_000), period: 100_000 };
+        assert_eq!(policy(&keys(given)).spec(0, &CgroupPath::new("g"), owned(owner)).keeps_weight, expected, "{given}");
     }
-    assert_eq!(least_weight(&format!("floor.cpu_weight = 10\n{}", keys(cases[0].0))), Some(10));
+    assert_eq!(policy("floor.cpu_weight = 10").least_weight(), 10);
 }
 
 #[test]

@@ -87,11 +87,9 @@ impl Grants {
         self.excess = since_earlier.max(within_sample);
     }
 
-    /// For a sample that has another after it, in which any of the writes may have been made.
-    pub fn observe_earlier(&mut self, used: Option<f64>, elapsed: f64, throttled_cpus: f64) {
-        let unsampled = self.unsampled;
-        self.observe(used, elapsed, throttled_cpus);
-        self.unsampled = unsampled;
+    /// Whether a sample with no use in it would change nothing that matters.
+    pub fn are_settled(&self) -> bool {
+        self.excess + self.unsampled == 0.0
     }
 
     pub fn record(&mut self, now: f64, grant: Grant) {
@@ -156,7 +154,7 @@ impl Grants {
     fn headroom(&self, now: f64, next: &Grant, span: &Span) -> Headroom {
         let period = next.period as f64;
         let slack = |limit_cores: f64| (span.slack * limit_cores * period).round();
-        let mut limit = self.limit_in_force(next);
+        let (mut limit, is_cut) = (self.limit_in_force(next), Some(next.quota) < next.before);
         let whole = slack(limit) - self.pool(next).unwrap_or(0.0);
         let by_use = slack(limit) - limit * period - self.excess - self.unsampled;
 
@@ -166,7 +164,11 @@ impl Grants {
             handed_out += (1.0 + periods) * write.grant.quota as f64 + write.overrun;
             micros += periods * write.grant.period as f64;
             limit = limit.max(write.limit_before);
-            least = least.min(slack(limit) + (limit * micros).round() - write.pool - handed_out);
+            // The span goes on after this write, or began before that one, and neither part is spent at the limit.
+            let remaining = (span.periods - 1.0 - ((now - write.at) * 1e6 / period).ceil()).max(0.0);
+            let unspent = (limit * period - write.pool.max(next.quota as f64)).max(0.0);
+            let earned = if is_cut && write.grant.period == next.period { remaining * unspent } else { 0.0 };
+            least = least.min(slack(limit) + (limit * micros).round() - write.pool - handed_out + earned);
             until = write.at;
         }
         Headroom { micros: least.max(by_use), is_whole: least >= whole || self.excess + self.unsampled == 0.0 }

@@ -1,29 +1,22 @@
-//! One elastic cgroup's account: its quota and weight, what holds them back, and its credit.
+//! One elastic cgroup's quota: what holds it back, how it grows again, and its credit.
 
 use super::{
-    Id, Reason, Terms, Tuning,
-    demotion::Demotion,
+    P, Reason, Terms, Tuning,
     grants::{Grant, Grants},
-    trust::Trust,
 };
-
-/// A quota this close above the request is not worth telling from it.
-const NEAR_REQUEST: f64 = 1.1;
 
 pub struct Loan {
     pub terms: Terms,
     /// In force now.
     pub quota: u64,
-    pub changed_at: f64,
-    /// When there was last cause to hold it back. Nothing returns until `return_after` later.
+    /// When there was last cause to hold it back, or the quota last changed. Nothing returns until `return_after` later.
     pub harmed_at: f64,
-    pub demotion: Demotion,
-    pub trust: Trust,
-    /// A cgroup that waits behind it and wants all of a request that the weights do not give. That waiting
-    /// is no harm while the cgroup has its request, but it would be short again once the loan reopened.
-    pub hungry_neighbour: Option<Id>,
-    /// Whether a cgroup that waits behind it is short of its request now.
-    pub is_urgent: bool,
+    /// The most cores that the victim of its recall was seen to use.
+    pub victims_peak: f64,
+    /// When it last grew on trial, and from how many cores.
+    trial: Option<(f64, f64)>,
+    /// How long the last failed trial put the next off, and until when.
+    retry: (f64, f64),
     /// The most that harm or a busy host allows, and why.
     hold: Option<(u64, Reason)>,
     /// What to say when the quota next rises.
@@ -40,12 +33,10 @@ impl Loan {
         let mut loan = Self {
             terms,
             quota: 0,
-            changed_at: f64::NEG_INFINITY,
             harmed_at: f64::NEG_INFINITY,
-            demotion: Demotion::default(),
-            trust: Trust::default(),
-            hungry_neighbour: None,
-            is_urgent: false,
+            victims_peak: 0.0,
+            trial: None,
+            retry: (0.0, f64::NEG_INFINITY),
             hold: None,
             release: Reason::Room,
             drawn: 0.0,
@@ -63,7 +54,6 @@ impl Loan {
         }
         let carry = |quota: u64| (self.terms.cores(quota) * terms.period as f64) as u64;
         self.hold = self.hold.map(|(quota, reason)| (carry(quota).clamp(terms.request, terms.limit), reason));
-        self.demotion.carry(&self.terms, &terms);
         self.terms = terms;
         self.spend(0.0, 0.0);
         self.quota = usable.unwrap_or_else(|| self.wanted());
@@ -91,7 +81,7 @@ impl Loan {
 
     /// Whether nothing can change it but borrowing.
     pub fn is_settled(&self) -> bool {
-        self.quota == self.terms.limit && self.restraint().is_none() && self.demotion.weight().is_none()
+        self.quota == self.terms.limit && self.restraint().is_none() && self.drawn == 0.0
     }
 
     pub fn held_for(&self) -> Option<Reason> {
@@ -103,10 +93,6 @@ impl Loan {
         self.hold.map_or(self.terms.limit, |(quota, _)| quota) > self.terms.request
     }
 
-    pub fn can_be_demoted(&self) -> bool {
-        self.demotion.can_begin(&self.terms)
-    }
-
     pub fn may_return(&self, now: f64, tuning: &Tuning) -> bool {
         now - self.harmed_at >= tuning.return_after.as_secs_f64()
     }
@@ -116,9 +102,35 @@ impl Loan {
         self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
     }
 
-    /// The quota that it can count on for the next seconds. Where a recall has begun, more may follow.
-    pub fn dependable_cores(&self) -> f64 {
-        if self.is_held() || self.hungry_neighbour.is_some() { self.request_cores() } else { self.quota_cores() }
+    /// Takes back what it last got on trial, or else the whole loan. Tells whether there was anything to take.
+    pub fn cut(&mut self, reason: Reason, now: f64) -> bool {
+        let had_room = self.has_room();
+        let failed = self.trial.take().filter(|(began, _)| now - began < P.rest_seconds);
+        if failed.is_some() {
+            let wait = (2.0 * self.retry.0).clamp(P.first_retry_seconds, P.longest_retry_seconds);
+            self.retry = (wait, now + wait);
+        }
+        if self.held_for().and_then(Reason::victim) != reason.victim() {
+            self.victims_peak = 0.0;
+        }
+        self.hold_at(failed.map_or(0.0, |(_, cores)| cores), reason);
+        self.harmed_at = now;
+        had_room
+    }
+
+    pub fn try_out(&mut self, cores: f64, reason: Reason, now: f64) {
+        let before = self.allowed_cores();
+        if now >= self.retry.1 && self.wanted() == self.quota {
+            // No hold lies between this and the limit.
+            let highest = self.limit_cores() - self.request_cores();
+            self.ease_to(if before * P.margin > highest { f64::INFINITY } else { cores }, reason);
+            self.trial = Some((now, before));
+        }
+    }
+
+    pub fn reopen(&mut self, reason: Reason) {
+        self.ease_to(f64::INFINITY, reason);
+        (self.trial, self.retry) = (None, (0.0, f64::NEG_INFINITY));
     }
 
     pub fn hold_at(&mut self, cores: f64, reason: Reason) {
@@ -128,7 +140,7 @@ impl Loan {
         let quota = (cores * period as f64) as u64 / step * step;
         // From any higher, a return to the limit would use up the grants that the next recall needs.
         let held = quota.min(limit - request);
-        let near_request = (held as f64) < request as f64 * NEAR_REQUEST;
+        let near_request = (held as f64) < request as f64 * (1.0 + P.noticeable);
         self.hold = (quota < limit).then_some((if near_request { request } else { held }, reason));
     }
 
@@ -183,7 +195,8 @@ impl Loan {
         }
         let Terms { request, limit, period, .. } = self.terms;
         let grant = |quota| Grant { before: Some(self.quota), quota, limit, period };
-        let cannot_wait = || self.is_urgent && wanted < self.quota && grants.permit_urgently(now, &grant(request));
+        let is_urgent = matches!(self.held_for(), Some(Reason::Request { .. }));
+        let cannot_wait = || is_urgent && wanted < self.quota && grants.permit_urgently(now, &grant(request));
         let quota = grants.afford(now, &grant(wanted), request).or_else(|| cannot_wait().then_some(request))?;
         if wanted > self.quota {
             return Some((quota, self.release));
@@ -196,7 +209,7 @@ impl Loan {
 
     pub fn wrote(&mut self, now: f64, quota: u64) {
         self.quota = quota;
-        self.changed_at = now;
+        self.harmed_at = now;
         if quota == self.wanted() {
             self.release = Reason::Room;
         }

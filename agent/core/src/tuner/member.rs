@@ -1,196 +1,182 @@
-//! What each tracked cgroup has been doing lately, measured against its request.
+//! What each tracked cgroup has been doing lately, and how it ranks.
 
 use rustc_hash::FxHashMap;
 
-use super::{Delay, Entitlement, Id, Sample, Usage, debt::Debt, grants::Grants};
+use super::{
+    Entitlement, Id, P, Role,
+    average::{Average, Averages, Span},
+    demotion::Demotion,
+    grants::Grants,
+    habit::{Habit, Kind},
+    loan::Loan,
+    window::Window,
+};
 
-/// Use is noisy, so a cgroup counts as within its request up to this multiple of it.
-pub const MARGIN: f64 = 1.15;
-/// How many seconds' worth of its request a cgroup may run ahead and still count as within it.
-const LEEWAY_SECONDS: f64 = 0.25;
-/// In CPU seconds. A tiny request is passed at every wake-up, and a recall would cost more than it frees.
-pub const LEAST_LOAN: f64 = 0.005;
-/// The time constant of the running averages, in seconds. One period sets the least that means
-/// anything, since a throttled cgroup runs and rests once in each.
-const AVERAGE_SECONDS: f64 = 0.1;
-const STEADY_SECONDS: f64 = 0.4;
-/// A cgroup wants its request if it runs or waits for this share of it.
-const WANTING: f64 = 0.9;
-/// A cgroup at its quota can never catch up, so what it lost long ago must be forgotten.
-const SLOW_SECONDS: f64 = 5.0;
-/// A longer sample can hide that a cgroup has just begun to run hard.
-const LONGEST_TELLING_SAMPLE: f64 = 0.2;
+/// The time constant of the debt that is reported, in seconds.
+const DEBT_SECONDS: f64 = 20.0;
 
-/// How far a cgroup has fallen behind its request since it was last level with it.
+/// In one sample, in seconds for each second.
 #[derive(Clone, Copy, Default)]
-pub struct Shortfall {
-    /// In seconds of its request.
-    pub behind: f64,
-    /// The seconds that [`Shortfall::share_got`] goes by, and how much it got in them, in the unit of `behind`.
-    elapsed: f64,
-    got: f64,
-    samples: u32,
-    /// How many recalls have not mended it.
-    pub recalls: u8,
+pub struct Activity {
+    pub used: f64,
+    pub rested: f64,
+    /// For a CPU, or for a quota that it shares.
+    pub waited: f64,
+    /// By its own quota.
+    pub throttled: f64,
 }
 
-impl Shortfall {
-    /// The first sample can hold a stretch in which the cgroup was still idle, so the second replaces it.
-    fn after(self, elapsed: f64, got: f64) -> Self {
-        let kept = if self.samples == 1 { 0.0 } else { 1.0 };
-        Self {
-            behind: (self.behind + elapsed - got).min(1.0),
-            elapsed: self.elapsed * kept + elapsed,
-            got: self.got * kept + got,
-            samples: self.samples.saturating_add(1),
-            recalls: self.recalls,
-        }
+impl Activity {
+    /// How many of its threads were ready to run.
+    pub fn demand(self) -> f64 {
+        self.used + self.waited + self.throttled
     }
+}
 
-    /// What is left once something has been done about it, so that the next step needs fresh evidence, but less.
-    pub fn answered(self, behind: f64) -> Self {
-        Self { behind, recalls: self.recalls.saturating_add(1), ..Self::default() }
-    }
-
-    /// The share of its request that it got meanwhile.
-    pub fn share_got(self) -> f64 {
-        self.got / self.elapsed.max(f64::EPSILON)
-    }
+/// The lower gives way to the higher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub is_protected: bool,
+    priority: i8,
+    pub kind: Kind,
 }
 
 #[derive(Default)]
 pub struct Member {
     pub entitlement: Entitlement,
-    /// Cores in use lately, and over a little longer.
-    pub rate: f64,
-    pub steady_rate: f64,
-    /// In the last sample alone, if that was short enough to tell.
-    pub latest_rate: Option<f64>,
-    /// Seconds in each second spent throttled by its own quota, over the same time as `steady_rate`.
-    throttled: f64,
-    /// Seconds in each second spent waiting because of others, over the same time as `rate`.
-    waiting: f64,
-    /// CPU seconds used past the request and its margin.
-    ahead: f64,
-    /// Whether its weight is lowered now.
-    pub is_demoted: bool,
-    /// The same, or raised for a moment so that it gets its request.
-    pub is_yielding: bool,
-    pub debt: Debt,
-    pub shortfall: Shortfall,
-    /// The same over the last few seconds, even if its own quota ran out in some of the periods.
-    pub slow_shortfall: Shortfall,
+    pub latest: Activity,
+    pub used: Average,
+    pub throttled: Average,
+    pub sleeps: Average,
+    pub active_at: f64,
+    /// Its waiting by culprit, and its wake-ups by waker.
+    pub behind: Averages,
+    pub woken_by: Averages,
+    pub habit: Habit,
+    /// Until when it counts as the backend of a service that calls it.
+    pub called_until: Option<f64>,
+    /// How it keeps up with its request, while it wants that.
+    pub window: Window,
+    pub demotion: Option<Demotion>,
+    pub loan: Option<Loan>,
     pub grants: Grants,
+    pub announced_role: Option<Role>,
+    /// CPU seconds used above its request, and when.
+    debt: (f64, f64),
 }
 
 impl Member {
-    fn observe(
-        &mut self,
-        usage: Usage,
-        waited: f64,
-        sample: &Sample,
-        [fresh, steady_fresh]: [f64; 2],
-        is_latest: bool,
-    ) {
-        let elapsed = sample.elapsed.as_secs_f64();
-        self.latest_rate = (elapsed <= LONGEST_TELLING_SAMPLE).then(|| usage.total / elapsed);
-        self.rate += (usage.total / elapsed - self.rate) * fresh;
-        self.waiting += (waited / elapsed - self.waiting) * fresh;
-        self.steady_rate += (usage.total / elapsed - self.steady_rate) * steady_fresh;
-        self.throttled += (usage.throttled / elapsed - self.throttled) * steady_fresh;
-        let throttled_cpus = if self.throttled > 0.01 { (self.steady_rate + self.throttled).ceil() } else { 0.0 };
-        let observe = if is_latest { Grants::observe } else { Grants::observe_earlier };
-        observe(
-            &mut self.grants,
-            (!self.entitlement.unseen).then_some(usage.total),
-            elapsed,
-            throttled_cpus.min(sample.cpus),
-        );
+    /// `total` is its use in seconds, sub-cgroups included.
+    pub fn observe(&mut self, span: Span, latest: Activity, total: f64, cpus: f64) {
+        self.latest = latest;
+        self.used.add(span, latest.used * span.elapsed);
+        self.throttled.add(span, latest.throttled * span.elapsed);
+        if latest.used > 0.0 {
+            self.active_at = span.now;
+        }
+        self.called_until.take_if(|until| *until < span.now);
+        let throttled = self.throttled.at(span.now).max(latest.throttled);
+        let throttled_cpus = if throttled > 0.01 { (self.cores(span.now) + throttled).ceil().min(cpus) } else { 0.0 };
+        self.grants.observe((!self.entitlement.unseen).then_some(total), span.elapsed, throttled_cpus);
+        if let Some(request) = self.lent_from() {
+            let before = self.debt(span.now - span.elapsed).unwrap_or(0.0) * (-span.elapsed / DEBT_SECONDS).exp();
+            self.debt = ((before + total - request * span.elapsed).max(0.0), span.now);
+        }
+        self.loan.iter_mut().for_each(|loan| loan.spend(total, span.elapsed));
+    }
 
-        let Some(request) = self.entitlement.request else { return self.debt = Debt::default() };
-        self.ahead = (self.ahead + usage.total - MARGIN * request * elapsed).clamp(0.0, 2.0 * leeway(request));
-        self.debt.observe(usage.total, request, self.is_borrowing(), elapsed);
-        // One sample in which its queue ran dry shows that it keeps up. But the waits for a parent's quota
-        // end only once a period.
-        let wanted = match self.entitlement.shares_quota {
-            true => self.rate + self.waiting,
-            false => (usage.total + waited) / elapsed,
-        };
-        let follow = |shortfall: Shortfall, is_owed: bool| {
-            Some(shortfall.after(elapsed, usage.total / request))
-                .filter(|it| is_owed && it.behind > 0.0)
-                .unwrap_or_default()
-        };
-        let is_throttled = usage.throttled > 0.0;
-        self.shortfall = follow(self.shortfall, !is_throttled && wanted >= WANTING * request);
-        let is_recent = self.slow_shortfall.elapsed < SLOW_SECONDS;
-        self.slow_shortfall = follow(self.slow_shortfall, is_recent && (is_throttled || wanted >= WANTING * request));
+    /// Whether a sample that leaves it out can change nothing.
+    pub fn is_settled(&self) -> bool {
+        self.latest.demand() == 0.0
+            && !self.entitlement.unseen
+            && self.grants.are_settled()
+            && self.demotion.is_none()
+            && self.loan.as_ref().is_none_or(Loan::is_settled)
+    }
+
+    fn lent_from(&self) -> Option<f64> {
+        self.loan.as_ref().map(Loan::request_cores).or(self.entitlement.request)
+    }
+
+    pub fn debt(&self, now: f64) -> Option<f64> {
+        let (debt, at) = self.debt;
+        let faded = if debt > 0.0 { debt * (-(now - at) / DEBT_SECONDS).exp() } else { 0.0 };
+        self.lent_from().map(|request| (faded - request * (now - at).max(0.0)).max(0.0))
+    }
+
+    /// A rise shows at once, and a fall slowly.
+    pub fn cores(&self, now: f64) -> f64 {
+        self.used.at(now).max(self.latest.used)
+    }
+
+    pub fn is_busy(&self, now: f64) -> bool {
+        self.cores(now) > P.busy_cores
     }
 
     pub fn request(&self) -> f64 {
         self.entitlement.request.unwrap_or(0.0)
     }
 
-    /// Whether it uses more than its request, or would if it were not held back.
-    pub fn is_borrowing(&self) -> bool {
-        self.entitlement.request.is_some_and(|request| self.ahead > leeway(request) || self.wants_more())
+    /// The most cores that it could use.
+    pub fn room(&self, cpus: f64) -> f64 {
+        self.entitlement.limit.map_or(cpus, |limit| limit.min(cpus))
     }
 
-    /// Whether it has borrowed so little that no recall is worth its writes.
-    pub fn owes_a_trifle(&self) -> bool {
-        self.debt.seconds < LEAST_LOAN && !self.is_borrowing()
+    /// Whether it uses more than its request, or would if nothing held it back.
+    pub fn presses(&self, now: f64) -> bool {
+        let wanted = (self.used.at(now) + self.throttled.at(now)).max(self.latest.demand());
+        wanted > (P.margin * self.request()).max(P.busy_cores)
     }
 
-    fn wants_more(&self) -> bool {
-        let is_throttled = self.throttled > 0.25 && self.steady_rate > 0.7 * self.request();
-        // At a low weight its use says nothing. What tells is that it always has a task that is ready to run.
-        let is_backed_up = self.waiting > 0.25 && self.rate + self.waiting > (1.5 * self.request()).max(0.8);
-        is_throttled || (self.is_yielding && is_backed_up)
+    pub fn kind(&self) -> Kind {
+        if self.called_until.is_some() || self.entitlement.protected { Kind::Service } else { self.habit.kind() }
     }
 
-    /// Such a cgroup gets all that it is owed, however long it waits.
-    pub fn is_held_at_request(&self) -> bool {
-        self.wants_more() && self.steady_rate <= MARGIN * self.request()
+    pub fn rank(&self) -> Rank {
+        let Entitlement { protected, priority, revocable, .. } = self.entitlement;
+        match (protected, revocable) {
+            (true, _) => Rank { is_protected: true, priority: 0, kind: Kind::Service },
+            (_, true) => Rank { is_protected: false, priority: i8::MIN, kind: Kind::Hungry },
+            _ => Rank { is_protected: false, priority, kind: self.kind() },
+        }
+    }
+
+    /// Whether it is to have the CPU before `other`, when that is past its request.
+    pub fn outranks(&self, other: &Self) -> bool {
+        let own = &self.entitlement;
+        let is_heeded = own.protected || own.request.is_some() || !other.entitlement.heeds_only_requests;
+        let may_ask = other.loan.is_some() || (own.protected && other.entitlement.yields_to_protected);
+        is_heeded && may_ask && self.rank() > other.rank()
+    }
+
+    /// Whether it waits for the answers of `other`, or for its lock.
+    pub fn depends_on(&self, other: Id, now: f64) -> bool {
+        self.woken_by.of(other, now) > P.dependence * self.sleeps.at(now)
     }
 }
 
-fn leeway(request: f64) -> f64 {
-    (LEEWAY_SECONDS * request).max(LEAST_LOAN)
-}
-
-#[derive(Default)]
-pub struct Members(pub FxHashMap<Id, Member>);
+#[derive(Default, derive_more::Deref, derive_more::DerefMut)]
+pub struct Members(FxHashMap<Id, Member>);
 
 impl Members {
-    pub fn observe(&mut self, sample: &Sample, delays: &[Delay], is_latest: bool) {
-        let elapsed = sample.elapsed.as_secs_f64();
-        let freshness = [AVERAGE_SECONDS, STEADY_SECONDS].map(|seconds| 1.0 - (-elapsed / seconds).exp());
-        let (mut waited, mut squeezed) = (FxHashMap::<Id, f64>::default(), FxHashMap::<Id, f64>::default());
-        for delay in delays {
-            for (id, _) in self.apart(delay.victim, delay.culprit) {
-                *waited.entry(id).or_default() += delay.seconds;
-            }
-        }
-        sample.squeezes.iter().for_each(|squeeze| *squeezed.entry(squeeze.victim).or_default() += squeeze.seconds);
-        for (id, member) in &mut self.0 {
-            let mut usage = sample.usage.get(id).copied().unwrap_or_default();
-            usage.throttled = (usage.throttled - squeezed.get(id).unwrap_or(&0.0)).max(0.0);
-            member.observe(usage, waited.get(id).copied().unwrap_or(0.0), sample, freshness, is_latest);
-        }
-    }
-
-    pub fn rate(&self, id: Id) -> f64 {
-        self.0.get(&id).map_or(0.0, |member| member.rate)
-    }
-
     /// A cgroup, and then each tracked one above it.
     pub fn lineage(&self, id: Id) -> impl Iterator<Item = (Id, &Member)> {
-        let find = |id| Some((id, self.0.get(&id)?));
+        let find = |id| Some((id, self.get(&id)?));
         std::iter::successors(find(id), move |(_, member)| find(member.entitlement.parent?))
     }
 
     /// The part of a cgroup's lineage that does not hold `other`.
     pub fn apart(&self, id: Id, other: Id) -> impl Iterator<Item = (Id, &Member)> {
         self.lineage(id).take_while(move |(id, _)| self.lineage(other).all(|(above, _)| above != *id))
+    }
+
+    /// Those that a cgroup's tasks count for: itself, and each above it that is judged as a whole.
+    pub fn wholes(&self, id: Id) -> impl Iterator<Item = (Id, &Member)> {
+        self.lineage(id).filter(move |(above, member)| *above == id || member.entitlement.is_whole())
+    }
+
+    /// Who answers for what the tasks of `culprit` do to `victim`: the nearest borrower, or else itself.
+    pub fn answerable(&self, culprit: Id, victim: Id) -> Id {
+        self.apart(culprit, victim).find(|(_, member)| member.loan.is_some()).map_or(culprit, |(id, _)| id)
     }
 }

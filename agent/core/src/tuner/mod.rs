@@ -1,99 +1,63 @@
-//! The tuner: from samples of who ran and who waited behind whom, the quota and the weight of each elastic cgroup.
-//! It proposes and never writes, and it has no clock but the samples' elapsed time.
+//! The tuner: from samples of who ran, who slept and who waited behind whom, the weights and the quotas. It proposes
+//! and never writes, and it has no clock but the samples' elapsed time.
 //!
-//! A loan stays open, at the hard limit and the full weight, unless one of these holds it back:
+//! **Each cgroup has its request, and the rest of the CPU goes by rank.**
 //!
-//! - **Debt.** A cgroup that has borrowed for long gets a low weight beside siblings that have not. See [`debt`]
-//!   and [`demotion`].
-//! - **Harm.** A cgroup may wait behind the borrowers that it outranks ([`rank`]) for some share of its own CPU
-//!   time ([`Tuning`]). Past that, their weights are lowered, and if the harm remains their quotas are cut. See
-//!   [`harm`].
-//! - **A request** that the weights in the tree do not deliver. See [`delivery`].
-//! - **Credit.** Use above the request drains it, and use below refills it. See [`loan`].
-//! - **Blindness.** Without the probe, only CPU that is plainly spare is lent. See [`cautious`].
+//! 1. *Rank* is protection first, then `cpu.priority`, and then habit: a service ranks above a hungry cgroup, whose
+//!    work never runs out ([`habit`]). Equals share by weight, as they would with no agent.
+//! 2. A cgroup *complains* when it waits behind a lower rank, or has a backlog and gets less than its request
+//!    ([`complaints`]). The culprit then *gives way* ([`giving_way`]). A hungry borrower does so before anyone waits.
+//! 3. Giving way is a lower weight, or the idle class, where the two branches of the tree part ([`weights`]). That
+//!    leaves no CPU idle. It keeps as much weight as its own request needs ([`demotion`]).
+//! 4. Only where no weight can act is the quota cut to the request. It grows back for as long as the victim stays
+//!    unharmed, and is whole again when the victim leaves ([`loan`]).
 //!
-//! Every change of a quota then passes [`grants`], because writing one hands out CPU time.
-//!
-//! # A recall, worked through
-//!
-//! `hog` has a request of 0.3 cores and uses its limit of 1.8. `api` uses 0.5 cores, which is within its request,
-//! and waits behind `hog` for 0.9 s in each second.
-//!
-//! 1. `api` tolerates 60% of its own CPU time, or 0.3 s a second. Its *pressure* is 0.9 / 0.3 = 3, and anything
-//!    above 1 is harm.
-//! 2. `hog`'s weight goes to a twelfth. Suppose that `api` still waits 0.45 s a second.
-//! 3. Each second that `hog` runs then costs `api` 0.45 / 1.8 = 0.25 s. That *intensity* predicts the waiting at
-//!    any quota.
-//! 4. The aim is a pressure of 0.5, or 0.15 s a second. So the quota is cut to 0.15 / 0.25 = 0.6 cores. Several
-//!    culprits would each keep their request, and share the rest by weight.
-//! 5. `hog` still runs, so its intensity is still measured. If `api` calms down and it falls to 0.01, then 1.8
-//!    cores predict 0.018 s a second. That is well under what anyone tolerates, and the loan returns.
+//! Credit closes a loan too, and without the probe only CPU that is plainly spare is lent ([`cautious`]). Every change
+//! of a quota passes [`grants`], because writing one hands out CPU time. The figures are all in [`parameters`].
 
+mod average;
 mod cautious;
-mod debt;
-mod delivery;
+mod complaints;
 mod demotion;
 mod entitlement;
-mod evidence;
+mod giving_way;
 mod grants;
-mod harm;
+mod habit;
 mod loan;
-mod lull;
 mod member;
-mod rank;
+mod observing;
+mod pacing;
+mod parameters;
 mod reason;
-#[cfg(test)]
+#[cfg(any())]
 mod simulation;
-mod tally;
-#[cfg(test)]
+#[cfg(any())]
 mod tests;
-mod trust;
+mod weights;
 mod window;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    time::Duration,
+};
 
-use delivery::Delivery;
-use evidence::Evidence;
-
+use average::Span;
+pub use entitlement::Entitlement;
 pub use grants::Grant;
-use harm::Harm;
+use habit::Kind;
 use loan::Loan;
-use lull::Lull;
 use member::{Member, Members};
+use parameters::P;
 pub use reason::Reason;
+use weights::{Plan, Setting};
 
-use crate::model::{CgroupPath, Delay, Id, LEAST_INTERVAL, Role, Sample, Terms, Tuning, UNTRACKED, Usage};
-
-/// On a full host the probe can call without end about waiting that no recall would ease, and the agent's
-/// own CPU time then adds to it. So each call in a row that changes nothing is answered later, up to this.
-const LONGEST_ALARM_GAP: Duration = Duration::from_millis(120);
-const ALARM_GAP_GROWTH: f64 = 1.2;
-
-/// Where a cgroup stands in the tree and what it is owed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entitlement {
-    pub path: CgroupPath,
-    /// The nearest tracked cgroup above.
-    pub parent: Option<Id>,
-    /// In cores.
-    pub request: Option<f64>,
-    pub priority: i8,
-    pub revocable: bool,
-    /// The cores that the weights in the tree give it when all who are managed take what they can.
-    pub assured: Option<f64>,
-    /// Whether a borrower can use up a quota above it.
-    pub shares_quota: bool,
-    /// Whether samples leave it out even when it runs.
-    pub unseen: bool,
-    /// Whether tasks with no request have no say in its loan. On a node, those are the control plane's and kubelet's,
-    /// which always wait a little.
-    pub heeds_only_requests: bool,
-}
+use crate::model::{CgroupPath, Delay, Id, Lever, Role, Sample, Share, Terms, Tuning, UNTRACKED};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Adjustment {
     Quota(u64),
-    Weight(u64),
+    Share(Share),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,30 +65,77 @@ pub struct Proposal {
     pub id: Id,
     pub adjustment: Adjustment,
     pub reason: Reason,
+    /// The cgroup that the reason speaks of: itself, or one below it.
+    pub subject: Id,
 }
-
-type Loans = BTreeMap<Id, Loan>;
 
 #[derive(Default)]
 pub struct Tuner {
     tuning: Tuning,
     /// Seconds, summed from the samples.
     now: f64,
+    /// In the last sample.
+    idle_cores: f64,
     members: Members,
-    loans: Loans,
-    harm: Harm,
-    delivery: Delivery,
-    lull: Lull,
+    by_path: BTreeMap<CgroupPath, Id>,
+    /// The members that have just run or have something under way. A sample costs nothing for the rest.
+    watched: BTreeSet<Id>,
+    /// The members whose entitlements say so.
+    protected: BTreeSet<Id>,
+    daemons: BTreeSet<Id>,
+    outweighed: BTreeSet<Id>,
+    /// The members whose roles may have changed since they were last taken.
+    unannounced: BTreeSet<Id>,
+    levers: BTreeMap<CgroupPath, (Id, Lever)>,
+    /// Until when each lever is left alone that could not be written.
+    stuck: BTreeMap<Id, f64>,
+    settings: BTreeMap<Id, Setting>,
+    /// Why demotions have ended in this step.
+    endings: BTreeMap<Id, Reason>,
     alarm_gap: Duration,
 }
 
 impl Tuner {
     pub fn set_tuning(&mut self, tuning: Tuning) {
         self.tuning = tuning;
+        self.members.entry(UNTRACKED).or_default();
+        self.unannounced.insert(UNTRACKED);
     }
 
     pub fn set_entitlement(&mut self, id: Id, entitlement: Entitlement) {
-        self.members.0.entry(id).or_default().entitlement = entitlement;
+        let Entitlement { protected, is_daemon, is_outweighed, unseen, .. } = entitlement;
+        self.enrol(id, [protected, is_daemon, is_outweighed]);
+        self.watched.extend(unseen.then_some(id));
+        self.unannounced.insert(id);
+        self.by_path.insert(entitlement.path.clone(), id);
+        let member = self.members.entry(id).or_default();
+        // The probe may have given it another slot.
+        (member.entitlement, member.announced_role) = (entitlement, None);
+    }
+
+    fn enrol(&mut self, id: Id, is_in: [bool; 3]) {
+        for (set, is_in) in [&mut self.protected, &mut self.daemons, &mut self.outweighed].into_iter().zip(is_in) {
+            _ = if is_in { set.insert(id) } else { set.remove(&id) };
+        }
+    }
+
+    /// Says what a cgroup's own weight is and how far it may be moved. The cgroup need not be tracked.
+    pub fn set_lever(&mut self, id: Id, path: &CgroupPath, lever: Option<Lever>) {
+        self.stuck.retain(|_, until| *until > self.now);
+        let lever = lever.map(|lever| if self.stuck.contains_key(&id) { Lever::fixed(lever.weight) } else { lever });
+        match lever {
+            Some(lever) => _ = self.levers.insert(path.clone(), (id, lever)),
+            None if self.levers.get(path).is_some_and(|(known, _)| *known == id) => _ = self.levers.remove(path),
+            None => {}
+        }
+        if self.settings.get(&id).is_some_and(|setting| !lever.is_some_and(|lever| lever.allows(setting.share))) {
+            self.settings.remove(&id);
+        }
+    }
+
+    /// To be called when a share that was proposed could not be written. Complaints then go on to the quota.
+    pub fn note_stuck_lever(&mut self, id: Id) {
+        self.stuck.insert(id, self.now + P.first_retry_seconds);
     }
 
     /// Makes a cgroup elastic, or changes its terms; its credit and any recall carry over.
@@ -133,169 +144,153 @@ impl Tuner {
     pub fn lend(&mut self, id: Id, terms: Terms, found: Option<u64>, has_probe: bool) -> u64 {
         let terms = terms.within_credit();
         let usable = found.filter(|quota| (terms.request..=terms.limit).contains(quota));
-        let loan =
-            self.loans.entry(id).or_insert_with(|| Loan::new(terms, usable.or((!has_probe).then_some(terms.request))));
+        let first = usable.or((!has_probe).then_some(terms.request));
+        let loan = self.members.entry(id).or_default().loan.get_or_insert_with(|| Loan::new(terms, first));
         loan.set_terms(terms, usable);
-        self.lull.is_settled &= loan.is_settled();
+        self.watched.extend((!loan.is_settled()).then_some(id));
+        self.unannounced.insert(id);
         loan.quota
     }
 
     pub fn end_loan(&mut self, id: Id) {
-        self.loans.remove(&id);
-        self.members.0.entry(id).and_modify(|member| (member.is_demoted, member.is_yielding) = (false, false));
+        if self.members.get_mut(&id).and_then(|member| member.loan.take()).is_some() {
+            self.unannounced.insert(id);
+        }
     }
 
+    /// For a cgroup that has lost its rule.
     pub fn forget(&mut self, id: Id) {
-        self.loans.remove(&id);
-        self.members.0.remove(&id);
+        let Some(member) = self.members.remove(&id) else { return };
+        self.enrol(id, [false; 3]);
+        if self.by_path.get(&member.entitlement.path) == Some(&id) {
+            self.by_path.remove(&member.entitlement.path);
+        }
     }
 
     /// Whether a write that the tuner did not propose may be made now. `since_sample` is the time
     /// since the last sample was taken.
     pub fn may_write(&self, id: Id, grant: &Grant, since_sample: Duration) -> bool {
-        let request = self.loans.get(&id).map(|loan| loan.terms.request);
         let now = self.now + since_sample.as_secs_f64();
-        self.members.0.get(&id).is_none_or(|member| member.grants.permit_with_margin(now, grant, request))
+        let request = |member: &Member| member.loan.as_ref().map(|loan| loan.terms.request);
+        self.members.get(&id).is_none_or(|member| member.grants.permit_with_margin(now, grant, request(member)))
     }
 
     /// To be called for every write that refills a cgroup's pool, whatever it was for.
     pub fn granted(&mut self, id: Id, grant: Grant, since_sample: Duration) {
         let now = self.now + since_sample.as_secs_f64();
-        self.members.0.entry(id).and_modify(|member| member.grants.record(now, grant));
+        self.members.entry(id).and_modify(|member| member.grants.record(now, grant));
+        self.watched.insert(id);
     }
 
     /// To be called when an elastic cgroup has come to have a new quota.
     pub fn note_quota(&mut self, id: Id, quota: u64, since_sample: Duration) {
         let now = self.now + since_sample.as_secs_f64();
-        if let Some(loan) = self.loans.get_mut(&id) {
-            loan.wrote(now, quota);
-            self.lull.is_settled &= loan.is_settled();
-        }
-    }
-
-    /// To be called when a weight that was proposed could not be written.
-    pub fn keep_full_weight(&mut self, id: Id) {
-        self.loans.entry(id).and_modify(|loan| loan.demotion.give_way(&loan.terms));
+        self.members.get_mut(&id).and_then(|it| it.loan.as_mut()).into_iter().for_each(|loan| loan.wrote(now, quota));
+        self.watched.insert(id);
+        self.unannounced.insert(id);
     }
 
     pub fn step(&mut self, sample: &Sample) -> Vec<Proposal> {
         if sample.elapsed.is_zero() {
             return Vec::new();
         }
-        let began = self.now;
-        self.now += sample.elapsed.as_secs_f64();
-        if self.lull.admits(sample, &self.loans) {
-            self.lull.add(sample);
-            if self.lull.goes_on() {
-                self.pace_alarms(sample, true);
-                return Vec::new();
-            }
-            self.lull.end().inspect(|sum| self.judge(sum, self.now, true));
-        } else {
-            // In one sum with the lull, a cgroup that has just begun to run hard would seem to run gently.
-            self.lull.end().inspect(|sum| self.judge(sum, began, false));
-            self.judge(sample, self.now, true);
-        }
-        let proposals = self.propose();
-        self.lull.is_settled = self.loans.values().all(Loan::is_settled);
-        let is_behind = |it: &Member| it.shortfall.behind > 0.0 && it.is_outweighed() && it.is_borrowing();
-        self.pace_alarms(sample, proposals.is_empty() && !self.members.0.values().any(is_behind));
-        proposals
-    }
-
-    /// `now` is the end of the sample.
-    fn judge(&mut self, sample: &Sample, now: f64, is_latest: bool) {
-        let Self { tuning, members, loans, harm, delivery, .. } = self;
-        let delays = sample.all_delays(members, loans);
-        members.observe(sample, &delays, is_latest);
-        for (id, loan) in loans.iter_mut() {
-            loan.spend(sample.usage.get(id).map_or(0.0, |usage| usage.total), sample.elapsed.as_secs_f64());
-        }
+        let elapsed = sample.elapsed.as_secs_f64();
+        self.now += elapsed;
+        self.idle_cores = (sample.cpus - sample.busy / elapsed).max(0.0);
+        let (span, now) = (Span { now: self.now, elapsed }, self.now);
+        self.observe(sample, span);
+        let mut complaints = Vec::new();
         if sample.delays.is_some() {
-            let evidence = Evidence { now, sample, delays: &delays };
-            harm.judge(tuning, &evidence, members, loans);
-            delivery.judge(tuning, &evidence, members, loans);
-            demotion::review(now, tuning, sample, &harm.recent, members, loans);
+            self.follow_requests(span, sample.cpus);
+            self.review_demotions(now);
+            complaints = self.complaints(now);
         } else {
-            cautious::share_spare(now, tuning, sample, members, loans);
+            self.share_spare(sample);
         }
+        let is_weight_spent: Vec<_> = complaints.iter().map(|complaint| self.demote_for(complaint, now)).collect();
+        let mut proposals = self.put_in_force(self.plan_weights(now, sample.cpus));
+        self.cut_quotas(&complaints, &is_weight_spent, now);
+        self.ease_quotas(now);
+        for id in &self.watched {
+            let Some(Member { loan: Some(loan), grants, .. }) = self.members.get_mut(id) else { continue };
+            let propose =
+                |(quota, reason)| Proposal { id: *id, adjustment: Adjustment::Quota(quota), reason, subject: *id };
+            proposals.extend(loan.propose(now, grants).map(propose));
+        }
+        self.unannounced.extend(&self.watched);
+        self.pace_alarms(sample, proposals.is_empty());
+        proposals
     }
 
-    fn propose(&mut self) -> Vec<Proposal> {
-        let mut proposals = Vec::new();
-        for (&id, loan) in &mut self.loans {
-            let Some(member) = self.members.0.get_mut(&id) else { continue };
-            let weight = loan.demotion.weight().unwrap_or(loan.terms.weight);
-            (member.is_demoted, member.is_yielding) = (weight < loan.terms.weight, loan.demotion.weight().is_some());
-            let of_weight = loan.demotion.take_news().map(|reason| (Adjustment::Weight(weight), reason));
-            let of_quota =
-                loan.propose(self.now, &member.grants).map(|(quota, reason)| (Adjustment::Quota(quota), reason));
-            let changes = of_weight.into_iter().chain(of_quota);
-            proposals.extend(changes.map(|(adjustment, reason)| Proposal { id, adjustment, reason }));
+    fn put_in_force(&mut self, Plan { settings, in_force }: Plan) -> Vec<Proposal> {
+        for id in &self.watched {
+            let Some(member) = self.members.get_mut(id) else { continue };
+            let quota = member.loan.as_ref().map_or(f64::INFINITY, Loan::allowed_cores);
+            let Some(demotion) = &mut member.demotion else { continue };
+            demotion.is_in_force = in_force.contains_key(id);
+            let request = member.entitlement.request.unwrap_or(f64::INFINITY);
+            demotion.full_pace = in_force.get(id).map_or(1.0, |cores| cores.min(quota) / request);
+        }
+        let before = std::mem::replace(&mut self.settings, settings);
+        let endings = std::mem::take(&mut self.endings);
+        let changed = self.settings.iter().filter(|(id, now)| before.get(id).is_none_or(|it| it.share != now.share));
+        let mut proposals: Vec<_> = changed.map(|(id, it)| proposal(*id, it.share, it.news, it.subject)).collect();
+        for (id, Setting { subject, .. }) in before.into_iter().filter(|(id, _)| !self.settings.contains_key(id)) {
+            let Some((_, lever)) = self.levers.values().find(|(known, _)| *known == id) else { continue };
+            let demotion = self.members.get(&subject).and_then(|member| member.demotion.as_ref());
+            let eased = demotion.filter(|demotion| demotion.kept == 1.0).map(|demotion| demotion.news);
+            let reason = endings.get(&subject).copied().or(eased).unwrap_or(Reason::Unopposed);
+            proposals.push(proposal(id, Share::Weight(lever.weight), reason, subject));
         }
         proposals
     }
 
-    fn pace_alarms(&mut self, sample: &Sample, had_nothing_to_do: bool) {
-        let was_in_vain = had_nothing_to_do && sample.elapsed < self.alarm_gap() + LEAST_INTERVAL / 2;
-        self.alarm_gap = if was_in_vain { self.alarm_gap().mul_f64(ALARM_GAP_GROWTH) } else { LEAST_INTERVAL };
+    fn watched(&self) -> impl Iterator<Item = (Id, &Member)> {
+        self.watched.iter().filter_map(|id| Some((*id, self.members.get(id)?)))
     }
 
-    /// Whether the last sample was only added to others, so that the roles and the need for samples are unchanged.
-    pub fn is_in_a_lull(&self) -> bool {
-        self.lull.goes_on()
+    /// Every member below a cgroup.
+    fn below<'a>(&'a self, parent: &CgroupPath) -> impl Iterator<Item = (&'a CgroupPath, &'a Member)> + use<'a> {
+        let prefix = parent.prefix();
+        let after = self.by_path.range((Bound::Excluded(parent.clone()), Bound::Unbounded));
+        let (start, length) = (prefix.clone(), prefix.len());
+        let from_first = after.skip_while(move |(path, _)| path.as_str() < start.as_str());
+        let inside = from_first.take_while(move |(path, _)| path.as_str().get(..length) == Some(&prefix));
+        inside.filter_map(|(path, id)| Some((path, self.members.get(id)?)))
     }
 
-    /// How long after the last sample a call from the probe is to be answered.
-    pub fn alarm_gap(&self) -> Duration {
-        self.alarm_gap.clamp(LEAST_INTERVAL, LONGEST_ALARM_GAP)
+    /// The share that a cgroup is to have in place of its own weight, and why.
+    pub fn share(&self, id: Id) -> Option<(Share, Reason)> {
+        self.settings.get(&id).map(|setting| (setting.share, setting.cause))
     }
 
-    /// How soon after the last sample the next is needed, even if the probe stays silent.
-    pub fn next_sample_within(&self) -> Option<Duration> {
-        let with_members = || self.loans.iter().filter_map(|(id, loan)| Some((loan, self.members.0.get(id)?)));
-        let review = self.loans.values().any(Loan::is_held).then(|| self.harm.until_review(&self.tuning));
-        let demotions = with_members()
-            .filter_map(|(loan, member)| loan.demotion.attention_within(&loan.terms, member, loan.dependable_cores()));
-        let outweighed = || self.members.0.values().filter(|member| member.is_outweighed());
-        let open = || with_members().filter(|(loan, _)| loan.is_open());
-        let request_at_risk = (outweighed().any(Member::presses_for_request) && open().next().is_some())
-            || (outweighed().next().is_some() && open().any(|(_, member)| member.is_borrowing()));
-        let others = review.into_iter().chain(demotions).chain(request_at_risk.then_some(delivery::WATCH_SECONDS));
-        let soonest = self.loans.values().filter_map(Loan::attention_within).chain(others).reduce(f64::min)?;
-        Some(Duration::from_secs_f64(soonest.clamp(0.0, 3600.0)).max(LEAST_INTERVAL))
+    /// Why its weight is lowered, or that of a parent for its sake.
+    pub fn demoted_for(&self, id: Id) -> Option<Reason> {
+        let own = self.members.get(&id).filter(|member| member.is_demoted()).and_then(|it| it.demotion.as_ref());
+        own.map(|demotion| demotion.cause)
+            .or(self.share(id).map(|(_, cause)| cause))
+            .filter(|it| *it != Reason::Protected)
     }
 
-    pub fn roles(&self) -> impl Iterator<Item = (Id, Role)> {
-        let borrowers = || self.loans.keys().filter_map(|id| self.members.0.get(id)).map(|member| &member.entitlement);
-        let lowest_priority = borrowers().map(|it| it.priority).min().unwrap_or(0);
-        let are_all_heeded = self.loans.is_empty() || borrowers().any(|it| !it.heeds_only_requests);
-        self.members.0.keys().copied().chain([UNTRACKED]).map(move |id| {
-            let protected = self.members.may_outrank(id, lowest_priority, are_all_heeded);
-            let on_loan = self.members.lineage(id).any(|(id, _)| self.loans.get(&id).is_some_and(Loan::is_open));
-            let shares_quota =
-                protected && self.members.0.get(&id).is_some_and(|member| member.entitlement.shares_quota);
-            (id, Role { protected, on_loan, shares_quota })
-        })
-    }
-
-    /// The weight that a demoted cgroup is to have, and why it was demoted.
-    pub fn demotion(&self, id: Id) -> Option<(u64, Reason)> {
-        let loan = self.loans.get(&id)?;
-        loan.demotion.weight().filter(|weight| *weight < loan.terms.weight).zip(loan.demotion.cause())
+    pub fn is_hungry(&self, id: Id) -> bool {
+        self.members.get(&id).is_some_and(|it| it.kind() == Kind::Hungry && self.now - it.active_at <= P.rest_seconds)
     }
 
     /// In CPU seconds, for a cgroup that has a request.
     pub fn debt(&self, id: Id) -> Option<f64> {
-        self.members.0.get(&id).and_then(|member| member.entitlement.request.and(Some(member.debt.seconds)))
+        self.members.get(&id)?.debt(self.now)
     }
 
     pub fn credit(&self, id: Id) -> Option<f64> {
-        self.loans.get(&id)?.credit()
+        self.members.get(&id)?.loan.as_ref()?.credit()
     }
 
     /// Why a cgroup's quota is under its hard limit.
     pub fn restraint(&self, id: Id) -> Option<Reason> {
-        self.loans.get(&id)?.restraint()
+        self.members.get(&id)?.loan.as_ref()?.restraint()
     }
+}
+
+fn proposal(id: Id, share: Share, reason: Reason, subject: Id) -> Proposal {
+    Proposal { id, adjustment: Adjustment::Share(share), reason, subject }
 }

@@ -7,11 +7,14 @@ use super::Id;
 pub enum Reason {
     /// Nothing holds the loan back.
     Room,
-    /// It has borrowed for long, beside a sibling that has not.
-    Debt {
-        debt: f64,
-        seconds: f64,
+    /// Its work never runs out, and a sibling ranks above it.
+    Hungry {
+        cores: f64,
     },
+    /// It is hungry no longer.
+    AtEase,
+    /// It is protected, or holds a cgroup that is.
+    Protected,
     /// No sibling is left that it should make way for.
     Unopposed,
     Harm {
@@ -19,16 +22,12 @@ pub enum Reason {
         waiting: f64,
         threshold: f64,
     },
-    /// `predicted` is the waiting with the loan as far open as it now is.
     HarmEased {
-        predicted: f64,
+        victim: Id,
+        waiting: f64,
         threshold: f64,
     },
-    HarmEnded {
-        predicted: f64,
-        threshold: f64,
-    },
-    /// Whoever its weight was lowered for has stopped, or borrows as much.
+    /// Whoever it gave way to uses far less CPU now, or ranks no higher, or depends on it.
     VictimLeft {
         victim: Id,
     },
@@ -92,11 +91,12 @@ impl Reason {
 
     pub fn label(self) -> &'static str {
         match self {
-            Self::Room | Self::Unopposed | Self::HostSpare { .. } => "room",
-            Self::Debt { .. } | Self::OwnRequestPassed { .. } => "debt",
+            Self::Room | Self::Unopposed | Self::AtEase | Self::HostSpare { .. } => "room",
+            Self::Hungry { .. } | Self::OwnRequestPassed { .. } => "debt",
+            Self::Protected => "protect",
             Self::Harm { .. } => "harm",
             Self::HarmEased { .. } | Self::RequestMet { .. } => "harm_eased",
-            Self::HarmEnded { .. } | Self::VictimLeft { .. } => "harm_ended",
+            Self::VictimLeft { .. } => "harm_ended",
             Self::Request { .. } | Self::OwnRequest { .. } => "request",
             Self::BorrowingEnded { .. } => "borrowing_ended",
             Self::CreditSpent { .. } => Self::CREDIT_SPENT,
@@ -119,19 +119,22 @@ impl Reason {
         let down = |figure: f64| (figure * 1e3).floor() / 1e3;
         match self {
             Self::Room => "nothing holds its loan back".to_owned(),
-            Self::Debt { debt, seconds } => format!(
-                "it has borrowed for {seconds:.1}s and owes {debt:.1}s of CPU time, which is more than a burst, and a sibling owes less"
-            ),
-            Self::Unopposed => "no sibling ranks above it now, or one that ranks no higher would gain".to_owned(),
+            Self::Hungry { cores } => {
+                format!("it is hungry: its work never runs out, and it uses {cores:.2} cores beside a higher rank")
+            }
+            Self::AtEase => "it is hungry no longer: its threads sleep, or a service calls it".to_owned(),
+            Self::Protected => "it is protected, so it comes before its siblings".to_owned(),
+            Self::Unopposed => "no sibling ranks above it now, or its own weight serves them better".to_owned(),
             Self::Harm { victim, waiting, threshold } => format!(
-                "{} waited {}ms a second behind borrowers, past the threshold of {}ms",
+                "{} waited {}ms a second behind lower ranks, past the threshold of {}ms",
                 name(victim),
                 ms_up(waiting),
                 ms_down(threshold)
             ),
-            Self::HarmEased { predicted, threshold } | Self::HarmEnded { predicted, threshold } => format!(
-                "at this quota others should wait {}ms a second behind it, under the threshold of {}ms",
-                ms_down(predicted),
+            Self::HarmEased { victim, waiting, threshold } => format!(
+                "{} waits {}ms a second behind lower ranks, well under the threshold of {}ms",
+                name(victim),
+                ms_down(waiting),
                 ms_up(threshold)
             ),
             Self::VictimLeft { victim } => format!("it need no longer make way for {}", name(victim)),
@@ -170,6 +173,6 @@ mod tests {
     #[test]
     fn a_figure_that_barely_passed_its_threshold_is_still_shown_past_it() {
         let evidence = Reason::Harm { victim: 1, waiting: 0.1582, threshold: 0.1581 }.evidence(|_| "/db".to_owned());
-        assert_eq!(evidence, "/db waited 159ms a second behind borrowers, past the threshold of 158ms");
+        assert_eq!(evidence, "/db waited 159ms a second behind lower ranks, past the threshold of 158ms");
     }
 }

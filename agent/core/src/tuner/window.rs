@@ -1,10 +1,12 @@
-//! How near a demoted cgroup is to getting too little of its request over some 2 s.
+//! How near a cgroup is to getting too little of its request over some 2 s.
 //!
 //! The promise is about spans of 2 s, and most bursts of a neighbour are shorter. So a cgroup that has
 //! had more than its request may fall behind for a while, for as long as its full weight could still
 //! make that up before any span ends. Amounts here are in seconds of the cgroup's request.
 
 use std::collections::VecDeque;
+
+use super::average::Span;
 
 const SPAN: f64 = 2.0;
 const SHARP_FALL: f64 = 2.0;
@@ -17,7 +19,7 @@ pub struct Window {
 
 impl Window {
     /// Before the first sample it is taken to have had just its request.
-    pub fn observe(&mut self, now: f64, elapsed: f64, got: f64) {
+    pub fn observe(&mut self, Span { now, elapsed }: Span, got: f64) {
         if self.marks.is_empty() {
             self.marks.extend([(now - elapsed - SPAN, -SPAN), (now - elapsed, 0.0)]);
         }
@@ -36,7 +38,18 @@ impl Window {
     }
 
     pub fn clear(&mut self) {
-        self.marks.clear();
+        self.marks = VecDeque::new();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.marks.is_empty()
+    }
+
+    /// Takes it to have had just its request so far.
+    pub fn forgive(&mut self) {
+        if let Some(&(now, _)) = self.marks.back() {
+            self.marks = VecDeque::from([(now - SPAN, -SPAN), (now, 0.0)]);
+        }
     }
 
     fn got(&self) -> f64 {
@@ -51,7 +64,7 @@ impl Window {
 
     /// How far behind the worst span will end if the cgroup gets `pace` times its request from now on.
     pub fn shortfall_at(&self, pace: f64) -> f64 {
-        self.spans().map(|(age, behind)| behind - (pace - 1.0) * (SPAN - age)).fold(f64::MIN, f64::max)
+        self.spans().map(|(age, behind)| behind - (pace - 1.0) * (SPAN - age)).reduce(f64::max).unwrap_or(0.0)
     }
 
     /// The multiple of its request that it got in about the last `seconds`.
@@ -71,8 +84,10 @@ mod tests {
     /// After 3 s at `before` times its request, and then half a second with nothing.
     fn starved_after(before: f64) -> Window {
         let mut window = Window::default();
-        (1..=35)
-            .for_each(|step| window.observe(f64::from(step) / 10.0, 0.1, if step <= 30 { before / 10.0 } else { 0.0 }));
+        for step in 1..=35 {
+            let span = Span { now: f64::from(step) / 10.0, elapsed: 0.1 };
+            window.observe(span, if step <= 30 { before / 10.0 } else { 0.0 });
+        }
         window
     }
 

@@ -69,7 +69,7 @@ impl Units {
                 return Some((entry.inode, self.take_stopped(&entry.cgroup, cx)?));
             }
             Change::Assigned(id, _) => self.running.get_mut_unrevised(*id)?.files.doubt(),
-            Change::Released(id) => self.remove(*id),
+            Change::Released(id, _) => self.remove(*id),
             Change::Gone(cgroup) => self.remove(cgroup.id),
             Change::Rescanned => self.unreviewed.extend(self.stopped.keys().cloned()),
             _ => {}

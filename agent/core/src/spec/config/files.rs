@@ -9,7 +9,10 @@ use toml::{
 
 use super::{
     Capacity, Config, Machine, Rule, Texts,
-    read::{other_pods, parse_include, read_agent, read_floor, read_host, read_kubernetes, read_rule, read_tuning},
+    read::{
+        neighbours, other_pods, parse_include, read_agent, read_floor, read_host, read_kubernetes, read_rule,
+        read_tuning,
+    },
     section::Section,
     syntax::{Source, with_plain_line_ends},
 };
@@ -41,6 +44,7 @@ pub fn read(texts: &Texts, machine: Machine) -> (Config, Vec<Diagnostic>) {
     }
     config.rules.extend(own_rules);
     config.rules.extend(config.kubernetes.as_ref().map(|_| other_pods()));
+    config.rules.extend(neighbours(&config.rules, config.host));
     (config, diagnostics)
 }
 

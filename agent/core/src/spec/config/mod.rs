@@ -108,6 +108,7 @@ pub struct Capacity {
     pub cpu: Milli,
     pub memory: u64,
     pub overcommit: Option<Milli>,
+    pub manages_parents: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -125,6 +126,7 @@ pub struct Rule {
     /// With one, the rule is for containers alone.
     pub selector: Option<Selector>,
     pub create: bool,
+    pub protect: bool,
     pub on_conflict: OnConflict,
     pub cpu: Cpu,
     pub memory: Memory,
@@ -135,6 +137,7 @@ impl Rule {
     /// What it is for, in words.
     pub fn target(&self) -> String {
         match &self.selector {
+            None if self.cgroup.patterns.is_empty() => "the parents of elastic cgroups".to_owned(),
             None => self.cgroup.to_string(),
             Some(selector) if self.cgroup == Scope::everything() => selector.to_string(),
             Some(selector) => format!("{}, {selector}", self.cgroup),

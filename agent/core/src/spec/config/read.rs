@@ -1,6 +1,6 @@
 //! Every key of the config file, with its unit and range.
 
-use std::{net::SocketAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use strum::VariantNames;
 
@@ -10,14 +10,18 @@ use super::{
     section::{Section, nearest},
 };
 use crate::model::{
-    Bound, MIB, Milli, Problem, Tuning, is_unlimited, parse_bound, parse_bytes, parse_count, parse_cpu, parse_ratio,
-    parse_time, show_micros,
+    Bound, CgroupPath, MIB, Milli, Problem, Tuning, is_unlimited, parse_bound, parse_bytes, parse_count, parse_cpu,
+    parse_ratio, parse_time, show_micros,
 };
 
 const DEFAULT_STATE_DIR: &str = "/run/cgflex";
 const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
 /// The rule that comes last wherever there is a `[kubernetes]` section.
 const OTHER_PODS: &str = "(pods)";
+/// The rule that comes after that wherever a rule protects, or parents are managed.
+const NEIGHBOURS: &str = "(neighbours)";
+/// Where systemd and Docker put their workloads.
+const USUAL_NEIGHBOURS: [&str; 3] = ["*", "*.slice/*", "docker/*"];
 
 pub(super) fn read_agent(top: &mut Section) -> Agent {
     Agent {
@@ -40,6 +44,7 @@ pub(super) fn read_host(top: &mut Section, machine: Machine) -> Capacity {
             .unwrap_or(Milli(machine.millicores)),
         memory: top.get("host.memory", |text| parse_size(text, machine.memory)).unwrap_or(machine.memory),
         overcommit: top.get("host.overcommit", |text| at_least(parse_ratio(text)?, Milli(1), "0.001")),
+        manages_parents: top.get("host.manage_parents", parse_switch).unwrap_or(false),
     }
 }
 
@@ -75,10 +80,26 @@ pub(super) fn read_kubernetes(top: &mut Section) -> Kubernetes {
 
 /// It limits nothing, but has each container followed and its request protected.
 pub(super) fn other_pods() -> Rule {
+    observing(OTHER_PODS, Scope::everything(), Some(Selector::any_pod()))
+}
+
+/// It limits nothing, but has those followed that a protected cgroup competes with, so that they can give way.
+pub(super) fn neighbours(rules: &[Rule], host: Capacity) -> Option<Rule> {
+    let protected: Vec<_> = rules.iter().filter(|rule| rule.protect).collect();
+    let parents = protected.iter().flat_map(|rule| &rule.cgroup.named).flat_map(CgroupPath::ancestors);
+    let usual = USUAL_NEIGHBOURS.iter().filter(|_| !protected.is_empty()).map(|pattern| format!("/{pattern}"));
+    let texts: BTreeSet<_> = parents.map(|parent| parent.prefix() + "*").chain(usual).collect();
+    let patterns = texts.iter().filter_map(|text| Pattern::parse(text).ok()).collect();
+    let kubelets = Pattern::parse("kubepods.slice/*").into_iter().filter(|_| !protected.is_empty()).collect();
+    (host.manages_parents || !protected.is_empty()).then(|| observing(NEIGHBOURS, Scope::new(patterns, kubelets), None))
+}
+
+fn observing(name: &str, cgroup: Scope, selector: Option<Selector>) -> Rule {
     Rule {
-        name: OTHER_PODS.to_owned(),
-        cgroup: Scope::everything(),
-        selector: Some(Selector::any_pod()),
+        name: name.to_owned(),
+        cgroup,
+        selector,
+        protect: false,
         create: false,
         on_conflict: OnConflict::default(),
         cpu: Cpu::default(),
@@ -105,6 +126,7 @@ pub(super) fn read_rule(mut group: Section, number: usize, host: Capacity) -> Op
         group.refuse("cgroup", Problem::new("is an empty list", "give at least one path, or remove the group"));
     }
     let create = group.get("create", parse_switch).unwrap_or(false);
+    let protect = group.get("protect", parse_switch).unwrap_or(false);
     let on_conflict = group.get("on_conflict", parse_on_conflict).unwrap_or_default();
     let memory = read_memory(&mut group, host.memory);
     let lines = group.finish();
@@ -112,7 +134,7 @@ pub(super) fn read_rule(mut group: Section, number: usize, host: Capacity) -> Op
     let stand_in = format!("(group {number})");
     let default = if selector.is_some() { Pattern::everything() } else { Pattern::parse(&stand_in).ok()? };
     let cgroup = Scope::new(patterns.unwrap_or_else(|| vec![default]), excluded.unwrap_or_default());
-    Some(Rule { name: name.unwrap_or(stand_in), cgroup, selector, create, on_conflict, cpu, memory, lines })
+    Some(Rule { name: name.unwrap_or(stand_in), cgroup, selector, create, protect, on_conflict, cpu, memory, lines })
 }
 
 fn read_cpu(group: &mut Section, host: Milli) -> Cpu {

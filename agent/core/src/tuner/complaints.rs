@@ -1,0 +1,109 @@
+//! Finds who is owed CPU that it does not get, and from whom.
+
+use super::{Id, P, Reason, Tuner, average::Span, habit::Kind, member::Member};
+
+/// One victim's case against one culprit.
+pub struct Complaint {
+    pub victim: Id,
+    pub culprit: Id,
+    pub reason: Reason,
+    /// Whether it is grave enough for a quota.
+    pub is_grave: bool,
+}
+
+impl Tuner {
+    /// Records how each cgroup that wants its request keeps up with it.
+    pub(super) fn follow_requests(&mut self, span: Span, cpus: f64) {
+        let demoted = || self.watched().filter(|(_, member)| member.is_demoted());
+        let left_over = self.idle_cores + demoted().map(|(_, member)| member.latest.used).sum::<f64>();
+        let reserve = P.reserve * cpus / demoted().filter(|(_, it)| it.entitlement.request.is_none()).count() as f64;
+        for id in &self.watched {
+            let Some(member) = self.members.get_mut(id) else { continue };
+            let (latest, is_demoted) = (member.latest, member.is_demoted());
+            let request = member.entitlement.request.unwrap_or(reserve.min(cpus));
+            let has_backlog = latest.rested <= P.rested_share * latest.used && latest.demand() * P.margin > request;
+            if let Some(demotion) = member.demotion.as_mut().filter(|demotion| demotion.is_in_force) {
+                // A wait is counted when it ends, so a starved cgroup looks idle.
+                let wants = has_backlog || (is_demoted && left_over < request);
+                let got = if wants { latest.used } else { latest.used.max(left_over).max(request) };
+                member.window.observe(span, got * span.elapsed / request);
+                demotion.deliver_request(&member.window, request, span.now);
+            } else if !has_backlog || !member.entitlement.claims_request {
+                member.window.clear();
+            } else if member.window.is_empty() {
+                // It may have been idle for most of this sample.
+                member.window.observe(span, span.elapsed);
+            } else {
+                member.window.observe(span, latest.used * span.elapsed / request);
+            }
+        }
+    }
+
+    pub(super) fn complaints(&self, now: f64) -> Vec<Complaint> {
+        let victims = self.watched().filter(|(_, member)| member.latest.waited > 0.0 && !member.entitlement.revocable);
+        let of = |(id, victim)| self.of_waiting(id, victim, now).into_iter().chain(self.of_shortfall(id, victim, now));
+        victims.flat_map(of).collect()
+    }
+
+    /// Those past their requests that it waits behind and that pass `test`, with that waiting, the lowest rank first.
+    fn culprits(&self, victim: &Member, now: f64, test: impl Fn(&Member) -> bool) -> Vec<(Id, &Member, f64)> {
+        let known = victim.behind.all(now).filter_map(|(id, waiting)| Some((id, self.members.get(&id)?, waiting)));
+        let mut culprits: Vec<_> = known.filter(|(_, culprit, _)| test(culprit) && culprit.presses(now)).collect();
+        let worst = culprits.iter().map(|(.., waiting)| *waiting).fold(0.0, f64::max);
+        culprits.retain(|(.., waiting)| *waiting > P.noticeable * worst);
+        culprits.sort_by_key(|(_, culprit, _)| culprit.rank());
+        culprits
+    }
+
+    /// In seconds for each second.
+    pub(super) fn tolerated_by(&self, victim: &Member, now: f64) -> f64 {
+        (self.tuning.tolerated_slowdown * victim.used.at(now)).max(self.tuning.tolerated_wait.as_secs_f64())
+    }
+
+    /// How long it waits behind those that should give way to it.
+    pub(super) fn harm_to(&self, victim: &Member, now: f64) -> f64 {
+        self.culprits(victim, now, |culprit| victim.outranks(culprit)).iter().map(|(.., waiting)| waiting).sum()
+    }
+
+    /// A low weight costs a hog nothing while nobody waits, so far less waiting calls for that than for a quota.
+    fn of_waiting(&self, id: Id, victim: &Member, now: f64) -> Vec<Complaint> {
+        let culprits = self.culprits(victim, now, |culprit| victim.outranks(culprit));
+        let (waiting, tolerated) = (culprits.iter().map(|(.., it)| it).sum::<f64>(), self.tolerated_by(victim, now));
+        let complain = |(culprit, member, _): (Id, &Member, f64)| {
+            let is_grave = waiting > tolerated;
+            let threshold = if is_grave || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
+            let reason = Reason::Harm { victim: id, waiting, threshold };
+            (waiting > threshold).then_some(Complaint { victim: id, culprit, reason, is_grave })
+        };
+        culprits.into_iter().filter_map(complain).collect()
+    }
+
+    /// A request comes before any rank, but the lowest ranks are asked first.
+    fn of_shortfall(&self, id: Id, victim: &Member, now: f64) -> Vec<Complaint> {
+        let Some(pace) = victim.short_pace(now) else { return Vec::new() };
+        let request = victim.request();
+        let reason = Reason::Request { victim: id, got: pace * request, request };
+        let can_give =
+            |it: &Member| it.loan.as_ref().is_some_and(|loan| loan.has_room()) && it.cores(now) > it.request();
+        let culprits = self.culprits(victim, now, can_give);
+        let (mut complaints, mut lacking) = (Vec::new(), 2.0 * (P.margin - pace) * request);
+        for rank in culprits.chunk_by(|(_, first, _), (_, second, _)| first.rank() == second.rank()) {
+            for &(culprit, member, _) in if lacking > 0.0 { rank } else { &[] } {
+                lacking -= member.cores(now) - member.request();
+                complaints.push(Complaint { victim: id, culprit, reason, is_grave: true });
+            }
+        }
+        complaints
+    }
+}
+
+impl Member {
+    /// The share of its request that it gets, if that is too little and its own weight is not the cause.
+    pub fn short_pace(&self, now: f64) -> Option<f64> {
+        // One that runs out of quota is up to a period behind by that alone.
+        let lump = if self.throttled.at(now) > P.noticeable * self.request() { P.step_seconds } else { 0.0 };
+        let may_ask = self.entitlement.claims_request && !self.is_demoted() && !self.window.is_empty();
+        let pace = self.window.pace(P.step_seconds + 2.0 * lump);
+        (may_ask && pace < 1.0 && self.window.shortfall_at(1.0) > P.first_shortfall + lump).then_some(pace.max(0.0))
+    }
+}

@@ -1,0 +1,58 @@
+//! Tells a hungry cgroup from a service.
+//!
+//! A cgroup is *at ease* while its threads sleep between their pieces of work and do not queue for its CPUs. Otherwise
+//! it is *flat out*. Work at ease builds up its *standing*, in seconds, and time flat out runs that down. A service
+//! that something holds back has a backlog through no fault of its own, so its standing then keeps.
+
+use super::{
+    P,
+    average::{Average, Span},
+    member::Activity,
+};
+
+/// In the order in which they give way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Hungry,
+    /// It is flat out with no standing left, but not yet for long.
+    Doubtful,
+    Service,
+}
+
+#[derive(Default)]
+pub struct Habit {
+    standing: f64,
+    rested: Average,
+    pub flat_since: Option<f64>,
+}
+
+impl Habit {
+    /// `used` is its recent use and `room` the most that it could use, in cores.
+    pub fn observe(&mut self, span: Span, latest: Activity, used: f64, room: f64, is_held_back: bool) {
+        self.rested.add(span, latest.rested * span.elapsed);
+        // A long run is credited all at once when it ends.
+        self.rested.cap(span.now, used);
+        let sleeps = self.rested.at(span.now) >= P.rested_share * used;
+        let queues = latest.demand() > P.plainly * room.max(1.0);
+        // Work that never runs out always has a thread that is ready to run.
+        let is_flat = queues || (!sleeps && latest.demand() * P.plainly >= 1.0);
+        self.flat_since = is_flat.then(|| self.flat_since.unwrap_or(span.now - span.elapsed));
+        let change = match (is_flat, sleeps && latest.used > 0.0) {
+            (true, _) if is_held_back && (sleeps || self.standing > 0.0) => 0.0,
+            (true, _) => -span.elapsed,
+            (false, true) if self.standing < 0.0 => (span.elapsed / 2.0).min(-self.standing),
+            // A hog's heartbeat must not earn it much.
+            (false, true) => span.elapsed * (P.habit_gain * latest.used / room).min(1.0),
+            (false, false) => 0.0,
+        };
+        self.standing = (self.standing + change).clamp(-2.0 * P.doubt_seconds, P.habit_seconds);
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.standing {
+            0.0.. => Kind::Service,
+            standing if standing > -P.doubt_seconds => Kind::Doubtful,
+            _ => Kind::Hungry,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Brings the members up to date with one sample.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Delay, Id, P, Sample, Tuner,
+    average::Span,
+    habit::Kind,
+    member::{Activity, Member},
+};
+use crate::model::{Squeeze, Wakeups};
+
+impl Tuner {
+    pub(super) fn observe(&mut self, sample: &Sample, span: Span) {
+        let Self { members, watched, .. } = self;
+        watched.retain(|id| members.get(id).is_some_and(|member| !member.is_settled()));
+        let activities = self.activities(sample, span.elapsed);
+        self.watched.extend(sample.usage.keys());
+        for id in &self.watched {
+            let Some(member) = self.members.get_mut(id) else { continue };
+            let usage = sample.usage.get(id).copied().unwrap_or_default();
+            let used = if member.entitlement.is_whole() { usage.total } else { usage.own } / span.elapsed;
+            let latest = Activity { used, ..activities.get(id).copied().unwrap_or_default() };
+            member.observe(span, latest, usage.total, sample.cpus);
+            member.sleeps.add(span, usage.sleeps as f64);
+        }
+        if let Some(delays) = &sample.delays {
+            let squeezes: Vec<_> = sample.squeezes.iter().flat_map(|squeeze| self.blame(squeeze, span.now)).collect();
+            delays.iter().chain(&squeezes).for_each(|delay| self.note_delay(delay, span));
+            self.note_wakeups(&sample.wakeups, span);
+            self.follow_habits(span, sample.cpus);
+        }
+    }
+
+    /// Without their use.
+    fn activities(&self, sample: &Sample, elapsed: f64) -> FxHashMap<Id, Activity> {
+        let mut activities = FxHashMap::<Id, Activity>::default();
+        for (id, usage) in &sample.usage {
+            let squeezed: f64 = sample.squeezes.iter().filter(|it| it.victim == *id).map(|it| it.seconds).sum();
+            for (whole, _) in self.members.wholes(*id) {
+                let activity = activities.entry(whole).or_default();
+                activity.rested += usage.rested / elapsed;
+                activity.waited += (usage.waited + squeezed) / elapsed;
+                activity.throttled += (usage.throttled - squeezed).max(0.0) / elapsed;
+            }
+        }
+        activities
+    }
+
+    /// Waiting for a shared quota counts as waiting behind the borrowers under it, by how much they use.
+    fn blame(&self, &Squeeze { victim, ref ancestor, seconds }: &Squeeze, now: f64) -> Vec<Delay> {
+        let is_under = |(id, member): &(Id, &Member)| {
+            member.loan.is_some()
+                && member.entitlement.path.is_below(ancestor)
+                && self.members.apart(*id, victim).next().is_some()
+        };
+        let borrowers: Vec<_> = self.watched().filter(is_under).map(|(id, member)| (id, member.cores(now))).collect();
+        let total: f64 = borrowers.iter().map(|(_, cores)| cores).sum();
+        let share = |(culprit, cores)| Delay { victim, culprit, seconds: seconds * cores / total };
+        borrowers.into_iter().filter(|(_, cores)| *cores > 0.0).map(share).collect()
+    }
+
+    fn note_delay(&mut self, delay: &Delay, span: Span) {
+        let culprit = self.members.answerable(delay.culprit, delay.victim);
+        let is_outside = |id: &Id| *id == delay.victim || self.members.apart(*id, culprit).next().is_some();
+        let victims: Vec<_> = self.members.wholes(delay.victim).map(|(id, _)| id).filter(is_outside).collect();
+        for id in victims {
+            self.members.entry(id).and_modify(|victim| victim.behind.add(culprit, span, delay.seconds));
+        }
+    }
+
+    fn note_wakeups(&mut self, wakeups: &[Wakeups], span: Span) {
+        let answerable = |it: &Wakeups| (it.woken, self.members.answerable(it.waker, it.woken), it.count);
+        let pairs: Vec<_> = wakeups.iter().map(answerable).collect();
+        for &(woken, waker, count) in &pairs {
+            self.members.entry(woken).and_modify(|member| member.woken_by.add(waker, span, count as f64));
+        }
+        // Waking that goes both ways is a call and its answer. One way alone may be a hog that writes to a log.
+        for (caller, backend, _) in pairs {
+            let calls = self.members.get(&caller).zip(self.members.get(&backend)).is_some_and(|(client, server)| {
+                client.habit.kind() == Kind::Service
+                    && client.depends_on(backend, span.now)
+                    && server.woken_by.of(caller, span.now) > P.noticeable * client.woken_by.of(backend, span.now)
+            });
+            if calls {
+                self.members.entry(backend).and_modify(|it| it.called_until = Some(span.now + P.rest_seconds));
+            }
+        }
+    }
+
+    /// Of two that are flat out together, the one that began first is taken to hold the other back.
+    fn follow_habits(&mut self, span: Span, cpus: f64) {
+        let surplus = |(id, member): (Id, &Member)| {
+            let since = member.habit.flat_since?;
+            let since = if member.habit.kind() == Kind::Service { since } else { f64::MIN };
+            Some((id, since, member.latest.used - P.margin * member.request())).filter(|(.., cores)| *cores > 0.0)
+        };
+        let flat: Vec<_> = self.watched().filter_map(surplus).collect();
+        for id in &self.watched {
+            let Some(member) = self.members.get_mut(id) else { continue };
+            let (latest, room, own_start) = (member.latest, member.room(cpus), member.habit.flat_since);
+            let earlier = flat.iter().filter(|(other, since, _)| other != id && own_start.is_none_or(|it| *since < it));
+            let is_crowded_out = latest.used * P.margin < room
+                && latest.waited > P.noticeable * latest.used
+                && earlier.map(|(.., cores)| cores).sum::<f64>() > P.noticeable * room;
+            let is_restrained = member.demotion.as_ref().is_some_and(|demotion| demotion.is_in_force)
+                || member.loan.as_ref().is_some_and(|loan| loan.restraint().is_some());
+            let is_held_back = is_crowded_out || (is_restrained && member.habit.kind() == Kind::Service);
+            member.habit.observe(span, latest, member.used.at(span.now), room, is_held_back);
+        }
+    }
+}
