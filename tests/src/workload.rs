@@ -29,12 +29,57 @@ pub enum Load {
         on: Duration,
         off: Duration,
     },
+    /// Each thread burns `work` of CPU time and sleeps for `nap`, by turns. Its work never runs out.
+    Nap {
+        threads: usize,
+        work: Duration,
+        nap: Duration,
+    },
+    /// Keeps so many child processes running, each of which ends after 50 ms to 1 s of CPU time.
+    Build {
+        jobs: usize,
+    },
+    /// Each thread burns `held` of CPU time under an `flock` on the file, and then `free` without it.
+    LockingHog {
+        threads: usize,
+        file: PathBuf,
+        held: Duration,
+        free: Duration,
+    },
     /// Serves requests in order of arrival (seconds from the start), each for `work` of thread
     /// CPU time, and then ends. See [`Workload::latencies`].
     Service {
         threads: usize,
         work: Duration,
         arrivals: Vec<f64>,
+    },
+    /// A [`Load::Service`] whose requests each burn `held` under an `flock` on the file, before their `work`.
+    LockingService {
+        threads: usize,
+        work: Duration,
+        arrivals: Vec<f64>,
+        file: PathBuf,
+        held: Duration,
+    },
+    /// A [`Load::Service`] whose requests each call the [`Load::Backend`] on this port, after their `work`.
+    Caller {
+        threads: usize,
+        work: Duration,
+        arrivals: Vec<f64>,
+        port: u16,
+    },
+    /// Answers each call on this loopback port after `work` of CPU time, while other threads spin.
+    Backend {
+        port: u16,
+        work: Duration,
+        spinners: usize,
+    },
+    /// A [`Load::Service`] until `from`, after which all its threads spin. It reports nothing.
+    Runaway {
+        threads: usize,
+        work: Duration,
+        arrivals: Vec<f64>,
+        from: Duration,
     },
     /// Sends Redis a command with an integer reply at each arrival. See [`Workload::latencies`].
     RedisClient {

@@ -2,7 +2,10 @@
 
 use std::{arch::asm, sync::LazyLock, time::Duration};
 
-use nix::unistd::{SysconfVar, sysconf};
+use nix::{
+    time::ClockId,
+    unistd::{SysconfVar, sysconf},
+};
 
 /// QEMU runs a turn as one block that jumps straight back to itself, provided that it lies within one page. It
 /// translates the block again for each place at which a time slice ends, so a longer one would cost more.
@@ -13,6 +16,18 @@ const SHORTEST_STEP: Duration = Duration::from_micros(100);
 /// All of them, whereas `available_parallelism` would follow this cgroup's quota.
 static CPUS: LazyLock<u64> =
     LazyLock::new(|| sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().expect("the number of CPUs") as u64);
+
+/// By the calling thread's own clock, which stands still while the thread waits.
+pub fn cpu_time(span: Duration) {
+    let thread_time = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("the thread's clock"));
+    until(thread_time() + span, thread_time);
+}
+
+pub fn forever() -> ! {
+    loop {
+        at_most(Duration::from_secs(1));
+    }
+}
 
 /// Reads the clock the less often, the further off the end is.
 pub fn until(end: Duration, clock: impl Fn() -> Duration) {

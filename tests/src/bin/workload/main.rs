@@ -1,7 +1,10 @@
 //! Runs one [`Load`] for a test or a benchmark. `cgflex_tests::Workload` starts it and speaks to it.
 
+mod build;
 mod burn;
+mod calls;
 mod doze;
+mod lock;
 mod ping_pong;
 mod redis;
 mod service;
@@ -32,12 +35,32 @@ fn main() -> Result<()> {
 
     match load {
         Load::Idle => rest(),
-        Load::Spin { threads } => forever_on(threads, || burn::at_most(Duration::from_secs(1))),
+        Load::Spin { threads } => forever_on(threads, || burn::forever()),
         Load::Pulse { threads, on, off } => {
             let start = Instant::now();
             forever_on(threads, || pulse(start, on, off));
         }
-        Load::Service { threads, work, arrivals } => report(service::serve(threads, work, &arrivals)),
+        Load::Nap { threads, work, nap } => forever_on(threads, || {
+            burn::cpu_time(work);
+            thread::sleep(nap);
+        }),
+        Load::Build { jobs } => build::run(jobs)?,
+        Load::LockingHog { threads, file, held, free } => forever_on(threads, || {
+            lock::burn_holding(&file, held);
+            burn::cpu_time(free);
+        }),
+        Load::Service { threads, work, arrivals } => {
+            report(service::serve(threads, &arrivals, |_| burn::cpu_time(work)));
+        }
+        Load::LockingService { threads, work, arrivals, file, held } => {
+            report(service::serve(threads, &arrivals, |_| {
+                lock::burn_holding(&file, held);
+                burn::cpu_time(work);
+            }));
+        }
+        Load::Caller { threads, work, arrivals, port } => report(calls::latencies(threads, work, &arrivals, port)),
+        Load::Backend { port, work, spinners } => calls::answer(port, work, spinners)?,
+        Load::Runaway { threads, work, arrivals, from } => service::run_away(threads, work, arrivals, from),
         Load::RedisClient { socket, command, arrivals } => report(redis::latencies(&socket, &command, &arrivals)?),
         Load::Hold { bytes } => {
             // Not zeros, which would be left untouched.
