@@ -6,8 +6,8 @@ use super::{
     Bursts, Figure,
     scenarios::{HOG, WORK},
     servers::Postgres,
-    shared::Running,
     stats::percentile,
+    work::Running,
 };
 use crate::{Cgroup, Launch, Load, Signal, arrivals, cgflex, rule, seconds};
 

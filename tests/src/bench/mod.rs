@@ -15,6 +15,7 @@ mod servers;
 mod shared;
 pub mod stats;
 mod switch;
+mod work;
 
 use std::{
     collections::BTreeMap,
@@ -26,8 +27,9 @@ pub use busy::Disturbance;
 pub use figure::Figure;
 pub use policy::{Management, Policy, Terms};
 use serde::{Deserialize, Serialize};
-pub use servers::Bursts;
-pub use shared::{Host, Part, Tenant, Work};
+pub use servers::{Bursts, Demand};
+pub use shared::{Host, Part, Tenant};
+pub use work::Work;
 
 /// In cores, for the group under test unless a scenario says otherwise.
 pub const REQUEST: f64 = 0.3;
@@ -71,7 +73,7 @@ impl Scenario {
     /// Whether its guest must have PostgreSQL, Redis and stress-ng.
     pub fn needs_servers(&self) -> bool {
         matches!(self, Self::Advice { .. })
-            || matches!(self, Self::Shared(host) if host.tenants.iter().any(|tenant| !matches!(tenant.work, Work::Synthetic(_))))
+            || matches!(self, Self::Shared(host) if host.tenants.iter().any(|tenant| tenant.work.needs_servers()))
     }
 }
 

@@ -2,29 +2,54 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fmt, fs,
     io::{BufRead, BufReader, Write},
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::OnceLock,
+    sync::{Once, OnceLock},
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::shared::Running;
+use super::work::Running;
 use crate::{Cgroup, Load, PATIENCE, Process, Signal, Workload, arrivals, eventually};
 
 /// Silence and a burst by turns, silence first.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Bursts {
-    /// What the server needs in a burst. The rate follows from what a request costs on the machine.
-    pub cores: f64,
+    pub demand: Demand,
     /// In seconds.
     pub off: f64,
     pub on: f64,
     pub count: u32,
     pub client_weight: u64,
+}
+
+/// What is asked of a server in a burst.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Demand {
+    /// The rate follows from what a request costs on the machine, which differs a little between guests.
+    Cores(f64),
+    PerSecond(f64),
+}
+
+impl Demand {
+    fn rate(self, cpu_seconds_a_request: impl FnOnce() -> f64) -> f64 {
+        match self {
+            Self::Cores(cores) => cores / cpu_seconds_a_request(),
+            Self::PerSecond(rate) => rate,
+        }
+    }
+}
+
+impl fmt::Display for Demand {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cores(cores) => write!(formatter, "a rate that needs {cores:.1} cores"),
+            Self::PerSecond(rate) => write!(formatter, "{rate} requests a second"),
+        }
+    }
 }
 
 impl Bursts {
@@ -79,6 +104,7 @@ impl Postgres {
     pub fn start(group: &Cgroup, bursts: Bursts) -> Self {
         // Measured once, so that every policy meets the same load.
         static COST: OnceLock<f64> = OnceLock::new();
+        static FILLED: Once = Once::new();
         let mut command = as_postgres(group, "postgres");
         command.arg("-D").arg(versioned("/etc/postgresql").join("main")).args(["-k", "/tmp", "-p", "5432", "-h", ""]);
         for setting in
@@ -91,9 +117,11 @@ impl Postgres {
             assert!(server.is_running(), "PostgreSQL ended");
             server.log().contains("ready to accept connections")
         });
-        let cost = COST.get_or_init(|| {
+        FILLED.call_once(|| {
             finish(spawn(as_postgres(&clients, "psql").args(["-c", TABLE])));
             fs::write(SCRIPT_FILE, SCRIPT).expect("a writable /tmp");
+        });
+        let measure_cost = || {
             let cost = |all| {
                 let turns = Turns { silent: 0, cycle: 1, all };
                 cpu_seconds_of(group, || finish(spawn(&mut pgbench(&clients, turns))))
@@ -101,8 +129,8 @@ impl Postgres {
             // The first run warms the server up, and the difference leaves out connecting.
             let [_, few, many] = [5, 5, 105].map(cost);
             (many - few) / f64::from(100 * CONNECTIONS)
-        });
-        let rate = bursts.cores / cost;
+        };
+        let rate = bursts.demand.rate(|| *COST.get_or_init(measure_cost));
         let [silent, busy] = [bursts.off, bursts.on].map(|span| (span * rate / f64::from(CONNECTIONS)).ceil() as u32);
         let turns = Turns { silent, cycle: silent + busy, all: bursts.count * (silent + busy) };
         Self { server, clients, pgbench: None, rate, turns }
@@ -227,7 +255,7 @@ impl Redis {
         }
         let mut repeat = |times| (0..times).for_each(|_| ask(INTERSECT));
         repeat(20);
-        let rate = bursts.cores / COST.get_or_init(|| cpu_seconds_of(group, || repeat(300)) / 300.0);
+        let rate = bursts.demand.rate(|| *COST.get_or_init(|| cpu_seconds_of(group, || repeat(300)) / 300.0));
 
         let mut arrivals = arrivals::poisson(rate, bursts.seconds(), 1);
         arrivals.retain(|at| at % (bursts.off + bursts.on) >= bursts.off);

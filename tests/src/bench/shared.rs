@@ -9,14 +9,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Figure, Point, Run,
+    Figure, Point, Run, Work,
     monitor::{PERIOD, monitored_all},
     policy::{Subject, Terms},
     scenarios::Trial,
-    servers::{Bursts, Postgres, Redis},
     stats::{percentile, windows},
 };
-use crate::{Cgroup, Load, Process, Workload};
+use crate::Cgroup;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Host {
@@ -45,64 +44,6 @@ pub enum Part {
     Hog,
     /// Always wants more than its request, and is judged by whether it gets that.
     Claimant,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Work {
-    Synthetic(Load),
-    StressNg { workers: usize },
-    Postgres(Bursts),
-    Redis(Bursts),
-}
-
-/// A tenant's work, from being ready to begin until it is dropped.
-pub(super) trait Running {
-    fn go(&mut self);
-
-    /// Waits for a service to finish. Seconds, ascending.
-    fn latencies(&mut self) -> Vec<f64>;
-
-    /// Requests a second in a burst, where that is fitted to the machine.
-    fn rate(&self) -> Option<f64> {
-        None
-    }
-}
-
-impl Running for Workload {
-    fn go(&mut self) {
-        Workload::go(self);
-    }
-
-    fn latencies(&mut self) -> Vec<f64> {
-        Workload::latencies(self)
-    }
-}
-
-struct StressNg<'a> {
-    group: &'a Cgroup,
-    workers: usize,
-    process: Option<Process>,
-}
-
-impl Running for StressNg<'_> {
-    fn go(&mut self) {
-        self.process = Some(Process::spawn(self.group.command("stress-ng").args(["--cpu", &self.workers.to_string()])));
-    }
-
-    fn latencies(&mut self) -> Vec<f64> {
-        panic!("stress-ng serves no requests, so it can only be a hog")
-    }
-}
-
-impl Work {
-    fn prepare<'a>(&self, group: &'a Cgroup) -> Box<dyn Running + 'a> {
-        match self {
-            Self::Synthetic(load) => Box::new(group.prepare(load.clone())),
-            Self::StressNg { workers } => Box::new(StressNg { group, workers: *workers, process: None }),
-            Self::Postgres(bursts) => Box::new(Postgres::start(group, *bursts)),
-            Self::Redis(bursts) => Box::new(Redis::start(group, *bursts)),
-        }
-    }
 }
 
 impl Tenant {
@@ -206,6 +147,7 @@ fn sleep_until(start: Instant, seconds: f64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Load;
 
     #[test]
     fn a_late_hog_is_judged_from_its_start() {

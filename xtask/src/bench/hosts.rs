@@ -5,7 +5,7 @@ use cgflex_tests::{
     Load::{Service, Spin},
     arrivals::poisson,
     bench::{
-        Bursts, Host, LIMIT, Management, Part,
+        Bursts, Demand, Host, LIMIT, Management, Part,
         Policy::{self, Autothrottle, Elastic, Hindsight, Koordinator, Relaxed, Strict, Unlimited},
         REQUEST, Scenario, Tenant, Terms, Work,
     },
@@ -55,12 +55,12 @@ fn servers() -> [Load; 3] {
         let (terms, lead) = (Terms::derived(request, LIMIT), 1.0);
         let tenants = vec![
             Tenant { path: name.to_owned(), part: Part::Bursty, work: work(bursts), terms, start: lead },
-            Tenant { work: Work::StressNg { workers: 4 }, ..hog("hog", 4, REQUEST) },
+            Tenant { work: Work::StressNg { stressor: "cpu".to_owned(), workers: 4 }, ..hog("hog", 4, REQUEST) },
         ];
-        let Bursts { cores, off, on, count, client_weight } = bursts;
+        let Bursts { demand, off, on, count, client_weight } = bursts;
         let description = format!(
             "{what} It has a request of {request} and a limit of {LIMIT}, and gets {count} bursts of {on} s, each after \
-             {off} s of silence, at a rate that needs {cores:.1} cores. The hog is `stress-ng --cpu 4` (request \
+             {off} s of silence, at {demand}. The hog is `stress-ng --cpu 4` (request \
              {REQUEST}, limit {LIMIT}). Weights are 100 x the requests; the client has its own cgroup, at {client_weight}."
         );
         load(name, Host { tenants, lead, seconds: bursts.seconds() }, &RIVALS, description)
@@ -68,12 +68,12 @@ fn servers() -> [Load; 3] {
     let postgres = "Debian's PostgreSQL groups and sorts 500 rows for each query of `pgbench --rate`, on 4 connections. \
          Between bursts its script skips the query, and those transactions are not counted.";
     let redis = "Debian's Redis intersects two sets of 1,500 members for each command of an open-loop client.";
-    let bursts = Bursts { cores: 1.0, off: 2.0, on: 1.2, count: 3, client_weight: 100 };
+    let bursts = Bursts { demand: Demand::Cores(1.0), off: 2.0, on: 1.2, count: 3, client_weight: 100 };
     [
         server("postgres", Work::Postgres, 0.5, bursts, postgres),
         server("postgres-crowded", Work::Postgres, 0.5, Bursts { client_weight: 10_000, ..bursts }, postgres),
         // Redis runs commands on one thread, so it could never keep up with a whole core's worth.
-        server("redis", Work::Redis, REQUEST, Bursts { cores: 0.6, count: 2, ..bursts }, redis),
+        server("redis", Work::Redis, REQUEST, Bursts { demand: Demand::Cores(0.6), count: 2, ..bursts }, redis),
     ]
 }
 

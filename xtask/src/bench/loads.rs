@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use cgflex_tests::{
     bench::{
-        Bursts, Disturbance, LIMIT, Management,
+        Bursts, Demand, Disturbance, LIMIT, Management,
         Policy::{self, Elastic, Hindsight, Relaxed, Strict},
         REQUEST, Scenario, Terms,
     },
@@ -90,7 +90,7 @@ fn recommendation_for(load: &Load) -> Option<Load> {
 
 fn advice() -> [Load; 2] {
     let load = |name, has_runaway, cores, neighbour| {
-        let bursts = Bursts { cores, off: 2.0, on: 1.2, count: 10, client_weight: 100 };
+        let bursts = Bursts { demand: Demand::Cores(cores), off: 2.0, on: 1.2, count: 10, client_weight: 100 };
         let description = format!(
             "PostgreSQL gets 10 bursts of 1.2 s, each after 2 s of silence, at a rate that needs {cores:.1} cores. The \
              agent observes that once, and the load then runs again under each config. {neighbour}"

@@ -37,7 +37,7 @@ const MANUAL: &str = "docs/performance.md";
 
 #[derive(clap::Subcommand)]
 enum Suite {
-    /// Compare cgflex with its rivals on hosts of 8 and 16 CPUs
+    /// Compare cgflex with its rivals on hosts of 2 to 16 CPUs
     League(league::Options),
 }
 

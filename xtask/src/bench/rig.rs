@@ -65,8 +65,7 @@ impl<'a> Rig<'a> {
         fixture: &Fixture,
         mut keep: impl FnMut(Outcome),
     ) -> Result<()> {
-        let tree = Tree::busybox(self.workspace, Arch::Amd64)?;
-        self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
+        let tree = self.tree(fixture.stage.needs_servers())?;
         tree.write("/fixture.json", serde_json::to_vec(fixture)?)?;
         tree.set_command(&["bench", "league", "/fixture.json"])?;
         let (longest_silence, longest_run) = (LONGEST_RUN, LONGEST_RUN * fixture.rivals.len() as u32);
@@ -108,13 +107,15 @@ impl<'a> Rig<'a> {
         if scenario.needs_real_time() { Clock::Real(self.accel) } else { Clock::Counted }
     }
 
-    fn in_guest(&self, job: &Job, kernel: &Kernel) -> Result<String> {
-        let tree = if job.scenario.needs_servers() {
-            Tree::servers(self.workspace)
-        } else {
-            Tree::busybox(self.workspace, Arch::Amd64)
-        }?;
+    fn tree(&self, has_servers: bool) -> Result<Tree> {
+        let tree =
+            if has_servers { Tree::servers(self.workspace) } else { Tree::busybox(self.workspace, Arch::Amd64) }?;
         self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
+        Ok(tree)
+    }
+
+    fn in_guest(&self, job: &Job, kernel: &Kernel) -> Result<String> {
+        let tree = self.tree(job.scenario.needs_servers())?;
         if let Scenario::Switch { runqlat, .. } = &job.scenario {
             tree.add_binary(&runqlat.to_string_lossy(), runqlat)?;
         }

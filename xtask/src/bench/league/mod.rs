@@ -3,6 +3,7 @@
 mod saved;
 mod scenes;
 mod tables;
+mod targets;
 
 use std::{fs, path::PathBuf};
 
@@ -19,9 +20,6 @@ use crate::{
     process::say,
 };
 
-const README_SCENES: [&str; 3] = ["bursts-8", "surge", "late-hog"];
-const README_RIVALS: [Rival; 4] = [Rival::NoAgent, Rival::Hindsight, Rival::Oracle, Rival::Cgflex];
-
 #[derive(clap::Args)]
 #[group(id = "league")]
 pub struct Options {
@@ -37,6 +35,9 @@ pub struct Options {
     /// Run nothing, and report on the runs saved earlier
     #[arg(long)]
     saved: bool,
+    /// Make only each rival's first run, to try a scene out; it counts among the scene's runs
+    #[arg(long, conflicts_with_all = ["saved", "publish"])]
+    first: bool,
     /// Once every run is made, write xtask/results and the league's tables in docs/performance.md and the README
     #[arg(long)]
     publish: bool,
@@ -63,15 +64,19 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         if options.traces.is_none() {
             say("No --traces given, so built-in seeded loads stand in for the Azure trace");
         }
-        let played = guest::side_by_side(boots(&standings(&scenes, &saved)?, &rivals), |(scene, rivals)| {
+        let boots = boots(&standings(&scenes, &saved)?, &rivals, options.first);
+        let played = guest::side_by_side(boots, |(scene, rivals)| {
             play(&rig, scene, rivals, &saved).map_err(|error| format!("{}: {error:#}", scene.name))
         });
         failures.extend(played.into_iter().filter_map(Result::err));
     }
 
     let chosen = standings(&scenes, &saved)?;
-    println!("\nThe worst service's p99 in ms, and the hogs' cores:\n\n{}", tables::medians(&chosen, &Rival::ALL));
-    println!("The medians of cgflex, divided by those of its rivals:\n\n{}", tables::ratios(&chosen));
+    println!("\nThe worst service's p99 in ms, and the hogs' cores:\n\n{}", tables::medians(&chosen));
+    println!(
+        "The medians of cgflex, divided by those of its rivals, and their targets:\n\n{}",
+        tables::ratios(&chosen)
+    );
     ensure!(failures.is_empty(), "some runs failed; the same command makes them again\n{}", failures.join("\n"));
     if options.publish {
         let everything = standings(&Vec::from_iter(&all), &saved)?;
@@ -100,9 +105,13 @@ fn choose<'a>(all: &'a [Scene], words: &[String]) -> Result<(Vec<&'a Scene>, Vec
 }
 
 /// The missing runs. A boot costs about as much as a run, so a scene is split only to keep every core busy.
-fn boots<'a>(standings: &[Standing<'a>], rivals: &[Rival]) -> Vec<(&'a Scene, Vec<Rival>)> {
+fn boots<'a>(standings: &[Standing<'a>], rivals: &[Rival], only_first: bool) -> Vec<(&'a Scene, Vec<Rival>)> {
     let missing = |standing: &Standing<'a>| {
-        let runs: Vec<_> = rivals.iter().flat_map(|rival| vec![*rival; standing.runs_missing(*rival)]).collect();
+        let count = |rival| match standing.runs_missing(rival) {
+            missing if only_first => usize::from(missing > 0 && standing.outcomes(rival).next().is_none()),
+            missing => missing,
+        };
+        let runs: Vec<_> = rivals.iter().flat_map(|rival| vec![*rival; count(*rival)]).collect();
         (!runs.is_empty()).then_some((standing.scene, runs))
     };
     let unfinished: Vec<_> = standings.iter().filter_map(missing).collect();
@@ -134,9 +143,8 @@ fn publish_all(workspace: &Workspace, standings: &[Standing], agent: &str, has_t
     fs::create_dir_all(&directory)?;
     fs::write(directory.join("league.jsonl"), lines?)?;
     fs::write(directory.join("league.md"), tables::page(standings, &command, agent))?;
-    publish(&workspace.root, MANUAL, &[("league".to_owned(), tables::medians(standings, &Rival::ALL))])?;
-    let headline = standings.iter().filter(|standing| README_SCENES.contains(&standing.scene.name));
-    publish(&workspace.root, "README.md", &[("league".to_owned(), tables::medians(headline, &README_RIVALS))])
+    publish(&workspace.root, MANUAL, &[("league".to_owned(), tables::medians(standings))])?;
+    publish(&workspace.root, "README.md", &[("league".to_owned(), tables::headline(standings))])
 }
 
 #[cfg(test)]

@@ -5,8 +5,20 @@ use cgflex_tests::bench::{
     stats::Spread,
 };
 
-use super::{saved::Run, scenes::Scene};
+use super::{
+    saved::Run,
+    scenes::Scene,
+    targets::{Bound, Tail},
+};
 use crate::bench::table::markdown;
+
+const HEADLINE_SCENES: [&str; 3] = ["surge", "late-hog", "bursts-8"];
+const HEADLINE_POLICIES: [(&str, Rival); 4] = [
+    ("No agent", Rival::NoAgent),
+    ("Weights set by hand", Rival::WeightOne),
+    ("The oracle", Rival::Oracle),
+    ("cgflex", Rival::Cgflex),
+];
 
 /// A scene, and those of its runs that have been made.
 pub struct Standing<'a> {
@@ -33,14 +45,38 @@ impl Standing<'_> {
     }
 
     /// Of the service for which cgflex compares worst with no agent.
-    fn worst_ratio_to_no_agent(&self, figure: fn(&Latency) -> f64) -> Option<f64> {
+    fn worst_ratio_to_no_agent(&self, tail: Tail) -> Option<f64> {
         let services = self.scene.stage.tenants.iter().filter(|tenant| !tenant.is_hog);
-        let ratio = |name| self.ratio_to(Rival::NoAgent, |outcome| figure(&outcome.latencies[name]));
+        let ratio = |name| self.ratio_to(Rival::NoAgent, |outcome| tail.of(&outcome.latencies[name]));
         services.filter_map(|service| ratio(&service.name)).reduce(f64::max)
     }
 
+    /// Against the yardstick, the tail and the hogs' CPU; against no agent, the p95 and the p99.
+    fn ratios(&self) -> [Ratio; 4] {
+        let Scene { yardstick, targets, .. } = *self.scene;
+        let to_no_agent =
+            |tail| Ratio { value: self.worst_ratio_to_no_agent(tail), target: Some(targets.tails_to_no_agent) };
+        [
+            Ratio { value: self.ratio_to(yardstick, worst(targets.tail)), target: targets.tail_to_yardstick },
+            Ratio { value: self.ratio_to(yardstick, |it| it.hog_cores), target: targets.hog_cpu_to_yardstick },
+            to_no_agent(Tail::P95),
+            to_no_agent(Tail::P99),
+        ]
+    }
+
+    fn verdict(&self) -> &'static str {
+        let ratios = self.ratios();
+        if ratios.iter().any(Ratio::is_missed) {
+            "**missed**"
+        } else if ratios.iter().all(|ratio| ratio.value.is_some()) {
+            "met"
+        } else {
+            "runs missing"
+        }
+    }
+
     fn cell(&self, rival: Rival) -> String {
-        match self.median(rival, worst_p99).zip(self.median(rival, |outcome| outcome.hog_cores)) {
+        match self.median(rival, worst(Tail::P99)).zip(self.median(rival, |outcome| outcome.hog_cores)) {
             Some((p99, _)) if rival == Rival::Alone => format!("{p99:.0}"),
             Some((p99, hog_cores)) => format!("{p99:.0} ({hog_cores:.1})"),
             None if self.runs_missing(rival) > 0 => format!("{} to run", self.runs_missing(rival)),
@@ -66,34 +102,67 @@ impl Standing<'_> {
     }
 }
 
-fn worst_p99(outcome: &Outcome) -> f64 {
-    outcome.latencies.values().map(|latency| latency.p99_ms).fold(0.0, f64::max)
+struct Ratio {
+    /// `None` while runs are missing.
+    value: Option<f64>,
+    target: Option<Bound>,
+}
+
+impl Ratio {
+    fn is_missed(&self) -> bool {
+        self.value.zip(self.target).is_some_and(|(value, target)| !target.admits(value))
+    }
+
+    fn cell(&self) -> String {
+        let value = match self.value {
+            Some(value) if self.is_missed() => format!("**{value:.2}**"),
+            Some(value) => format!("{value:.2}"),
+            None => "-".to_owned(),
+        };
+        self.target.map_or_else(|| value.clone(), |target| format!("{value} ({target})"))
+    }
+}
+
+fn worst(tail: Tail) -> impl Fn(&Outcome) -> f64 {
+    move |outcome| outcome.latencies.values().map(|latency| tail.of(latency)).fold(0.0, f64::max)
 }
 
 /// The median of the worst service's p99, with that of the hogs' cores in brackets.
-pub fn medians<'a>(standings: impl IntoIterator<Item = &'a Standing<'a>>, rivals: &[Rival]) -> String {
-    let header = ["Scene"].into_iter().chain(rivals.iter().map(|rival| rival.name())).map(str::to_owned).collect();
+pub fn medians(standings: &[Standing]) -> String {
+    let header = ["Scene"].into_iter().chain(Rival::ALL.map(Rival::name)).map(str::to_owned).collect();
     let row = |standing: &Standing| {
-        let cells = rivals.iter().map(|rival| standing.cell(*rival));
+        let cells = Rival::ALL.map(|rival| standing.cell(rival));
         [format!("`{}`", standing.scene.name)].into_iter().chain(cells).collect()
     };
-    markdown(header, standings.into_iter().map(row).collect())
+    markdown(header, standings.iter().map(row).collect())
 }
 
-/// The medians of cgflex, divided by those of its rivals.
+/// A few cells of [`medians`] for the README, with a row for each policy.
+pub fn headline(standings: &[Standing]) -> String {
+    let columns = HEADLINE_SCENES.map(|name| standings.iter().find(|it| it.scene.name == name).expect("a known scene"));
+    let header = ["Policy".to_owned()].into_iter().chain(HEADLINE_SCENES.map(|name| format!("`{name}`"))).collect();
+    let row = |(label, rival): (&str, Rival)| {
+        [label.to_owned()].into_iter().chain(columns.map(|standing| standing.cell(rival))).collect()
+    };
+    markdown(header, HEADLINE_POLICIES.map(row).into())
+}
+
+/// The medians of cgflex divided by those of its rivals, each with its target.
 pub fn ratios(standings: &[Standing]) -> String {
-    let header =
-        ["Scene", "Yardstick", "p99 to yardstick", "Hogs' CPU to yardstick", "p95 to no-agent", "p99 to no-agent"];
+    let header = [
+        "Scene",
+        "Yardstick",
+        "Latency to yardstick",
+        "Hogs' CPU to yardstick",
+        "p95 to no-agent",
+        "p99 to no-agent",
+        "Targets",
+    ];
     let row = |standing: &Standing| {
-        let Scene { name, yardstick, .. } = standing.scene;
-        let ratios = [
-            standing.ratio_to(*yardstick, worst_p99),
-            standing.ratio_to(*yardstick, |outcome| outcome.hog_cores),
-            standing.worst_ratio_to_no_agent(|latency| latency.p95_ms),
-            standing.worst_ratio_to_no_agent(|latency| latency.p99_ms),
-        ];
-        let cells = ratios.map(|ratio| ratio.map_or_else(|| "-".to_owned(), |ratio| format!("{ratio:.2}")));
-        [format!("`{name}`"), yardstick.name().to_owned()].into_iter().chain(cells).collect()
+        let Scene { name, yardstick, targets, .. } = standing.scene;
+        let front = [format!("`{name}`"), format!("{}, {}", yardstick.name(), targets.tail.name())];
+        let cells = standing.ratios().map(|ratio| ratio.cell());
+        front.into_iter().chain(cells).chain([standing.verdict().to_owned()]).collect()
     };
     markdown(header.map(str::to_owned).into(), standings.iter().map(row).collect())
 }
@@ -105,12 +174,12 @@ pub fn page(standings: &[Standing], command: &str, agent: &str) -> String {
          [Performance](../../docs/performance.md) gives the method and the rivals.\n\n\
          Runs are saved in `target/xtask/bench/league.jsonl`, and only the missing ones are made. A run counts until its\n\
          scene changes, or for cgflex its binary. Delete that file to measure afresh, or copy `league.jsonl` there from\n\
-         this folder to reuse these runs. The scenes are in `xtask/src/bench/league/scenes.rs`.\n\n\
+         this folder to reuse these runs. The scenes are in `xtask/src/bench/league/scenes`.\n\n\
          ## Medians\n\nEach cell is the worst service's p99 in ms, with the hogs' cores in brackets.\n\n{}\n\
-         ## Ratios\n\nEach is the median of cgflex divided by that of a rival. Against no-agent, services are compared one \
-         by one, and the worst ratio is shown.\n\n{}\n\
+         ## Ratios\n\nEach is the median of cgflex divided by that of a rival, with its target in brackets. A miss is\n\
+         bold. Against no-agent, services are compared one by one, and the worst ratio is shown.\n\n{}\n\
          ## Every run\n\nA service's cell is its p50 / p95 / p99 in ms. \"1.5 to 7\" is a request and a hard limit.\n{}",
-        medians(standings, &Rival::ALL),
+        medians(standings),
         ratios(standings),
         standings.iter().map(Standing::every_run).collect::<String>()
     )
@@ -135,8 +204,35 @@ mod tests {
     fn harm_to_one_service_shows_although_the_worst_p99_is_better() {
         let scene = scenes::all(Traces(None)).unwrap().remove(0);
         let standing = standing(&scene, &[(Rival::NoAgent, [1000.0, 20.0]), (Rival::Cgflex, [250.0, 60.0])]);
-        assert_eq!(standing.ratio_to(Rival::NoAgent, worst_p99), Some(0.25));
-        assert_eq!(standing.worst_ratio_to_no_agent(|latency| latency.p99_ms), Some(3.0));
+        assert_eq!(standing.ratio_to(Rival::NoAgent, worst(Tail::P99)), Some(0.25));
+        assert_eq!(standing.worst_ratio_to_no_agent(Tail::P99), Some(3.0));
+        assert_eq!(standing.verdict(), "**missed**");
+    }
+
+    #[test]
+    fn a_scene_is_met_only_when_every_ratio_is_known_and_within_its_target() {
+        let scene = scenes::all(Traces(None)).unwrap().remove(0);
+        let rivals = [(Rival::NoAgent, [1000.0, 20.0]), (Rival::Oracle, [100.0, 20.0])];
+        let with = |rivals: &[_], p99| standing(&scene, &[rivals, &[(Rival::Cgflex, [p99, 20.0])]].concat());
+        assert_eq!(with(&rivals, 125.0).verdict(), "met");
+        assert_eq!(with(&rivals[..1], 125.0).verdict(), "runs missing");
+        assert_eq!(with(&rivals, 135.0).ratios()[0].cell(), "**1.35** (≤ 1.3)");
+
+        let mut starved = with(&rivals, 125.0);
+        starved
+            .runs
+            .iter_mut()
+            .filter(|run| run.outcome.rival == Rival::Cgflex)
+            .for_each(|run| run.outcome.hog_cores = 2.0);
+        assert_eq!(starved.verdict(), "**missed**");
+    }
+
+    #[test]
+    fn the_headline_has_a_row_for_weights_set_by_hand() {
+        let all = scenes::all(Traces(None)).unwrap();
+        let by_hand = |scene| standing(scene, &[(Rival::WeightOne, [scene.stage.seconds, 1.0])]);
+        let table = headline(&Vec::from_iter(all.iter().map(by_hand)));
+        assert!(table.contains("| Weights set by hand | 16 (3.0) | 18 (3.0)   | 8 (3.0)    |"), "{table}");
     }
 
     #[test]

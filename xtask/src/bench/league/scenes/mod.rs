@@ -1,13 +1,21 @@
 //! The scenes of the league. A new one needs only an entry in [`all`].
 
+mod harms;
+mod postgres;
+mod variations;
+
 use anyhow::Result;
 use cgflex_tests::{
     Load,
     arrivals::{in_phases, poisson, repeated},
-    bench::league::{Cores, Rival, Stage, Tenant},
+    bench::{
+        Work,
+        league::{Cores, Rival, Stage, Tenant},
+    },
     millis, pods,
 };
 
+use super::targets::Targets;
 use crate::bench::arrivals::{SPEED, Traces};
 
 /// How often cgflex and a scene's yardstick are run.
@@ -28,6 +36,7 @@ pub struct Scene {
     pub rivals: Vec<Rival>,
     /// The rival that cgflex is judged against.
     pub yardstick: Rival,
+    pub targets: Targets,
 }
 
 impl Scene {
@@ -37,10 +46,21 @@ impl Scene {
             description: description.to_owned(),
             kernel: "6.12",
             cpus,
-            stage: Stage { seconds, tenants, has_pods: false, config: String::new() },
+            stage: Stage { seconds, tenants, ..Stage::default() },
             rivals: Rival::ALL.to_vec(),
             yardstick: Rival::Oracle,
+            targets: Targets::STEADY_HOG,
         }
+    }
+
+    /// With no rivals but this one and no agent.
+    fn against(self, yardstick: Rival) -> Self {
+        let plays = |rival: &Rival| [Rival::NoAgent, yardstick, Rival::Cgflex].contains(rival);
+        Self { rivals: Rival::ALL.into_iter().filter(plays).collect(), yardstick, ..self }
+    }
+
+    fn judged_by(self, targets: Targets) -> Self {
+        Self { targets, ..self }
     }
 
     pub fn runs_of(&self, rival: Rival) -> usize {
@@ -68,18 +88,22 @@ pub fn all(traces: Traces) -> Result<Vec<Scene>> {
         "`api` (1.2 to 7.2 cores, 32 threads) serves {source}, with each arrival repeated within 50 ms. `web` (2.8 to \
          5.6, 16 threads) serves 200 requests a second. The hog (1.2 to 7.2) has 16 threads."
     );
-    Ok(vec![
+    let mut scenes = vec![
         bursts("bursts-8", 1, &text),
         bursts("bursts-16", 2, "Every figure of `bursts-8` is doubled."),
         Scene { kernel: "7", ..bursts("bursts-linux-7", 1, "This is `bursts-8` on Linux 7.") },
         surge(),
-        late_hog(),
-        on_off(),
+        late_hog().judged_by(Targets::SUDDEN_HOG),
+        on_off().judged_by(Targets::SUDDEN_HOG),
         wide(traces)?,
         slices(trio(1)),
         in_pods(trio(1)),
-        protect(),
-    ])
+        protect().judged_by(Targets::SUDDEN_HOG),
+    ];
+    scenes.extend(variations::all());
+    scenes.extend(harms::all());
+    scenes.push(postgres::scene());
+    Ok(scenes)
 }
 
 fn surging_api() -> Tenant {
@@ -102,7 +126,7 @@ fn late_hog() -> Scene {
 fn on_off() -> Scene {
     let phases = [[(100.0, 2.0), (450.0, 1.5)].repeat(3), vec![(100.0, 1.5)]].concat();
     let load = Load::Pulse { threads: 16, on: millis(1100), off: millis(1100) };
-    let tenants = [service("api", 32, in_phases(&phases, 1)), Tenant { load, ..hog("hog", 16) }];
+    let tenants = [service("api", 32, in_phases(&phases, 1)), hog_of("hog", load)];
     let text = "`api` (1.2 to 7.2 cores, 32 threads) three times serves 100 requests a second for 2 s and 450 for 1.5 s, \
                 and then 100. The hog (1.2 to 7.2, 16 threads) spins for 1.1 s and rests for 1.1 s.";
     Scene::new("on-off", 8, 12.0, tenants.map(|tenant| tenant.between(1.2, 7.2)).into(), text)
@@ -128,8 +152,10 @@ fn wide(traces: Traces) -> Result<Scene> {
 fn slices(trio: Vec<Tenant>) -> Scene {
     let place = |tenant: Tenant| if tenant.is_hog { tenant.under("user.slice") } else { tenant.under("system.slice") };
     let text = "This is `bursts-8` with the services under `system.slice` and the hog under `user.slice`, both of weight \
-                100. The scene is meant for `host.manage_parents`. cgflex has no such key, and runs without it.";
-    Scene::new("slices", 8, BURSTS_SECONDS, trio.into_iter().map(place).collect(), text)
+                100. cgflex has `host.manage_parents = true`.";
+    let mut scene = Scene::new("slices", 8, BURSTS_SECONDS, trio.into_iter().map(place).collect(), text);
+    scene.stage.config = "host.manage_parents = true\n".to_owned();
+    scene
 }
 
 fn in_pods(trio: Vec<Tenant>) -> Scene {
@@ -159,9 +185,10 @@ fn protect() -> Scene {
         observed(Tenant { start: 6.0, ..hog("login", 8).under("user.slice") }),
     ];
     let text = "The service of `surge` is in `system.slice`, beside a hog of 16 threads. One of 8 threads starts in \
-                `user.slice` at second 6. All weights are 100, and nothing has a limit. The scene is meant for a rule \
-                with only `protect = true`. cgflex has no such key, and does not run.";
-    Scene { rivals: vec![Rival::Alone, Rival::NoAgent, Rival::Oracle], ..Scene::new("protect", 8, 16.0, tenants, text) }
+                `user.slice` at second 6. All weights are 100, and nothing has a limit. The service's rule has only \
+                `protect = true`, and the hogs' rules only observe.";
+    let rivals = vec![Rival::Alone, Rival::NoAgent, Rival::Oracle, Rival::Cgflex];
+    Scene { rivals, ..Scene::new("protect", 8, 16.0, tenants, text) }
 }
 
 /// The arrivals from that second of the bursty trace, and where they are from.
@@ -171,10 +198,17 @@ fn bursts_from(traces: Traces, second: u32) -> Result<(Vec<f64>, String)> {
 }
 
 fn service(name: &str, threads: usize, arrivals: Vec<f64>) -> Tenant {
-    let load = Load::Service { threads, work: millis(REQUEST_MILLIS), arrivals };
-    Tenant { name: name.to_owned(), path: name.to_owned(), is_hog: false, load, start: 0.0, cores: None, keys: None }
+    service_of(name, Load::Service { threads, work: millis(REQUEST_MILLIS), arrivals })
+}
+
+fn service_of(name: &str, load: Load) -> Tenant {
+    Tenant::new(name, Work::Synthetic(load))
 }
 
 fn hog(name: &str, threads: usize) -> Tenant {
-    Tenant { is_hog: true, load: Load::Spin { threads }, start: HOG_START, ..service(name, threads, Vec::new()) }
+    hog_of(name, Load::Spin { threads })
+}
+
+fn hog_of(name: &str, load: Load) -> Tenant {
+    Tenant { is_hog: true, start: HOG_START, ..service_of(name, load) }
 }
