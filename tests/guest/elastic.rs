@@ -4,14 +4,13 @@ use cgflex_tests::*;
 
 #[test]
 fn a_hogs_quota_falls_when_a_neighbour_waits_and_rises_when_it_leaves() {
-    run_first();
     let [hog, victim] = ["hog", "victim"].map(Cgroup::create);
     let percent_of_host = |percent: usize| (percent * cpus()) as f64 / 100.0;
     let [request, limit, victims_request, victims_use, fair_share] = [15, 90, 60, 50, 50].map(percent_of_host);
     let config =
         rule("hog", &format!("cpu.request = {request}; cpu.limit = {limit}; cpu.weight = 100; cpu.demote = false"))
             + &rule("victim", &format!("cpu.request = {victims_request}; cpu.weight = 100"));
-    let agent = Agent::start(&(config + PATIENT_TUNING));
+    let agent = Agent::start(&config);
     let arrivals = arrivals::poisson(victims_use * 200.0, 60.0, seed());
     let mut neighbour = victim.prepare(Load::Service { threads: 2 * cpus(), work: millis(5), arrivals });
     let _spinners = hog.spawn(Load::Spin { threads: 4 * cpus() });

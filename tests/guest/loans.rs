@@ -76,52 +76,41 @@ fn without_leave_to_load_the_probe_limits_hold_and_tuning_goes_on() {
 }
 
 #[test]
-fn lasting_borrowers_are_demoted_in_proportion_and_still_share_the_host_by_weight() {
+fn the_hungry_are_demoted_in_proportion_and_still_share_the_host_by_weight() {
     run_first();
     let (groups, _modest) = (["120", "240", "360"].map(Cgroup::create), Cgroup::create("modest"));
     let rules = ["120", "240", "360"]
         .map(|weight| rule(weight, &format!("cpu.request = 0.1; cpu.limit = 1.8; cpu.weight = {weight}")));
     let mut loads = groups.each_ref().map(|group| group.prepare(Load::Spin { threads: 4 }));
-    let _agent = Agent::start(&(rules.concat() + &rule("modest", "cpu.request = 0.3") + PATIENT_TUNING));
+    let _agent = Agent::start(&(rules.concat() + &rule("modest", "cpu.request = 0.3")));
     loads.iter_mut().for_each(Workload::go);
     let weights = || groups.each_ref().map(|group| group.read("cpu.weight"));
-    assert!(within(PATIENCE, || weights() == ["10", "20", "30"]), "{:?}", weights());
-    // The last to be demoted may have had the others recalled while it waited for its turn.
-    std::thread::sleep(seconds(1));
-    groups.iter().for_each(|group| group.wait_for("cpu.max", "180000 100000"));
+    assert!(within(PATIENCE, || weights() == ["1", "2", "3"]), "{:?}", weights());
     for (index, group) in groups.iter().enumerate() {
         group.assert_gets_by_weight(cpus() as f64 * (index + 1) as f64 / 6.0);
     }
-    assert_eq!(weights(), ["10", "20", "30"]);
+    assert_eq!(weights(), ["1", "2", "3"]);
+    assert_eq!(groups.each_ref().map(Cgroup::quota), [1.8; 3]);
 }
 
-/// The kernel shares by weight on its own, so this goes by the quotas that one recall writes. Later each loan is tried
-/// again alone, and can come to rest anywhere in the band within which the tuner leaves a quota be.
+/// The kernel shares by weight on its own, so this goes by the quotas.
 #[test]
 fn what_a_victim_leaves_is_lent_by_weight() {
-    run_first();
-    let lent_by_a_recall = || {
-        let [light, heavy, victim] = ["light", "heavy", "victim"].map(Cgroup::create);
-        let borrower = |name, weight| {
-            rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))
-        };
-        let agent = Agent::start(&(borrower("light", 100) + &borrower("heavy", 300)));
-        let mut neighbour = victim.prepare(Load::Spin { threads: cpus() });
-        let watches = [&light, &heavy].map(Cgroup::watch);
-        let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
-        agent.wait_for_metric("cpu_debt_seconds", &[("group", "light")], |debt| debt > 1.5);
-        neighbour.go();
-        watches.each_ref().map(|watch| {
-            eventually(PATIENCE, "the loan is cut", || !watch.writes_to("cpu.max").is_empty());
-            cores_of(&watch.writes_to("cpu.max")[0].value) - 0.05
-        })
+    let [light, heavy, victim] = ["light", "heavy", "victim"].map(Cgroup::create);
+    let borrower = |name, weight| {
+        rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))
     };
-    assert_steady("the heavier has three quarters of what is lent", 0.7..=0.8, || {
-        // A recall can leave so little that rounding decides the split.
-        let telling = std::iter::repeat_with(lent_by_a_recall).take(10).find(|[light, heavy]| light + heavy > 0.2);
-        let [light, heavy] = telling.expect("a recall leaves some of the loans");
-        heavy / (light + heavy)
+    let agent = Agent::start(&(borrower("light", 100) + &borrower("heavy", 300) + &rule("victim", "")));
+    let mut neighbour = victim.prepare(Load::poisson(0.8, seconds(60)));
+    let watches = [&light, &heavy].map(Cgroup::watch);
+    let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
+    agent.wait_for_metric("cpu_debt_seconds", &[("group", "light")], |debt| debt > 1.0);
+    neighbour.go();
+    let [light, heavy] = watches.each_ref().map(|watch| {
+        eventually(PATIENCE, "the loan is cut, and grows again", || watch.writes_to("cpu.max").len() > 1);
+        cores_of(&watch.writes_to("cpu.max")[1].value) - 0.05
     });
+    assert!((0.7..=0.8).contains(&(heavy / (light + heavy))), "{}", agent.log());
 }
 
 /// The scheduler can settle on giving each group a CPU of its own. Pinning stages that here.

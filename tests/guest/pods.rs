@@ -51,10 +51,9 @@ fn a_pod_follows_its_containers_through_a_resize_a_lost_journal_and_a_stop() {
 fn a_kubernetes_request_recalls_a_loan_with_no_rule_of_its_own_and_a_daemon_does_not() {
     let api = MockApi::start();
     let [hog, victim] = [("hog", 0.3), ("victim", 1.2)].map(|(name, cores)| start(&api, &Pod::new(name, cores, None)));
-    // Weights that do not protect the victim, as between two QoS classes.
+    // Weights that do not protect the victim, as between two QoS classes, and that may not be lowered.
     victim.pod.write("cpu.weight", hog.pod.read("cpu.weight"));
-    let rule =
-        "[[group]]\nname = 'hog'\npod.labels.'app.kubernetes.io/name' = 'hog'\ncpu.request = 'pod'\ncpu.limit = 1.8\n";
+    let rule = "[[group]]\nname = 'hog'\npod.labels.'app.kubernetes.io/name' = 'hog'\ncpu.request = 'pod'\ncpu.limit = 1.8\ncpu.demote = false\n";
     let mut agent = Agent::start(&(api.section() + rule));
     let (hog, mut neighbour) = (&hog.containers[0], victim.containers[0].prepare(Load::poisson(1.0, seconds(60))));
     let _spinners = hog.spawn(Load::Spin { threads: 8 });
@@ -71,6 +70,36 @@ fn a_kubernetes_request_recalls_a_loan_with_no_rule_of_its_own_and_a_daemon_does
     eventually(PATIENCE, "the hog's quota falls under its fair share", || hog.quota() < 0.9);
     agent.stop();
     assert_eq!(hog.read("cpu.max"), "max 100000");
+}
+
+#[test]
+fn a_hungry_pod_gives_way_by_a_weight_that_its_kubelet_can_still_write() {
+    let api = MockApi::start();
+    let [hog, web] = ["hog", "web"].map(|name| start(&api, &Pod::new(name, 0.3, Some(0.6))));
+    let (original, untouched) = (hog.pod.weight(), hog.containers[0].watch());
+    let mut agent = Agent::start(&(api.section() + RELAXED));
+    let _loads =
+        [hog.containers[0].spawn(Load::Spin { threads: 4 }), web.containers[0].spawn(Load::poisson(0.5, seconds(60)))];
+    eventually(PATIENCE, "the pod's weight is lowered", || hog.pod.weight() == 1);
+    assert!(hog.pod.cores_over(seconds(3)) > 1.25 && web.pod.weight() == original, "{}", agent.log());
+    // As in a resize.
+    hog.pod.write("cpu.weight", 2 * original);
+    eventually(PATIENCE, "the new weight is lowered", || hog.pod.weight() == 1);
+    agent.stop();
+    assert!(hog.pod.weight() == 2 * original && untouched.writes_to("cpu.weight").is_empty(), "{}", agent.log());
+}
+
+#[test]
+fn an_inherited_limit_is_no_claim_on_other_pods() {
+    let api = MockApi::start();
+    let pods = [Pod::new("tiny", 0.01, Some(1.5)), Pod::new("neighbour", 0.5, None)].map(|pod| start(&api, &pod));
+    let rules = RELAXED.to_owned()
+        + "pod.name = 'tiny'\n[[group]]\nname = 'rest'\npod.namespace = '*'\ncpu.request = 'pod'\ncpu.limit = 4\n";
+    let agent = Agent::start(&(api.section() + &rules));
+    let _loads = pods.each_ref().map(|pod| pod.containers[0].spawn(Load::Spin { threads: 4 }));
+    std::thread::sleep(seconds(2));
+    let used = pods[1].pod.cores_over(seconds(4));
+    assert!(used > 1.75, "{used:.2} cores\n{}", agent.log());
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn revocable_work_gets_leftovers_and_causes_no_recall() {
     // A quota of exactly all CPUs still throttles at times, and idle work can then keep a CPU for 100 ms.
     let elastic = format!("cpu.request = 0.3; cpu.limit = {}", cpus() + 1);
     let config = rule("batch", "cpu.revocable = true; cpu.request = 1") + &rule("service", &elastic);
-    let agent = Agent::start(&(config + PATIENT_TUNING));
+    let agent = Agent::start(&config);
     assert_eq!(agent.metrics().value("host_cpu_allocated_cores", &[]), 0.3);
     let _batch = batch.spawn(Load::Spin { threads: 2 * cpus() });
     batch.assert_uses(cpus() as f64);

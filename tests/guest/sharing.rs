@@ -5,9 +5,8 @@ use cgflex_tests::*;
 const ELASTIC: &str = "cpu.request = 0.3; cpu.limit = 1.8";
 const HOG: Load = Load::Spin { threads: 8 };
 
-/// Waits until it has borrowed for so long that it is no burst.
-fn wait_for_debt(agent: &Agent, group: &str) {
-    agent.wait_for_metric("cpu_debt_seconds", &[("group", group)], |debt| debt > 4.0);
+fn wait_for_hunger(agent: &Agent, group: &str) {
+    agent.wait_for_metric("cpu_hungry", &[("group", group)], |flag| flag == 1.0);
 }
 
 /// One measurement, over a span in which the promise must hold.
@@ -19,11 +18,10 @@ fn assert_gets_its_request(group: &Cgroup, request: f64) {
 
 #[test]
 fn a_burst_beside_a_hog_keeps_its_loan_and_takes_more_than_its_weight_gives() {
-    run_first();
     let [hog, api] = ["hog", "api"].map(Cgroup::create);
     let agent = Agent::start(&(rule("hog", ELASTIC) + &rule("api", ELASTIC)));
-    let (mut burst, _spinners) = (api.prepare(HOG), hog.spawn(HOG));
-    wait_for_debt(&agent, "hog");
+    let (mut burst, _spinners) = (api.prepare(Load::poisson(1.5, seconds(60))), hog.spawn(HOG));
+    wait_for_hunger(&agent, "hog");
     burst.go();
     let watch = api.watch();
     let used = api.cores_over(millis(1500));
@@ -35,34 +33,29 @@ fn a_burst_beside_a_hog_keeps_its_loan_and_takes_more_than_its_weight_gives() {
 }
 
 #[test]
-fn a_hog_with_no_rule_gets_no_burst_recalled() {
-    let [unnamed, api] = ["unnamed", "api"].map(Cgroup::create);
-    let agent = Agent::start(&rule("api", &format!("{ELASTIC}; cpu.weight = 100; cpu.demote = false")));
-    let (mut burst, _spinners) = (api.prepare(HOG), unnamed.spawn(HOG));
-    burst.go();
-    let watch = api.watch();
-    holds_for(millis(1500), "the burst keeps its loan", || watch.writes().is_empty());
-    // Once it has gone on for long, it is a burst no more.
-    agent.wait_for_metric("cpu_quota_changes_total", &[("group", "api"), ("reason", "harm")], |count| count > 0.0);
+fn a_hog_with_no_rule_gets_nobody_recalled() {
+    let [unnamed, batch, _api] = ["unnamed", "batch", "api"].map(Cgroup::create);
+    let agent = Agent::start(&(rule("batch", &format!("{ELASTIC}; cpu.weight = 100")) + &rule("api", ELASTIC)));
+    let _rival = unnamed.spawn(HOG);
+    std::thread::sleep(seconds(3));
+    let (watch, _spinners) = (batch.watch(), batch.spawn(HOG));
+    wait_for_hunger(&agent, "batch");
+    holds_for(seconds(3), "the two share by weight", || watch.writes().is_empty());
 }
 
 #[test]
-fn priority_ranks_before_debt_and_takes_no_request() {
-    run_first();
+fn priority_ranks_before_habit_and_takes_no_request() {
     let [high, low] = ["high", "low"].map(Cgroup::create);
     let rules = rule("high", &format!("{ELASTIC}; cpu.priority = 1")) + &rule("low", ELASTIC);
-    let agent = Agent::start(&(rules + PATIENT_TUNING));
-    let _old_debtor = high.spawn(HOG);
-    wait_for_debt(&agent, "high");
+    let agent = Agent::start(&rules);
+    let _spinners = high.spawn(HOG);
+    wait_for_hunger(&agent, "high");
     let (watch, _newcomer) = (high.watch(), low.spawn(HOG));
-    // Until the newcomer runs, the old debtor has the host anyway.
+    // Until the newcomer runs, the other has the host anyway.
     eventually(PATIENCE, "the newcomer borrows", || low.cpu_seconds() > 1.0);
-    // For the moment in which it is within its request, any borrower may be demoted for it.
-    high.wait_for("cpu.weight", "30");
-    let from_then_on = high.watch();
     assert_steady("the higher priority gets most of the host", 1.4..=f64::INFINITY, || high.cores_over(seconds(1)));
     assert_gets_its_request(&low, 0.3);
-    assert!(watch.writes_to("cpu.max").is_empty() && from_then_on.writes().is_empty(), "{:?}", watch.writes());
+    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
 }
 
 #[test]
@@ -127,7 +120,7 @@ fn a_sibling_that_uses_up_a_parents_quota_is_recalled() {
     let agent = Agent::start(&config);
     // One thread leaves a CPU free, so nobody waits behind it.
     let _spinner = hog.spawn(Load::Spin { threads: 1 });
-    wait_for_debt(&agent, "team/hog");
+    wait_for_hunger(&agent, "team/hog");
     assert_eq!(hog.quota(), 1.8);
     let mut service = web.spawn(Load::poisson(0.4, seconds(60)));
     eventually(PATIENCE, "the hog leaves room in the parent", || hog.quota() < 0.6);
@@ -145,7 +138,7 @@ fn a_loan_returns_no_sooner_than_the_tuning_says() {
     let agent = Agent::start(&format!("tuning.return_after = '4s'\n{rules}"));
     let (mut neighbour, _spinners) = (victim.prepare(Load::poisson(1.0, seconds(60))), hog.spawn(HOG));
     let watch = hog.watch();
-    wait_for_debt(&agent, "hog");
+    wait_for_hunger(&agent, "hog");
     neighbour.go();
     eventually(PATIENCE, "the hog is recalled", || hog.quota() < 1.0);
     neighbour.kill();

@@ -20,9 +20,6 @@ use crate::{
 const DEFAULT_PORT: u16 = 9753;
 /// It is emptied for each new agent, so that none knows what an earlier test did.
 pub const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
-/// For a test that keeps every CPU busy and measures for seconds on end. A kernel thread of low priority then waits
-/// past the default now and then, which recalls every loan. A victim that uses a core has the same threshold either way.
-pub const PATIENT_TUNING: &str = "[tuning]\ntolerated_wait = '500ms'\n";
 
 /// A `[[group]]` for `cgroup`, named after it. `keys` are TOML lines, or are parted by `"; "`.
 pub fn rule(cgroup: &str, keys: &str) -> String {

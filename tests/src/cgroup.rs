@@ -118,6 +118,12 @@ impl Cgroup {
         self.stat("cpu.stat", key)
     }
 
+    /// Zero in the idle class.
+    pub fn weight(&self) -> u64 {
+        let is_idle = self.try_read("cpu.idle").is_ok_and(|flag| flag.trim() == "1");
+        if is_idle { 0 } else { self.read("cpu.weight").parse().expect("a weight") }
+    }
+
     pub fn cpu_seconds(&self) -> f64 {
         self.cpu_stat("usage_usec") as f64 / 1e6
     }

@@ -145,7 +145,9 @@ fn loans_and_weights_go_back_when_the_agent_dies_and_stays_down() {
         &(rule("system.slice/hog.service", "cpu.request = 0.2; cpu.limit = 0.9")
             + &rule("system.slice/api.service", "cpu.request = 0.5")),
     );
-    hog.wait_for("cpu.weight", "2");
+    hog.wait_for("cpu.idle", "1");
+    shell("systemctl daemon-reload");
+    hog.wait_for("cpu.idle", "1");
     assert_eq!(property("hog", "CPUWeight"), "20", "systemd is told only the full weight");
 
     // With a bad config the unit cannot come back.

@@ -40,6 +40,15 @@ const REPEAT: Shard = Shard { role: Role::Repeat, ..HOME };
 const SLOW_HOME: Shard = Shard { when: When::Full, ..HOME };
 const SLOW_REPEAT: Shard = Shard { when: When::Full, ..REPEAT };
 
+/// The hard limit, the request and credit.
+const PROMISE: &[&str] = &[
+    "loans::waiting_behind",
+    "loans::a_runaway_spends",
+    "ranks::a_hog_keeps_its_request",
+    "ranks::one_thread",
+    "sharing::a_borrower_under",
+];
+
 /// They start in this order, so the slowest come first, and the last ones fill the cores up evenly. A boot costs
 /// as much as six tests on 2 CPUs, and twice that on 8.
 #[rustfmt::skip]
@@ -54,13 +63,17 @@ const SHARDS: &[Shard] = &[
     Shard { name: "rest", prefixes: &[""], ..HOME },
     Shard { name: "hosts", prefixes: &["hosts::", "pods::", "reload::", "memory::", "protection::"], ..HOME },
     Shard { name: "sharing", prefixes: &["sharing::", "loans::", "advice::", "explain::"], ..HOME },
+    Shard { name: "ranks", prefixes: &["ranks::", "parents::"], ..HOME },
     Shard { name: "systemd", system: Debian, kernel: "6.1", ..HOME }
         .with(&["systemd::a_services_hard_limits", "systemd::loans_and_weights"]),
     Shard { name: "matrix-6.1", kernel: "6.1", ..SLOW_REPEAT }.with(&["probe::", "elastic::", "weights::", "memory::"]),
+    Shard { name: "promise-5.10", kernel: "5.10", prefixes: PROMISE, ..SLOW_REPEAT },
+    Shard { name: "promise-6.1", kernel: "6.1", prefixes: PROMISE, ..SLOW_REPEAT },
+    Shard { name: "promise-6.12", kernel: "6.12", prefixes: PROMISE, ..SLOW_REPEAT },
     Shard { name: "cpus-8", cpus: 8, ..HOME }
         .with(&["elastic::", "modes::", "weights::", "harness::", "loans::waiting_behind"]),
     Shard { name: "cpus-4", cpus: 4, ..HOME }
-        .with(&["shares::", "model::the_model_agrees_with_the_kernel_on", "probe::"]),
+        .with(&["shares::", "model::the_model_agrees_with_the_kernel_on", "probe::", "ranks::one_thread"]),
     Shard { name: "matrix-5.10", kernel: "5.10", prefixes: &["probe::"], ..SLOW_REPEAT },
     Shard { name: "matrix-6.12", kernel: "6.12", prefixes: &["probe::"], ..SLOW_REPEAT },
     Shard { name: "tools", system: Tools, ..HOME }.with(&["dashboards::", "metrics::", "top::", "churn::any_name"]),

@@ -41,11 +41,9 @@ impl Engine {
 
     fn stop_tuning(&mut self, mut pass: Pass, cx: &mut Context) {
         let (id, cgroup) = (pass.id, &self.inventory.cgroups()[pass.id]);
-        let has_share = self.tuner.share(id).is_some();
         self.tuner.end_loan(id);
         self.tuner.set_lever(id, &cgroup.path, None);
-        if has_share {
-            self.reconciler.knobs[id].give_weight_back(&mut pass);
+        if self.reconciler.knobs[id].swap_idle_for_a_weight(&mut pass) {
             let written = self.reconciler.write(&mut pass, cgroup, cx);
             self.reconciler.explain_writes(&pass, &self.inventory, &self.tuner, cx);
             self.note_failure(id, written, cx);

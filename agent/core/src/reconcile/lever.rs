@@ -44,12 +44,15 @@ impl Knobs {
         })
     }
 
-    /// What a pause leaves of a tuned weight: nobody would raise it again when the cgroup's request needs that.
-    pub fn give_weight_back(&self, pass: &mut Pass) {
+    /// An operator who pauses a cgroup must be able to set its weight, which the idle class forbids. Tells whether
+    /// there is anything to write.
+    pub fn swap_idle_for_a_weight(&self, pass: &mut Pass) -> bool {
         pass.wanted = self.at_rest(&pass.found);
-        let is_share = |knob: &Knob| Knob::CpuWeight.with_partner().any(|tied| tied == *knob);
-        pass.wanted.values.retain(|knob, _| is_share(knob));
-        pass.wanted.spared.extend(Knob::all().filter(|knob| !is_share(knob)));
+        let is_tuned_idle =
+            pass.found.get(&Knob::CpuIdle) == Some(&ON) && pass.wanted.values.contains_key(&Knob::CpuIdle);
+        pass.wanted.values = Values::from([(Knob::CpuIdle, OFF), (Knob::CpuWeight, Value::number(1))]);
+        pass.wanted.spared = Knob::all().filter(|knob| !pass.wanted.values.contains_key(knob)).collect();
+        is_tuned_idle
     }
 }
 

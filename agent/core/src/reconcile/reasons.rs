@@ -3,7 +3,7 @@
 use super::{Pass, Purpose, QuotaDecision, Reconciler, WeightDecision};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::{Change, Knob, Values},
+    model::{Change, Kind, Knob, Values},
     port::{Action, Context, Decision},
     tuner::{Adjustment, Proposal, Tuner},
 };
@@ -67,6 +67,9 @@ fn reason_for(
         (_, Knob::CpuMax, _) if cgroup.follows => ("follow", "it binds a container whose quota has changed".to_owned()),
         (_, Knob::CpuMax, Some(setting)) if inventory.overrides().of(&cgroup.path).is_some() => {
             ("hold", setting.reason.clone())
+        }
+        _ if is_share && inventory.overrides().of(&cgroup.path) == Some(Kind::Pause) => {
+            ("hold", "it is paused, and no weight could be set by hand in the idle class".to_owned())
         }
         _ if cgroup.is_pending => ("config", "its container is not known yet, so it rests".to_owned()),
         _ if let Some((_, cause)) = tuned => {
