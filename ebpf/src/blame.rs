@@ -5,6 +5,7 @@ use cgflex_ebpf::{Control, Cpu, DelayCell, IDLE, ON_LOAN, PROTECTED, Slot, TURNS
 use crate::{
     kernel::Task,
     maps::{ALARM, CPUS, DELAYS, ROLES, STATS, add, cell, spread},
+    tallies,
 };
 
 /// Waiting beyond the tolerable that is worth waking the agent for. The agent judges it.
@@ -12,7 +13,7 @@ const ALARM_NS: u64 = 5_000_000;
 /// Held this long without a break, a CPU is not being shared.
 const OCCUPIED_NS: u64 = 20_000_000;
 /// A CPU tells a slot's alarm of its waiting in pieces of this size.
-const WAIT_PIECE_NS: u64 = 500_000;
+const WAIT_PIECE_NS: u32 = 500_000;
 const PLACES_TRIED: u32 = 4;
 
 /// Time spent behind other tasks.
@@ -44,10 +45,8 @@ pub fn assign(wait: &Wait, task: Task, tally: &mut Tally, control: &mut Control)
         None => charge_turns(wait, cpu, control)?,
     };
     if behind_loans != 0 && !wait.waived && role_of(wait.slot) & PROTECTED != 0 {
-        tally.unweighed_wait_ns = tally.unweighed_wait_ns.wrapping_add(behind_loans);
-        if tally.unweighed_wait_ns >= WAIT_PIECE_NS {
-            weigh(core::mem::take(&mut tally.unweighed_wait_ns), wait.end, cell(&STATS, wait.slot as u32)?, control);
-        }
+        let piece = tallies::gather(&mut tally.unweighed_wait_ns, behind_loans, WAIT_PIECE_NS)?;
+        weigh(piece, wait.end, cell(&STATS, wait.slot as u32)?, control);
     }
     Some(())
 }

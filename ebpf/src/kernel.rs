@@ -15,6 +15,8 @@ static OFFSETS: Global<Offsets> = Global::new(unsafe { core::mem::zeroed() });
 static AGENT_PID: Global<u32> = Global::new(0);
 
 const TASK_RUNNING: u32 = 0;
+const PF_EXITING: u32 = 0x4;
+const PF_KTHREAD: u32 = 0x20_0000;
 const SCHED_IDLE: u32 = 5;
 /// How far up the scheduler's tree an idle group is looked for.
 const IDLE_SEARCH_DEPTH: usize = 6;
@@ -62,6 +64,22 @@ impl Task {
         read::<u32>(self.0, offset!(task_state)) == TASK_RUNNING
     }
 
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        read::<u32>(self.0, offset!(task_flags)) & PF_EXITING != 0
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        read::<u32>(self.0, offset!(task_flags)) & PF_KTHREAD != 0
+    }
+
+    /// Its CPU time, which is exact while it is off the CPU or leaving it.
+    #[inline(always)]
+    pub fn run_ns(self) -> u64 {
+        read(self.0, offset!(task_run_ns))
+    }
+
     /// Affinity, cpusets and `isolcpus` all come down to this mask.
     #[inline(always)]
     pub fn may_run_on(self, cpu: u64) -> bool {
@@ -71,7 +89,14 @@ impl Task {
     #[inline(always)]
     pub fn queue(self) -> Queue {
         let cfs_rq = read(self.0, offset!(task_cfs_rq));
-        Queue { cfs_rq, rq: read(cfs_rq, offset!(cfs_rq_rq)) }
+        let rq = read(cfs_rq, offset!(cfs_rq_rq));
+        Queue { cfs_rq, rq, cpu: read(rq, offset!(rq_cpu)), clock: read(rq, offset!(rq_clock)) }
+    }
+
+    /// [`Task::queue`] for a task that is known to be on the same CPU as `other`.
+    #[inline(always)]
+    pub fn queue_beside(self, other: Queue) -> Queue {
+        Queue { cfs_rq: read(self.0, offset!(task_cfs_rq)), ..other }
     }
 
     #[inline(always)]
@@ -79,10 +104,11 @@ impl Task {
         Cgroup(read(read(self.0, offset!(task_cgroups)), offset!(css_set_cgroup)))
     }
 
-    /// Idle-class work has asked to run last, and the agent must not recall loans for itself.
+    /// Idle-class work has asked to run last, and the agent must not recall loans for itself or the kernel.
     #[inline(always)]
     pub fn waives_protection(self) -> bool {
-        if read::<u32>(self.0, offset!(task_policy)) == SCHED_IDLE
+        if self.is_kernel_thread()
+            || read::<u32>(self.0, offset!(task_policy)) == SCHED_IDLE
             || read::<u32>(self.0, offset!(task_tgid)) == AGENT_PID.load()
         {
             return true;
@@ -138,6 +164,9 @@ impl Cgroup {
 pub struct Queue {
     cfs_rq: Address,
     rq: Address,
+    /// These two are read once, since the kernel guards each read with several instructions.
+    pub cpu: u32,
+    pub clock: u64,
 }
 
 /// The time for which a queue has been throttled, by its own quota or an ancestor's, with the
@@ -168,16 +197,6 @@ impl Queue {
     #[inline(always)]
     pub fn address(self) -> u64 {
         self.cfs_rq as u64
-    }
-
-    #[inline(always)]
-    pub fn cpu(self) -> u32 {
-        read(self.rq, offset!(rq_cpu))
-    }
-
-    #[inline(always)]
-    pub fn clock(self) -> u64 {
-        read(self.rq, offset!(rq_clock))
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The memory layout that the probe and the agent share.
 //!
 //! The agent maps these structures into its own memory, so a sample costs no system call. Every
-//! field is a `u64`, so each can be read whole while the other side writes it.
+//! field that it uses is a `u64`, so each can be read whole while the other side writes it.
 
 #![no_std]
 
@@ -36,6 +36,11 @@ pub const ON_LOAN: u64 = 2;
 /// A role: a borrower can use up a quota above these tasks, so being throttled can be harm too.
 pub const SHARES_QUOTA: u64 = 4;
 
+/// A thread that sleeps earns so many times as much CPU time.
+pub const RUN_PER_SLEEP: u64 = 4;
+/// The most CPU time that a thread can have earned and not used.
+pub const MOST_REST_NS: u64 = 250_000_000;
+
 /// The probe finds every task of a tracked cgroup that is at most this many levels below the root.
 pub const DEEPEST_LEVEL: usize = 32;
 
@@ -50,6 +55,9 @@ pub struct Histogram {
 pub struct Counts {
     /// Grows when a CPU turns to another slot. [`Cpu`] holds the stretch that is still open.
     pub run_ns: u64,
+    /// The running that threads had earned by sleeping. It grows when they next sleep.
+    pub rested_ns: u64,
+    pub sleeps: u64,
     pub contention: Histogram,
     pub throttled: Histogram,
 }
@@ -64,11 +72,14 @@ pub struct Tally {
     pub slot: u64,
     /// Running, and waiting behind loans, that the slot's alarm has yet to hear of.
     pub unweighed_run_ns: u64,
-    pub unweighed_wait_ns: u64,
+    pub unweighed_wait_ns: u32,
     /// Short waits that nobody has been blamed for yet.
-    pub unblamed_ns: u64,
+    pub unblamed_ns: u32,
     pub counts: Counts,
 }
+
+// The usual switch touches only the first cache line.
+const _: () = assert!(core::mem::offset_of!(Tally, counts.contention.counts) < 64);
 
 /// What all CPUs share for one slot. The usual switch does not touch it.
 #[repr(C, align(64))]
@@ -139,7 +150,7 @@ pub struct Control {
 pub struct DelayCell(pub u64);
 
 impl DelayCell {
-    /// `waived` marks a victim that asked to run last, or the agent itself.
+    /// `waived` marks a victim that asked to run last, a kernel thread, or the agent itself.
     pub const fn pair(victim: u64, culprit: u64, waived: bool) -> u64 {
         ((waived as u64) << (2 * SLOT_BITS)) | (victim << SLOT_BITS) | culprit
     }
@@ -180,6 +191,8 @@ pub struct Offsets {
     pub task_pid: u64,
     pub task_tgid: u64,
     pub task_state: u64,
+    pub task_flags: u64,
+    pub task_run_ns: u64,
     pub task_policy: u64,
     pub task_cpu_mask: u64,
     pub task_cgroups: u64,

@@ -14,6 +14,7 @@
 mod blame;
 mod kernel;
 mod maps;
+mod rest;
 mod slots;
 mod tallies;
 mod waiters;
@@ -28,18 +29,28 @@ use maps::{CONTROL, CPUS, cell};
 /// Shorter waits are the cost of switching, not somebody's fault.
 const LEAST_BLAMED_NS: u64 = 50_000;
 /// Finding the culprit is the costly part. Short waits are added up to this, and the last one stands for them all.
-const BLAMED_PIECE_NS: u64 = 500_000;
+const BLAMED_PIECE_NS: u32 = 500_000;
 const CLOCK_SYNC_NS: u64 = 100_000_000;
 
 #[btf_tracepoint(function = "sched_wakeup")]
 pub fn sched_wakeup(context: BtfTracePointContext) -> i32 {
-    waiters::begin(Task::new(context.arg(0)), true);
+    let task = Task::new(context.arg(0));
+    let (pid, queue) = (task.pid(), task.queue());
+    if let Some(home) = waiters::home_of(pid) {
+        rest::wake(home, task, pid, queue.clock);
+        waiters::begin(home, pid, queue, true);
+    }
     0
 }
 
 #[btf_tracepoint(function = "sched_wakeup_new")]
 pub fn sched_wakeup_new(context: BtfTracePointContext) -> i32 {
-    waiters::begin(Task::new(context.arg(0)), true);
+    let task = Task::new(context.arg(0));
+    let pid = task.pid();
+    if let Some(home) = waiters::home_of(pid) {
+        rest::begin_life(home);
+        waiters::begin(home, pid, task.queue(), true);
+    }
     0
 }
 
@@ -56,17 +67,10 @@ fn switched(context: &BtfTracePointContext) -> Option<()> {
     let next = Task::new(context.arg(2));
     let control = cell(&CONTROL, 0)?;
 
-    let pid = previous.pid();
-    if pid != 0 {
-        if preempted || previous.is_runnable() {
-            waiters::begin(previous, false)
-        } else {
-            waiters::cancel(pid)
-        };
-    }
-
     let queue = next.queue();
-    let cpu = cell(&CPUS, queue.cpu())?;
+    let cpu = cell(&CPUS, queue.cpu)?;
+    leave(previous, preempted, queue, cpu);
+
     let pid = next.pid();
     let mut slot = IDLE;
     if pid != 0 {
@@ -79,18 +83,36 @@ fn switched(context: &BtfTracePointContext) -> Option<()> {
     if first_switch || cpu.running != slot {
         begin_turn(cpu, queue, slot, first_switch);
     }
-    if first_switch || queue.clock().wrapping_sub(cpu.synced_at) > CLOCK_SYNC_NS {
-        cpu.synced_at = queue.clock();
+    if first_switch || queue.clock.wrapping_sub(cpu.synced_at) > CLOCK_SYNC_NS {
+        cpu.synced_at = queue.clock;
         // SAFETY: the helper takes no arguments and is allowed in every tracing program.
         cpu.clock_offset = unsafe { bpf_ktime_get_ns() }.wrapping_sub(cpu.synced_at);
-        report_health(context, control, queue.cpu(), first_switch);
+        report_health(context, control, queue.cpu, first_switch);
+    }
+    Some(())
+}
+
+/// A throttled task stays runnable, also where the kernel throttles each task by itself.
+#[inline(always)]
+fn leave(task: Task, preempted: bool, queue: Queue, cpu: &Cpu) -> Option<()> {
+    let pid = task.pid();
+    if pid == 0 {
+        return None;
+    }
+    let home = waiters::home_of(pid)?;
+    if preempted || task.is_runnable() {
+        return waiters::begin(home, pid, task.queue_beside(queue), false);
+    }
+    waiters::cancel(home, pid);
+    if !task.is_exiting() {
+        rest::sleep(home, task, pid, queue.clock, &mut tallies::of(queue.cpu, cpu.running)?.counts);
     }
     Some(())
 }
 
 #[inline(always)]
 fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control: &mut Control) -> Option<()> {
-    let now = queue.clock();
+    let now = queue.clock;
     // Clocks of different CPUs can disagree by a little.
     let wait = now.saturating_sub(start.since);
     let throttled_total = if queue.address() == start.queue {
@@ -102,10 +124,10 @@ fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control
     let throttled = throttled_total.saturating_sub(start.throttled_total).min(wait);
     let contention = wait - throttled;
 
-    let tally = tallies::of(queue.cpu(), slot)?;
+    let tally = tallies::of(queue.cpu, slot)?;
     if throttled != 0 {
         tallies::observe(&mut tally.counts.throttled, throttled);
-        if blame::role_of(slot) & SHARES_QUOTA != 0 {
+        if blame::role_of(slot) & SHARES_QUOTA != 0 && !task.is_kernel_thread() {
             blame::wake_agent(now, control);
         }
     }
@@ -113,14 +135,15 @@ fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control
     if contention < LEAST_BLAMED_NS {
         return Some(());
     }
-    tally.unblamed_ns = tally.unblamed_ns.wrapping_add(contention);
-    if tally.unblamed_ns >= BLAMED_PIECE_NS {
-        let (waived, charged) = (task.waives_protection(), core::mem::take(&mut tally.unblamed_ns));
-        let (began_on, ended_on) = (start.cpu, queue.cpu());
-        let wait = blame::Wait { slot, began_on, ended_on, end: now, length: contention, charged, waived };
-        blame::assign(&wait, task, tally, control);
-    }
-    Some(())
+    // No other task may stand for a kernel thread's waits.
+    let charged = if task.is_kernel_thread() {
+        (contention >= BLAMED_PIECE_NS.into()).then_some(contention)?
+    } else {
+        tallies::gather(&mut tally.unblamed_ns, contention, BLAMED_PIECE_NS)?
+    };
+    let (began_on, ended_on, waived) = (start.cpu, queue.cpu, task.waives_protection());
+    let wait = blame::Wait { slot, began_on, ended_on, end: now, length: contention, charged, waived };
+    blame::assign(&wait, task, tally, control)
 }
 
 #[inline(always)]
@@ -128,11 +151,11 @@ fn begin_turn(cpu: &mut Cpu, queue: Queue, slot: u64, first_switch: bool) {
     let task_clock = queue.task_clock();
     if !first_switch
         && cpu.running != IDLE
-        && let Some(tally) = tallies::of(queue.cpu(), cpu.running)
+        && let Some(tally) = tallies::of(queue.cpu, cpu.running)
     {
         tallies::add_run(tally, task_clock.saturating_sub(cpu.since_task));
     }
-    cpu.since = queue.clock();
+    cpu.since = queue.clock;
     cpu.since_task = task_clock;
     cpu.running = slot;
     let newest = cpu.newest_turn.wrapping_add(1);

@@ -18,8 +18,16 @@ pub struct Waiter {
     /// It fails if two tasks took the cell at once.
     pub checksum: u64,
     /// Whether a task has ever found this cell taken, and gone to a spare one.
-    pub has_overflowed: u64,
+    pub has_overflowed: u16,
+    /// This and the fields below outlast a wait, and are used only in a task's home cell. See [`crate::rest`].
+    pub last_woken: u16,
+    pub earned_ns: u32,
+    /// Zero while it is awake.
+    pub asleep_since: u64,
+    pub run_ns_at_waking: u64,
 }
+
+const _: () = assert!(size_of::<Waiter>() == 64 && cgflex_ebpf::MOST_REST_NS <= u32::MAX as u64);
 
 /// Tasks have the same cell when their ids differ by a multiple of this. The spare cells follow.
 pub const WAITER_CELLS: u32 = 1 << 16;

@@ -45,6 +45,17 @@ pub fn add_run(tally: &mut Tally, ns: u64) -> Option<()> {
     Some(())
 }
 
+/// Adds `ns` to what is `kept`, and gives all of that once it makes a `piece`.
+#[inline(always)]
+pub fn gather(kept: &mut u32, ns: u64, piece: u32) -> Option<u64> {
+    let sum = ns.wrapping_add(core::mem::take(kept).into());
+    if sum >= piece.into() {
+        return Some(sum);
+    }
+    *kept = sum as u32;
+    None
+}
+
 #[inline(always)]
 pub fn observe(histogram: &mut Histogram, ns: u64) {
     let bucket = BUCKET_BOUNDS_NS.iter().take_while(|bound| ns > **bound).count();

@@ -1,7 +1,7 @@
 //! Remembers when each waiting task began to wait.
 
 use crate::{
-    kernel::Task,
+    kernel::Queue,
     maps::{CONTROL, SPARE_CELLS, WAITER_CELLS, WAITERS, Waiter, add, cell, spread},
 };
 
@@ -21,10 +21,14 @@ impl Start {
     }
 }
 
+#[inline(always)]
+pub fn home_of(pid: u32) -> Option<&'static mut Waiter> {
+    cell(&WAITERS, pid % WAITER_CELLS)
+}
+
 /// The cell that holds a task, or else the one that it should take.
 #[inline(always)]
-fn cell_for(pid: u32) -> Option<&'static mut Waiter> {
-    let home = cell(&WAITERS, pid % WAITER_CELLS)?;
+fn cell_for(home: &mut Waiter, pid: u32) -> Option<&mut Waiter> {
     if home.pid == pid || (home.pid == 0 && home.has_overflowed == 0) {
         return Some(home);
     }
@@ -35,35 +39,29 @@ fn cell_for(pid: u32) -> Option<&'static mut Waiter> {
 
 /// A task that was preempted on its way to sleep is woken while it already waits, and that wait goes on.
 #[inline(always)]
-pub fn begin(task: Task, is_wakeup: bool) -> Option<()> {
-    let pid = task.pid();
-    let waiter = cell_for(pid)?;
+pub fn begin(home: &mut Waiter, pid: u32, queue: Queue, is_wakeup: bool) -> Option<()> {
+    let waiter = cell_for(home, pid)?;
     if waiter.pid == pid && is_wakeup {
         return None;
     }
     if waiter.pid != 0 && waiter.pid != pid {
         count_loss();
     }
-    let queue = task.queue();
-    let start = Start {
-        cpu: queue.cpu(),
-        since: queue.clock(),
-        throttled_total: queue.throttled_total(),
-        queue: queue.address(),
-    };
+    let start =
+        Start { cpu: queue.cpu, since: queue.clock, throttled_total: queue.throttled_total(), queue: queue.address() };
     (waiter.pid, waiter.cpu, waiter.since) = (pid, start.cpu, start.since);
     (waiter.throttled_total, waiter.queue, waiter.checksum) = (start.throttled_total, start.queue, start.checksum(pid));
     Some(())
 }
 
 #[inline(always)]
-pub fn cancel(pid: u32) -> Option<()> {
-    cell_for(pid).filter(|waiter| waiter.pid == pid).map(|waiter| waiter.pid = 0)
+pub fn cancel(home: &mut Waiter, pid: u32) -> Option<()> {
+    cell_for(home, pid).filter(|waiter| waiter.pid == pid).map(|waiter| waiter.pid = 0)
 }
 
 #[inline(always)]
 pub fn end(pid: u32) -> Option<Start> {
-    let waiter = cell_for(pid).filter(|waiter| waiter.pid == pid)?;
+    let waiter = cell_for(home_of(pid)?, pid).filter(|waiter| waiter.pid == pid)?;
     let start =
         Start { cpu: waiter.cpu, since: waiter.since, throttled_total: waiter.throttled_total, queue: waiter.queue };
     let is_whole = waiter.checksum == start.checksum(pid);

@@ -1,5 +1,9 @@
 //! The probe. These tests run on every kernel series.
 
+mod readings;
+mod rest;
+mod waivers;
+
 use cgflex_tests::{
     accuracy::{Cause, Waits},
     *,

@@ -21,7 +21,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use cgflex_core::{
-    model::{Delay, Id, Problem, Role, Tuning, UNTRACKED, Waits},
+    model::{Delay, Id, Problem, Role, Tuning, UNTRACKED},
     port::{Activity, Reading},
 };
 use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
@@ -29,7 +29,7 @@ pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel
 use mapped::Mapped;
 use nix::time::{ClockId, clock_gettime};
 use rustc_hash::FxHashMap;
-use totals::Totals;
+use totals::{Details, Totals};
 
 const MOST_CGROUPS: usize = SLOTS as usize - 1;
 
@@ -38,7 +38,7 @@ const MOST_CGROUPS: usize = SLOTS as usize - 1;
 struct Tenant {
     id: Option<Id>,
     run_ns: u64,
-    waits: Waits,
+    details: Details,
 }
 
 pub struct Probe {
@@ -134,7 +134,7 @@ impl Probe {
             self.size_delay_table();
         }
         let run_ns = self.totals.run_ns_of(slot).max(self.tenants[slot].run_ns);
-        self.tenants[slot] = Tenant { id: Some(id), run_ns, waits: self.totals.waits(slot) };
+        self.tenants[slot] = Tenant { id: Some(id), run_ns, details: self.totals.details(slot) };
         self.slots.insert(id, slot);
         self.void_cache();
         true
@@ -222,13 +222,14 @@ impl Probe {
         let mut activity = Vec::new();
         for (slot, run_ns) in run_ns.into_iter().enumerate() {
             let Some(id) = self.tenants[slot].id.filter(|_| run_ns > self.tenants[slot].run_ns) else { continue };
-            let waits = self.totals.waits(slot).at_least(&self.tenants[slot].waits);
-            let before = std::mem::replace(&mut self.tenants[slot], Tenant { id: Some(id), run_ns, waits });
+            let details = self.totals.details(slot).at_least(&self.tenants[slot].details);
+            let before = std::mem::replace(&mut self.tenants[slot], Tenant { id: Some(id), run_ns, details });
             activity.push(Activity {
                 id,
                 run_seconds: (run_ns - before.run_ns) as f64 / 1e9,
-                waits: waits.since(&before.waits),
-                ..Activity::default()
+                rested_seconds: (details.rested_ns - before.details.rested_ns) as f64 / 1e9,
+                sleeps: details.sleeps - before.details.sleeps,
+                waits: details.waits.since(&before.details.waits),
             });
         }
         activity

@@ -23,6 +23,8 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         task_tgid: need("task_struct.tgid", 4)?,
         // Before 5.14 it is a long, of which the probe reads the low half.
         task_state: need("task_struct.__state", 4).or_else(|_| need("task_struct.state", 8))?,
+        task_flags: need("task_struct.flags", 4)?,
+        task_run_ns: need("task_struct.se.sum_exec_runtime", 8)?,
         task_policy: need("task_struct.policy", 4)?,
         task_cpu_mask: btf.field("task_struct.cpus_mask").context("this kernel has no task_struct.cpus_mask")?.offset,
         task_cgroups: need("task_struct.cgroups", 8)?,

@@ -14,6 +14,30 @@ use super::mapped::Mapped;
 const WORD: usize = size_of::<u64>();
 const RUN: usize = offset_of!(Counts, run_ns);
 
+/// A slot's counts other than its running, which are read only if that has grown.
+#[derive(Clone, Copy, Default)]
+pub struct Details {
+    pub rested_ns: u64,
+    pub sleeps: u64,
+    pub waits: Waits,
+}
+
+impl Details {
+    fn add(&mut self, other: &Self) {
+        self.rested_ns += other.rested_ns;
+        self.sleeps += other.sleeps;
+        self.waits.add(&other.waits);
+    }
+
+    pub fn at_least(&self, other: &Self) -> Self {
+        Self {
+            rested_ns: self.rested_ns.max(other.rested_ns),
+            sleeps: self.sleeps.max(other.sleeps),
+            waits: self.waits.at_least(&other.waits),
+        }
+    }
+}
+
 /// The shared table is read first. Counts that move to it meanwhile are then missed until the next reading, rather
 /// than counted twice.
 pub struct Totals {
@@ -54,11 +78,11 @@ impl Totals {
         (slot % TALLIES as usize..self.tallies.len()).step_by(TALLIES as usize)
     }
 
-    pub fn waits(&self, slot: usize) -> Waits {
-        let mut total = waits_in(|offset| self.shared.word(slot, offset_of!(Slot, counts) + offset));
+    pub fn details(&self, slot: usize) -> Details {
+        let mut total = details_in(|offset| self.shared.word(slot, offset_of!(Slot, counts) + offset));
         for index in self.tallies_for(slot) {
-            let waits = || waits_in(|offset| self.tallies.word(index, offset_of!(Tally, counts) + offset));
-            self.read_tally(index, waits).filter(|(owner, _)| *owner == slot).inspect(|(_, waits)| total.add(waits));
+            let details = || details_in(|offset| self.tallies.word(index, offset_of!(Tally, counts) + offset));
+            self.read_tally(index, details).filter(|(owner, _)| *owner == slot).inspect(|(_, part)| total.add(part));
         }
         total
     }
@@ -70,12 +94,19 @@ impl Totals {
     }
 }
 
-fn waits_in<'a>(word: impl Fn(usize) -> &'a AtomicU64) -> Waits {
+fn details_in<'a>(word: impl Fn(usize) -> &'a AtomicU64) -> Details {
     let histogram = |start: usize| Histogram {
         sum_ns: word(start + offset_of!(cgflex_ebpf::Histogram, sum_ns)).load(Acquire),
         counts: std::array::from_fn(|bucket| {
             word(start + offset_of!(cgflex_ebpf::Histogram, counts) + bucket * WORD).load(Acquire)
         }),
     };
-    Waits { throttled: histogram(offset_of!(Counts, throttled)), contention: histogram(offset_of!(Counts, contention)) }
+    Details {
+        rested_ns: word(offset_of!(Counts, rested_ns)).load(Acquire),
+        sleeps: word(offset_of!(Counts, sleeps)).load(Acquire),
+        waits: Waits {
+            throttled: histogram(offset_of!(Counts, throttled)),
+            contention: histogram(offset_of!(Counts, contention)),
+        },
+    }
 }

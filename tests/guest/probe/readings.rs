@@ -1,0 +1,81 @@
+//! What the probe told the tuner, taken from the agent's recording.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    os::unix::fs::MetadataExt,
+    thread,
+};
+
+use cgflex_tests::*;
+use flate2::read::GzDecoder;
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Stands for the tasks that no rule matches.
+pub const UNTRACKED: u64 = 0;
+
+pub fn id(group: &Cgroup) -> u64 {
+    fs::metadata(group.directory()).unwrap().ino()
+}
+
+/// Rules that only observe.
+pub fn observe<'a>(groups: impl IntoIterator<Item = &'a Cgroup>) -> String {
+    groups.into_iter().map(|group| rule(group.path(), "")).collect()
+}
+
+pub struct Recording {
+    pub agent: Agent,
+    directory: TempDir,
+}
+
+impl Recording {
+    pub fn start(config: &str) -> Self {
+        Self::of(Launch::new().config(config))
+    }
+
+    pub fn of(launch: Launch) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let agent = launch.arg("--record").arg(directory.path().join("recording").to_str().unwrap()).start();
+        Self { agent, directory }
+    }
+
+    pub fn finish(self) -> Readings {
+        self.finish_by(|agent| assert!(agent.stop().success()))
+    }
+
+    pub fn finish_by(mut self, stop: impl FnOnce(&mut Agent)) -> Readings {
+        // The agent reads the probe at least once a second.
+        thread::sleep(millis(1500));
+        stop(&mut self.agent);
+        let lines =
+            BufReader::new(GzDecoder::new(File::open(self.directory.path().join("recording")).unwrap())).lines();
+        let lines = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        let readings = Vec::from_iter(
+            lines.filter(|line| line["Answer"][1] == "read_probe").map(|line| line["Answer"][2].clone()),
+        );
+        assert!(!readings.is_empty(), "the probe was never read");
+        Readings(readings)
+    }
+}
+
+/// Each figure is a sum over the whole recording.
+pub struct Readings(Vec<Value>);
+
+impl Readings {
+    fn sum(&self, list: &str, ids: &[(&str, u64)], field: &str) -> f64 {
+        let entries = self.0.iter().flat_map(|reading| reading[list].as_array().unwrap());
+        let matching = entries.filter(|entry| ids.iter().all(|(key, id)| entry[key].as_u64().unwrap() == *id));
+        matching.map(|entry| entry[field].as_f64().unwrap()).sum()
+    }
+
+    pub fn activity(&self, group: &Cgroup, field: &str) -> f64 {
+        self.sum("activity", &[("id", id(group))], field)
+    }
+
+    /// The seconds that count as harm, and those that are waived.
+    pub fn delays(&self, victim: u64, culprit: &Cgroup) -> [f64; 2] {
+        ["delays", "waived_delays"]
+            .map(|list| self.sum(list, &[("victim", victim), ("culprit", id(culprit))], "seconds"))
+    }
+}
