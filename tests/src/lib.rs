@@ -34,7 +34,7 @@ mod wait;
 mod watch;
 mod workload;
 
-pub use agent::{Agent, DEFAULT_HISTORY_DIR, Launch, Outcome, PATIENT_TUNING, cgflex, rule};
+pub use agent::{Agent, DEFAULT_HISTORY_DIR, Launch, Outcome, cgflex, rule};
 pub use cgroup::{Cgroup, cores_of};
 pub use disk::Disk;
 pub use metrics::{Metrics, Sample};
