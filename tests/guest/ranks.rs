@@ -65,7 +65,7 @@ fn a_backend_is_not_recalled_for_the_client_that_calls_it() {
 
 #[test]
 fn the_compose_example_demotes_the_worker_and_never_the_web_server() {
-    let groups @ [web, worker, database] = &["web", "worker", "database"].map(Cgroup::create);
+    let groups @ [web, worker, _] = &["web", "worker", "database"].map(Cgroup::create);
     web.set_quota(0.3);
     worker.set_quota(0.5);
     let rules = rule("worker", "cpu.request = 'inherit'; cpu.relax = 2; cpu.priority = -10")

@@ -37,7 +37,7 @@ impl Demotion {
 
     /// The pace at which it can be trusted to make up for a lapse.
     fn catching_up(&self) -> f64 {
-        (self.full_pace / P.margin).clamp(1.0, P.fastest_pace)
+        self.full_pace.clamp(1.0, P.fastest_pace)
     }
 
     pub fn deliver_request(&mut self, window: &Window, request: f64, now: f64) {

@@ -81,7 +81,7 @@ impl Loan {
 
     /// Whether nothing can change it but borrowing.
     pub fn is_settled(&self) -> bool {
-        self.quota == self.terms.limit && self.restraint().is_none() && self.drawn == 0.0
+        self.quota == self.terms.limit && self.restraint().is_none() && self.terms.credit.is_none()
     }
 
     pub fn held_for(&self) -> Option<Reason> {

@@ -58,7 +58,7 @@ pub const P: Parameters = Parameters {
     reserve: 0.05,
     first_shortfall: 0.06,
     last_shortfall: 0.14,
-    fastest_pace: 1.4,
+    fastest_pace: 2.0,
     step_seconds: 0.1,
     rest_seconds: 3.0,
     first_retry_seconds: 15.0,

@@ -83,16 +83,28 @@ impl Tuner {
 }
 
 impl<'a> Planner<'a> {
-    /// `cores` is what `parent` would get if all who compete had their full weights and took what they could.
+    /// `cores` is what `parent` would get if all had their full weights.
     fn descend(&mut self, parent: &CgroupPath, members: &[(Id, &'a Member)], cores: f64) {
         let mut branches = self.branches(parent, members);
         self.raise(parent, &mut branches);
-        let has_own_tasks = members.iter().any(|(_, member)| member.entitlement.path == *parent);
-        let weights =
-            branches.iter().map(|it| it.weight).sum::<f64>() + f64::from(has_own_tasks) * DEFAULT_WEIGHT as f64;
-        self.lower(parent, &branches, branches.len() > 1 || has_own_tasks);
+        let own = Vec::from_iter(members.iter().filter(|(_, member)| member.entitlement.path == *parent).copied());
+        self.lower(parent, &branches, branches.len() + own.len() > 1);
+        // Those at ease with no request take what they use. The rest may take all that their weights give.
+        let is_modest = |members: &[(Id, &Member)]| {
+            members
+                .iter()
+                .all(|(_, it)| !it.entitlement.is_whole() && it.demotion.is_none() && it.habit.flat_since.is_none())
+        };
+        let (mut weights, mut spare) = (0.0, cores);
+        let siblings = branches.iter().map(|it| (&it.members, it.weight));
+        for (members, weight) in siblings.chain([(&own, DEFAULT_WEIGHT as f64)]) {
+            match is_modest(members) {
+                true => spare -= members.iter().map(|(_, member)| member.cores(self.now)).sum::<f64>(),
+                false => weights += weight,
+            }
+        }
         for branch in &branches {
-            let cores = cores * branch.weight / weights;
+            let cores = spare.max(0.0) * branch.weight / weights.max(branch.weight);
             for (id, _) in branch.members.iter().filter(|(_, member)| member.entitlement.path == branch.path) {
                 self.plan.in_force.entry(*id).and_modify(|assured| *assured = cores);
             }
