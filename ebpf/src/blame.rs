@@ -1,11 +1,11 @@
 //! Shares a wait out among those who had the CPU, and wakes the agent when a loan does harm.
 
-use cgflex_ebpf::{Control, Cpu, DelayCell, IDLE, ON_LOAN, PROTECTED, Slot, TURNS, Tally};
+use cgflex_ebpf::{Control, Cpu, Deed, IDLE, ON_LOAN, PROTECTED, Slot, TURNS, Tally};
 
 use crate::{
     kernel::Task,
-    maps::{ALARM, CPUS, DELAYS, ROLES, STATS, add, cell, spread},
-    tallies,
+    maps::{ALARM, CPUS, ROLES, STATS, cell, spread},
+    pairs, tallies,
 };
 
 /// Waiting beyond the tolerable that is worth waking the agent for. The agent judges it.
@@ -14,7 +14,6 @@ const ALARM_NS: u64 = 5_000_000;
 const OCCUPIED_NS: u64 = 20_000_000;
 /// A CPU tells a slot's alarm of its waiting in pieces of this size.
 const WAIT_PIECE_NS: u32 = 500_000;
-const PLACES_TRIED: u32 = 4;
 
 /// Time spent behind other tasks.
 pub struct Wait {
@@ -26,7 +25,7 @@ pub struct Wait {
     pub length: u64,
     /// Its length, and that of the short waits which it stands for.
     pub charged: u64,
-    pub waived: bool,
+    pub deed: Deed,
 }
 
 #[inline(always)]
@@ -44,7 +43,7 @@ pub fn assign(wait: &Wait, task: Task, tally: &mut Tally, control: &mut Control)
         Some(culprit) => charge(wait, culprit, wait.charged, control),
         None => charge_turns(wait, cpu, control)?,
     };
-    if behind_loans != 0 && !wait.waived && role_of(wait.slot) & PROTECTED != 0 {
+    if behind_loans != 0 && wait.deed == Deed::Delayed && role_of(wait.slot) & PROTECTED != 0 {
         let piece = tallies::gather(&mut tally.unweighed_wait_ns, behind_loans, WAIT_PIECE_NS)?;
         weigh(piece, wait.end, cell(&STATS, wait.slot as u32)?, control);
     }
@@ -83,7 +82,7 @@ fn charge(wait: &Wait, culprit: u64, ns: u64, control: &mut Control) -> u64 {
     if culprit == IDLE {
         return 0;
     }
-    record(wait.ended_on, DelayCell::pair(wait.slot, culprit, wait.waived), ns / 1000, control);
+    pairs::record(wait.ended_on, culprit, wait.deed, wait.slot, ns / 1000, control);
     if role_of(culprit) & ON_LOAN != 0 { ns } else { 0 }
 }
 
@@ -100,25 +99,6 @@ fn occupier_elsewhere(wait: &Wait, task: Task, control: &Control) -> Option<u64>
     let is_occupied = held > wait.length.max(OCCUPIED_NS)
         || other.turns.iter().all(|turn| turn.slot != wait.slot && turn.slot != IDLE);
     (other.synced_at != 0 && slot != wait.slot && is_occupied && task.may_run_on(number)).then_some(slot)
-}
-
-#[inline(always)]
-fn record(cpu: u32, pair: u64, micros: u64, control: &mut Control) {
-    let (own_cells, first) = (cpu.wrapping_mul(control.delay_stride as u32), spread(pair, 1 << 16));
-    for step in 0..PLACES_TRIED {
-        let Some(place) = cell(&DELAYS, own_cells.wrapping_add((first + step) & control.delay_mask as u32)) else {
-            break;
-        };
-        let key = DelayCell(*place).key();
-        if key == pair {
-            return add(place, micros);
-        }
-        if key == 0 {
-            *place = DelayCell::new(pair, micros & u64::from(u32::MAX)).0;
-            return;
-        }
-    }
-    add(&mut control.lost_delays, 1);
 }
 
 #[inline(always)]

@@ -4,7 +4,10 @@
 //! verifier treats those as constants, checks every read against the kernel's BTF, and drops the
 //! branches for fields that are absent.
 
-use aya_ebpf::{Global, helpers::bpf_probe_read_kernel};
+use aya_ebpf::{
+    Global,
+    helpers::{bpf_get_current_task, bpf_get_smp_processor_id, bpf_probe_read_kernel},
+};
 use cgflex_ebpf::{ABSENT, Offsets};
 
 #[unsafe(no_mangle)]
@@ -17,6 +20,7 @@ static AGENT_PID: Global<u32> = Global::new(0);
 const TASK_RUNNING: u32 = 0;
 const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
+const SERVING_SOFTIRQ: u32 = 0x100;
 const SCHED_IDLE: u32 = 5;
 /// How far up the scheduler's tree an idle group is looked for.
 const IDLE_SEARCH_DEPTH: usize = 6;
@@ -200,6 +204,11 @@ impl Queue {
     }
 
     #[inline(always)]
+    pub fn runqueue_address(self) -> u64 {
+        self.rq as u64
+    }
+
+    #[inline(always)]
     pub fn task_clock(self) -> u64 {
         read(self.rq, offset!(rq_clock_task))
     }
@@ -215,4 +224,81 @@ impl Queue {
 pub fn throttled_total_at(address: u64) -> u64 {
     let cfs_rq = address as Address;
     throttled_total!(read_stale, cfs_rq, read_stale::<u64>(cfs_rq, offset!(cfs_rq_rq)) as Address)
+}
+
+#[inline(always)]
+pub fn this_cpu() -> u32 {
+    // SAFETY: the helper takes no arguments and is allowed in every tracing program.
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+/// On whose behalf a CPU runs.
+pub enum Context {
+    Task,
+    Softirq,
+    Hardirq,
+}
+
+/// The CPU on which the probe runs, and the task that has it. Each question calls a helper.
+#[derive(Clone, Copy)]
+pub struct Here {
+    runqueue: Address,
+}
+
+impl Here {
+    /// Whether this kernel tells the [`Context`].
+    #[inline(always)]
+    pub fn is_known() -> bool {
+        offset!(task_preempt_count) != ABSENT || offset!(cpu_preempt_count) != ABSENT
+    }
+
+    #[inline(always)]
+    pub fn new(runqueue: u64) -> Self {
+        Self { runqueue: runqueue as Address }
+    }
+
+    #[inline(always)]
+    fn of_task(self, offset: u64) -> u32 {
+        // SAFETY: the helper takes no arguments and is allowed in every tracing program.
+        read_stale(unsafe { bpf_get_current_task() } as Address, offset)
+    }
+
+    #[inline(always)]
+    fn of_cpu<T: Default>(self, distance: u64) -> Option<T> {
+        (distance != ABSENT).then(|| read_stale(self.runqueue, distance))
+    }
+
+    #[inline(always)]
+    pub fn context(self) -> Context {
+        let count: u32 =
+            self.of_cpu(offset!(cpu_preempt_count)).unwrap_or_else(|| self.of_task(offset!(task_preempt_count)));
+        if u64::from(count) & offset!(hardirq_mask) != 0 {
+            Context::Hardirq
+        } else if count & SERVING_SOFTIRQ != 0 {
+            Context::Softirq
+        } else {
+            Context::Task
+        }
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.of_task(offset!(task_pid))
+    }
+
+    #[inline(always)]
+    pub fn runs_kernel_thread(self) -> bool {
+        self.of_task(offset!(task_flags)) & PF_KTHREAD != 0
+    }
+
+    #[inline(always)]
+    pub fn pending_softirqs(self) -> Option<u16> {
+        self.of_cpu(offset!(cpu_pending_softirqs))
+    }
+
+    /// A count that wraps.
+    #[inline(always)]
+    pub fn device_interrupts(self) -> Option<u32> {
+        self.of_cpu(offset!(cpu_device_interrupts))
+    }
 }

@@ -35,6 +35,8 @@ pub const PROTECTED: u64 = 1;
 pub const ON_LOAN: u64 = 2;
 /// A role: a borrower can use up a quota above these tasks, so being throttled can be harm too.
 pub const SHARES_QUOTA: u64 = 4;
+/// A role: these tasks may have to give way, so it matters whom they wake and who wakes them.
+pub const HUNGRY: u64 = 8;
 
 /// A thread that sleeps earns so many times as much CPU time.
 pub const RUN_PER_SLEEP: u64 = 4;
@@ -114,7 +116,10 @@ pub struct Cpu {
     /// When the offset was taken; zero until this CPU's first switch.
     pub synced_at: u64,
     pub newest_turn: u64,
-    pub padding: [u64; 2],
+    /// The address of its runqueue, from which its other variables are found.
+    pub runqueue: u64,
+    /// Marks the task that raised the softirqs which are pending or running. Zero if an interrupt had a part in them.
+    pub softirqs_owner: u64,
     pub turns: [Turn; TURNS],
 }
 
@@ -129,34 +134,46 @@ pub struct Control {
     pub tolerated_per_wall: u64,
     /// One more than the highest CPU that is online.
     pub cpu_span: u64,
-    /// How many cells each CPU has in the table of who delayed whom.
-    pub delay_stride: u64,
+    /// How many cells each CPU has in the table of pairs.
+    pub pair_stride: u64,
     /// One less than the number of them in use, which is a power of two. The agent reads
     /// them all at each sample, so few cgroups get few.
-    pub delay_mask: u64,
+    pub pair_mask: u64,
+    /// How many slots have the role [`HUNGRY`].
+    pub hungry_slots: u64,
     /// Keeps the fields below off the cache line that every switch reads.
-    pub padding: [u64; 2],
+    pub padding: u64,
     /// Cleared by the probe when it wakes the agent, and set again by the agent.
     pub armed: u64,
     pub lost_waits: u64,
     pub lost_delays: u64,
 }
 
-/// One cell of the table of who delayed whom, which the agent empties at each sample. It has a pair in the high
-/// half, and microseconds in the low half.
+/// What one slot did to another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Deed {
+    /// In microseconds.
+    Delayed,
+    /// The same, to a victim that asked to run last, a kernel thread, or the agent itself.
+    DelayedWaived,
+    /// A count.
+    Woke,
+}
+
+/// One cell of the table of who delayed or woke whom, which the agent empties at each sample. It has a key in the
+/// high half, and an amount in the low half.
 ///
 /// It is a single word because Linux 5.10 has atomic addition but no compare-and-swap for BPF.
 #[derive(Clone, Copy)]
-pub struct DelayCell(pub u64);
+pub struct PairCell(pub u64);
 
-impl DelayCell {
-    /// `waived` marks a victim that asked to run last, a kernel thread, or the agent itself.
-    pub const fn pair(victim: u64, culprit: u64, waived: bool) -> u64 {
-        ((waived as u64) << (2 * SLOT_BITS)) | (victim << SLOT_BITS) | culprit
+impl PairCell {
+    pub const fn key_of(doer: u64, deed: Deed, target: u64) -> u64 {
+        ((deed as u64) << (2 * SLOT_BITS)) | (target << SLOT_BITS) | doer
     }
 
-    pub const fn new(pair: u64, micros: u64) -> Self {
-        Self((pair << 32) | micros)
+    pub const fn new(key: u64, amount: u32) -> Self {
+        Self((key << 32) | amount as u64)
     }
 
     /// Zero in a free cell, since no slot delays itself.
@@ -164,19 +181,23 @@ impl DelayCell {
         self.0 >> 32
     }
 
-    pub const fn victim(self) -> u32 {
-        (self.key() >> SLOT_BITS) as u32 % SLOTS
-    }
-
-    pub const fn culprit(self) -> u32 {
+    pub const fn doer(self) -> u32 {
         self.key() as u32 % SLOTS
     }
 
-    pub const fn waived(self) -> bool {
-        self.key() >> (2 * SLOT_BITS) != 0
+    pub const fn deed(self) -> Deed {
+        match self.key() >> (2 * SLOT_BITS) {
+            0 => Deed::Delayed,
+            1 => Deed::DelayedWaived,
+            _ => Deed::Woke,
+        }
     }
 
-    pub const fn micros(self) -> u32 {
+    pub const fn target(self) -> u32 {
+        (self.key() >> SLOT_BITS) as u32 % SLOTS
+    }
+
+    pub const fn amount(self) -> u32 {
         self.0 as u32
     }
 }
@@ -222,4 +243,13 @@ pub struct Offsets {
     pub rq_clock: u64,
     pub rq_clock_task: u64,
     pub rq_cpu: u64,
+    /// The count that tells a task from an interrupt is in the task or with the CPU. Without either, no wake-up is
+    /// recorded.
+    pub task_preempt_count: u64,
+    /// This and the next two are a CPU's variables, by their distance from its runqueue. Each may be [`ABSENT`].
+    pub cpu_preempt_count: u64,
+    pub cpu_pending_softirqs: u64,
+    pub cpu_device_interrupts: u64,
+    /// Not an offset: the bits of the preempt count that are set only in a hardware interrupt.
+    pub hardirq_mask: u64,
 }

@@ -14,14 +14,16 @@
 mod blame;
 mod kernel;
 mod maps;
+mod pairs;
 mod rest;
 mod slots;
 mod tallies;
 mod waiters;
+mod wakeups;
 
 use aya_ebpf::{helpers::bpf_ktime_get_ns, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::{debug, warn};
-use cgflex_ebpf::{Control, Cpu, IDLE, SHARES_QUOTA, TURNS};
+use cgflex_ebpf::{Control, Cpu, Deed, IDLE, SHARES_QUOTA, TURNS};
 
 use kernel::{Queue, Task};
 use maps::{CONTROL, CPUS, cell};
@@ -40,6 +42,13 @@ pub fn sched_wakeup(context: BtfTracePointContext) -> i32 {
         rest::wake(home, task, pid, queue.clock);
         waiters::begin(home, pid, queue, true);
     }
+    wakeups::note_wakeup(task);
+    0
+}
+
+#[btf_tracepoint(function = "softirq_raise")]
+pub fn softirq_raise(context: BtfTracePointContext) -> i32 {
+    wakeups::note_softirq(context.arg::<u64>(0) as u32);
     0
 }
 
@@ -84,7 +93,7 @@ fn switched(context: &BtfTracePointContext) -> Option<()> {
         begin_turn(cpu, queue, slot, first_switch);
     }
     if first_switch || queue.clock.wrapping_sub(cpu.synced_at) > CLOCK_SYNC_NS {
-        cpu.synced_at = queue.clock;
+        (cpu.synced_at, cpu.runqueue) = (queue.clock, queue.runqueue_address());
         // SAFETY: the helper takes no arguments and is allowed in every tracing program.
         cpu.clock_offset = unsafe { bpf_ktime_get_ns() }.wrapping_sub(cpu.synced_at);
         report_health(context, control, queue.cpu, first_switch);
@@ -141,8 +150,9 @@ fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control
     } else {
         tallies::gather(&mut tally.unblamed_ns, contention, BLAMED_PIECE_NS)?
     };
-    let (began_on, ended_on, waived) = (start.cpu, queue.cpu, task.waives_protection());
-    let wait = blame::Wait { slot, began_on, ended_on, end: now, length: contention, charged, waived };
+    let deed = if task.waives_protection() { Deed::DelayedWaived } else { Deed::Delayed };
+    let (began_on, ended_on) = (start.cpu, queue.cpu);
+    let wait = blame::Wait { slot, began_on, ended_on, end: now, length: contention, charged, deed };
     blame::assign(&wait, task, tally, control)
 }
 

@@ -57,7 +57,7 @@ pub static ROLES: Array<u64> = Array::with_max_entries(SLOTS, BPF_F_MMAPABLE);
 pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static DELAYS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static PAIRS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static TALLIES: Array<Tally> = Array::with_max_entries(1, BPF_F_MMAPABLE);

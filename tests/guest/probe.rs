@@ -3,6 +3,7 @@
 mod readings;
 mod rest;
 mod waivers;
+mod wakeups;
 
 use cgflex_tests::{
     accuracy::{Cause, Waits},

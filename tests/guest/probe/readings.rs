@@ -73,6 +73,10 @@ impl Readings {
         self.sum("activity", &[("id", id(group))], field)
     }
 
+    pub fn wakeups(&self, waker: u64, woken: u64) -> f64 {
+        self.sum("wakeups", &[("waker", waker), ("woken", woken)], "count")
+    }
+
     /// The seconds that count as harm, and those that are waived.
     pub fn delays(&self, victim: u64, culprit: &Cgroup) -> [f64; 2] {
         ["delays", "waived_delays"]

@@ -11,6 +11,7 @@ const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const TYPEDEF: u32 = 8;
 const RESTRICT: u32 = 11;
+const DATA_SECTION: u32 = 15;
 const TYPE_TAG: u32 = 18;
 const HEAD_BYTES: usize = 12;
 const MEMBER_BYTES: usize = 12;
@@ -23,6 +24,8 @@ pub struct Btf<'a> {
     /// Where each type starts, by its id less one.
     starts: Vec<u32>,
     structs: HashMap<&'a [u8], u32>,
+    /// Where the list of each CPU's own variables starts.
+    per_cpu: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +81,13 @@ impl<'a> Btf<'a> {
         }
         let body = bytes.get(word(bytes, 4)? as usize..)?;
         let section = |at| body.get(word(bytes, at)? as usize..)?.get(..word(bytes, at + 4)? as usize);
-        let mut btf = Self { types: section(8)?, strings: section(16)?, starts: Vec::new(), structs: HashMap::new() };
+        let mut btf = Self {
+            types: section(8)?,
+            strings: section(16)?,
+            starts: Vec::new(),
+            structs: HashMap::new(),
+            per_cpu: None,
+        };
         let mut start = 0;
         // Types after one of an unknown kind are out of reach, but may well not be needed.
         while let Some((head, tail)) =
@@ -87,6 +96,8 @@ impl<'a> Btf<'a> {
             btf.starts.push(start as u32);
             if head.kind == STRUCT {
                 btf.structs.entry(btf.name(head.name)?).or_insert(btf.starts.len() as u32);
+            } else if head.kind == DATA_SECTION && btf.name(head.name)? == b".data..percpu" {
+                btf.per_cpu = Some(start);
             }
             start += HEAD_BYTES + tail;
         }
@@ -98,6 +109,18 @@ impl<'a> Btf<'a> {
         let mut names = path.split('.');
         let whole = Field { offset: 0, size: 0, type_id: *self.structs.get(names.next()?.as_bytes())? };
         names.try_fold(whole, |outer, name| self.member(outer, name, 0))
+    }
+
+    /// The offset of a variable that each CPU has, or of a field in one, like `kstat.irqs_sum`.
+    pub fn per_cpu(&self, path: &str) -> Option<u64> {
+        let (section, mut names) = (Head::at(self.types, self.per_cpu?)?, path.split('.'));
+        let wanted = names.next()?.as_bytes();
+        let whole = (0..section.members).find_map(|index| {
+            let at = section.start + HEAD_BYTES + index * MEMBER_BYTES;
+            let variable = self.resolve(word(self.types, at)?).filter(|head| self.name(head.name) == Some(wanted))?;
+            Some(Field { offset: word(self.types, at + 4)?.into(), size: 0, type_id: variable.size_or_type })
+        })?;
+        names.try_fold(whole, |outer, name| self.member(outer, name, 0)).map(|field| field.offset)
     }
 
     fn name(&self, offset: u32) -> Option<&'a [u8]> {
@@ -139,14 +162,16 @@ impl<'a> Btf<'a> {
 mod tests {
     use super::*;
 
-    /// `struct s { int bits: 3; union { const int a; }; }`, with the union at byte 8.
+    /// `struct s { int bits: 3; union { const int a; }; }`, with the union at byte 8. Each CPU has one, `v`, at byte 64.
     fn sample() -> Vec<u8> {
-        let strings = b"\0s\0a\0bits\0";
+        let strings = b"\0s\0a\0bits\0v\0.data..percpu\0";
         let int = [0, 1 << 24, 4, 32];
         let constant = [0, 10 << 24, 1];
         let union = [0, UNION << 24 | 1, 4, 3, 2, 0];
         let outer = [1, 1 << 31 | STRUCT << 24 | 2, 16, 5, 1, 3 << 24, 0, 3, 64];
-        let types = [&int[..], &constant, &union, &outer].concat();
+        let variable = [10, 14 << 24, 4, 1];
+        let section = [12, DATA_SECTION << 24 | 1, 80, 5, 64, 16];
+        let types = [&int[..], &constant, &union, &outer, &variable, &section].concat();
         let length = 4 * types.len() as u32;
         let header = [24, 0, length, length, strings.len() as u32];
         let words = header.iter().chain(&types).flat_map(|word| word.to_ne_bytes());
@@ -159,6 +184,13 @@ mod tests {
         let btf = Btf::parse(&bytes).unwrap();
         assert_eq!(btf.field("s.a").map(|field| (field.offset, field.size)), Some((8, 4)));
         assert_eq!((btf.field("s.bits"), btf.field("s.b"), btf.field("t.a")), (None, None, None));
+    }
+
+    #[test]
+    fn a_variable_of_each_cpu_is_found_and_so_is_a_field_in_it() {
+        let bytes = sample();
+        let btf = Btf::parse(&bytes).unwrap();
+        assert_eq!(["v", "v.a", "v.b", "s"].map(|path| btf.per_cpu(path)), [Some(64), Some(72), None, None]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 pub const SCALED_THROTTLE_CLOCK: &str =
     "below its top frequency, a CPU of this kernel makes some throttling look like contention";
 /// The switch comes first, so that no wait begins whose end would be missed.
-const HOOKS: [&str; 3] = ["sched_switch", "sched_wakeup", "sched_wakeup_new"];
+const HOOKS: [&str; 4] = ["sched_switch", "softirq_raise", "sched_wakeup", "sched_wakeup_new"];
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -37,7 +37,7 @@ pub fn load() -> Result<Ebpf> {
         .override_global("AGENT_PID", &pid, true)
         .map_max_entries("CPUS", possible_cpus as u32)
         .map_max_entries("TALLIES", possible_cpus as u32 * TALLIES)
-        .map_max_entries("DELAYS", (possible_cpus * delay_cells_of_each(possible_cpus)) as u32)
+        .map_max_entries("PAIRS", (possible_cpus * pair_cells_of_each(possible_cpus)) as u32)
         .load(aya::include_bytes_aligned!("../../../../ebpf/prebuilt/probe.o"))?;
     let btf = Btf::parse(&vmlinux, Endianness::default())?;
     drop(vmlinux);
@@ -50,7 +50,7 @@ pub fn load() -> Result<Ebpf> {
 }
 
 /// With few CPUs, each sees more pairs of cgroups.
-fn delay_cells_of_each(cpus: usize) -> usize {
+fn pair_cells_of_each(cpus: usize) -> usize {
     ((1 << 16) / cpus).next_power_of_two().max(1 << 12)
 }
 

@@ -21,10 +21,10 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use cgflex_core::{
-    model::{Delay, Id, Problem, Role, Tuning, UNTRACKED},
+    model::{Delay, Id, Problem, Role, Tuning, UNTRACKED, Wakeups},
     port::{Activity, Reading},
 };
-use cgflex_ebpf::{Control, Cpu, DelayCell, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
+use cgflex_ebpf::{Control, Cpu, Deed, HUNGRY, ON_LOAN, PROTECTED, PairCell, SHARES_QUOTA, SLOTS};
 pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel_has_field, lacking_capabilities};
 use mapped::Mapped;
 use nix::time::{ClockId, clock_gettime};
@@ -49,7 +49,7 @@ pub struct Probe {
     totals: Totals,
     roles: Mapped<u64>,
     cpus: Mapped<Cpu>,
-    delays: Mapped<u64>,
+    pairs: Mapped<u64>,
     control: Mapped<Control>,
     tenants: Vec<Tenant>,
     slots: HashMap<Id, usize>,
@@ -74,7 +74,7 @@ impl Probe {
             totals: Totals::new(&ebpf)?,
             roles: Mapped::new(&ebpf, "ROLES")?,
             cpus: Mapped::new(&ebpf, "CPUS")?,
-            delays: Mapped::new(&ebpf, "DELAYS")?,
+            pairs: Mapped::new(&ebpf, "PAIRS")?,
             control: Mapped::new(&ebpf, "CONTROL")?,
             tenants: vec![Tenant { id: Some(UNTRACKED), ..Tenant::default() }],
             slots: HashMap::from([(UNTRACKED, cgflex_ebpf::UNTRACKED as usize)]),
@@ -83,8 +83,8 @@ impl Probe {
             _programs: ebpf,
         };
         probe.void_cache();
-        probe.control(offset_of!(Control, delay_stride)).store(probe.delay_stride() as u64, Relaxed);
-        probe.size_delay_table();
+        probe.control(offset_of!(Control, pair_stride)).store(probe.pair_stride() as u64, Relaxed);
+        probe.size_pair_table();
         probe.arm();
         Ok(probe)
     }
@@ -97,17 +97,17 @@ impl Probe {
         self.control(offset_of!(Control, generation)).fetch_add(1, Relaxed);
     }
 
-    fn delay_stride(&self) -> usize {
-        self.delays.len() / self.cpus.len()
+    fn pair_stride(&self) -> usize {
+        self.pairs.len() / self.cpus.len()
     }
 
     /// Several cells for every pair of slots that were ever in use, up to all that a CPU has.
-    fn delay_cells(&self) -> usize {
-        (16 * self.tenants.len().pow(2)).next_power_of_two().min(self.delay_stride())
+    fn pair_cells(&self) -> usize {
+        (16 * self.tenants.len().pow(2)).next_power_of_two().min(self.pair_stride())
     }
 
-    fn size_delay_table(&self) {
-        self.control(offset_of!(Control, delay_mask)).store(self.delay_cells() as u64 - 1, Relaxed);
+    fn size_pair_table(&self) {
+        self.control(offset_of!(Control, pair_mask)).store(self.pair_cells() as u64 - 1, Relaxed);
     }
 
     /// The probe calls once, and then not again until this is done.
@@ -131,7 +131,7 @@ impl Probe {
         }
         if self.free.pop_front().is_none() {
             self.tenants.push(Tenant::default());
-            self.size_delay_table();
+            self.size_pair_table();
         }
         let run_ns = self.totals.run_ns_of(slot).max(self.tenants[slot].run_ns);
         self.tenants[slot] = Tenant { id: Some(id), run_ns, details: self.totals.details(slot) };
@@ -157,12 +157,19 @@ impl Probe {
 
     fn set_role(&self, id: Id, role: Role) {
         let Some(slot) = self.slots.get(&id) else { return };
-        let flags = [(role.protected, PROTECTED), (role.on_loan, ON_LOAN), (role.shares_quota, SHARES_QUOTA)];
+        let flags = [
+            (role.protected, PROTECTED),
+            (role.on_loan, ON_LOAN),
+            (role.shares_quota, SHARES_QUOTA),
+            (role.hungry, HUNGRY),
+        ];
         let bits = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum();
         let word = self.roles.word(*slot, 0);
         // A needless store would take the cache line from the CPUs that read it.
         if word.load(Relaxed) != bits {
-            word.store(bits, Relaxed);
+            let was_hungry = word.swap(bits, Relaxed) & HUNGRY != 0;
+            let change = u64::from(role.hungry).wrapping_sub(was_hungry.into());
+            self.control(offset_of!(Control, hungry_slots)).fetch_add(change, Relaxed);
         }
     }
 
@@ -174,7 +181,7 @@ impl Probe {
         set(offset_of!(Control, tolerated_per_wall), tuning.tolerated_wait.as_secs_f64());
     }
 
-    /// Waits that were not measured, and delays that were not blamed on anyone.
+    /// Waits that were not measured, and delays or wake-ups that were not put down to anyone.
     pub fn lost(&self) -> (u64, u64) {
         let count = |offset| self.control(offset).load(Relaxed);
         (count(offset_of!(Control, lost_waits)), count(offset_of!(Control, lost_delays)))
@@ -188,18 +195,22 @@ impl Probe {
         while self.alarm.next().is_some() {}
         self.arm();
         let mut reading = Reading { activity: self.read_activity(), ..Reading::default() };
-        let mut delays = FxHashMap::<_, f64>::default();
-        let in_use = self.delays.words().chunks(self.delay_stride()).flat_map(|of_cpu| &of_cpu[..self.delay_cells()]);
+        let mut sums = FxHashMap::<_, u64>::default();
+        let in_use = self.pairs.words().chunks(self.pair_stride()).flat_map(|of_cpu| &of_cpu[..self.pair_cells()]);
         for word in in_use.filter(|word| word.load(Relaxed) != 0) {
-            let cell = DelayCell(word.swap(0, Relaxed));
+            let cell = PairCell(word.swap(0, Relaxed));
             let id = |slot: u32| self.tenants.get(slot as usize)?.id;
-            if let (true, Some(victim), Some(culprit)) = (cell.key() != 0, id(cell.victim()), id(cell.culprit())) {
-                *delays.entry((victim, culprit, cell.waived())).or_default() += f64::from(cell.micros()) / 1e6;
+            if let (true, Some(doer), Some(target)) = (cell.key() != 0, id(cell.doer()), id(cell.target())) {
+                *sums.entry((doer, cell.deed(), target)).or_default() += u64::from(cell.amount());
             }
         }
-        for ((victim, culprit, is_waived), seconds) in delays {
-            let list = if is_waived { &mut reading.waived_delays } else { &mut reading.delays };
-            list.push(Delay { victim, culprit, seconds });
+        for ((doer, deed, target), amount) in sums {
+            let delay = Delay { victim: target, culprit: doer, seconds: amount as f64 / 1e6 };
+            match deed {
+                Deed::Delayed => reading.delays.push(delay),
+                Deed::DelayedWaived => reading.waived_delays.push(delay),
+                Deed::Woke => reading.wakeups.push(Wakeups { woken: target, waker: doer, count: amount }),
+            }
         }
         reading
     }

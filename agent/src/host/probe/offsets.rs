@@ -18,6 +18,11 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
     let find = |path: &str, size: u64| btf.field(path).filter(|field| field.size == size).map(|field| field.offset);
     let need =
         |path: &str, size: u64| find(path, size).ok_or_else(|| anyhow!("this kernel has no {path} of {size} bytes"));
+    let runqueue = btf.per_cpu("runqueues");
+    let beside_runqueue = |paths: &[&str]| {
+        let variable = paths.iter().find_map(|path| btf.per_cpu(path));
+        variable.zip(runqueue).map_or(ABSENT, |(variable, runqueue)| variable.wrapping_sub(runqueue))
+    };
     let mut offsets = Offsets {
         task_pid: need("task_struct.pid", 4)?,
         task_tgid: need("task_struct.tgid", 4)?,
@@ -45,6 +50,16 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         rq_clock: need("rq.clock", 8)?,
         rq_clock_task: need("rq.clock_task", 8)?,
         rq_cpu: need("rq.cpu", 4)?,
+        task_preempt_count: btf.field("task_struct.thread_info.preempt_count").map_or(ABSENT, |field| field.offset),
+        cpu_preempt_count: beside_runqueue(&["__preempt_count", "pcpu_hot.preempt_count"]),
+        cpu_pending_softirqs: beside_runqueue(&[
+            "__softirq_pending",
+            "pcpu_hot.softirq_pending",
+            "irq_stat.__softirq_pending",
+        ]),
+        cpu_device_interrupts: beside_runqueue(&["kstat.irqs_sum"]),
+        // A kernel that has this variable counts in bits 16 to 23 how often a task has turned interrupts off.
+        hardirq_mask: if btf.per_cpu("local_interrupt_disable_state").is_some() { 0x7f00_0000 } else { 0x7fff_0000 },
         ..Offsets::default()
     };
     ensure!(

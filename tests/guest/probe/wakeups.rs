@@ -1,0 +1,151 @@
+//! Who wakes whom. It is counted only for the hungry, so each scene has spinners.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream, UdpSocket},
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    process::Child,
+    thread,
+};
+
+use cgflex_tests::*;
+use nix::{
+    sched::{CpuSet, sched_setaffinity},
+    unistd::Pid,
+};
+
+use super::readings::{Recording, UNTRACKED, id, observe};
+
+const CALLS: u32 = 100;
+const STEERING: &str = "/sys/class/net/lo/queues/rx-0/rps_cpus";
+
+/// Spins on every CPU until it is found hungry.
+fn start_beside(hog: &Cgroup, other_rules: &str) -> (Recording, Workload) {
+    let config = rule(hog.path(), &format!("cpu.request = 0.1; cpu.limit = {}", cpus())) + other_rules;
+    let (recording, spinners) = (Recording::start(&config), hog.spawn(Load::Spin { threads: cpus() }));
+    recording.agent.wait_for_metric("cpu_hungry", &[("cgroup", hog.path())], |flag| flag == 1.0);
+    (recording, spinners)
+}
+
+/// A process that sends back what it gets, until its input ends.
+fn echo(group: &Cgroup, input: impl Into<OwnedFd>, output: impl Into<OwnedFd>) -> Child {
+    group.command("cat").stdin(input.into()).stdout(output.into()).spawn().unwrap()
+}
+
+fn call(mut requests: impl Write, mut answers: impl Read) {
+    for _ in 0..CALLS {
+        thread::sleep(millis(5));
+        requests.write_all(b"?").unwrap();
+        answers.read_exact(&mut [0]).unwrap();
+    }
+}
+
+fn call_through_pipes(backend: &Cgroup) {
+    let ((input, requests), (answers, output)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    let mut child = echo(backend, input, output);
+    call(requests, answers);
+    child.wait().unwrap();
+}
+
+fn call_over_tcp(backend: &Cgroup, before: impl FnOnce(&Child)) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (near, (far, _)) = (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap());
+    let mut child = echo(backend, far.try_clone().unwrap(), far);
+    before(&child);
+    call(near.try_clone().unwrap(), near);
+    child.wait().unwrap();
+}
+
+#[track_caller]
+fn assert_seen_both_ways(make_calls: impl FnOnce(&Cgroup)) {
+    let backend = Cgroup::create("backend");
+    let (recording, spinners) = start_beside(&backend, "");
+    make_calls(&backend);
+    drop(spinners);
+    let readings = recording.finish();
+    let counts = [readings.wakeups(UNTRACKED, id(&backend)), readings.wakeups(id(&backend), UNTRACKED)];
+    println!("{counts:?} of {CALLS}");
+    assert!(counts.iter().all(|count| (0.5..=1.1).contains(&(count / f64::from(CALLS)))), "{counts:?}");
+}
+
+#[test]
+fn calls_through_pipes_are_seen() {
+    assert_seen_both_ways(call_through_pipes);
+}
+
+#[test]
+fn calls_over_a_unix_socket_are_seen() {
+    assert_seen_both_ways(|backend| {
+        let (near, far) = UnixStream::pair().unwrap();
+        let mut child = echo(backend, far.try_clone().unwrap(), far);
+        call(near.try_clone().unwrap(), near);
+        child.wait().unwrap();
+    });
+}
+
+#[test]
+fn calls_over_loopback_tcp_are_seen() {
+    assert_seen_both_ways(|backend| call_over_tcp(backend, |_| ()));
+}
+
+fn pin(task: u32, cpu: usize) {
+    let mut set = CpuSet::new();
+    set.set(cpu).unwrap();
+    sched_setaffinity(Pid::from_raw(task as i32), &set).unwrap();
+}
+
+/// While it lives, loopback packets reach CPU 1 as a network card's do: by an interrupt, and then a softirq.
+struct Steering;
+
+impl Steering {
+    fn start() -> Self {
+        fs::write(STEERING, "2").unwrap();
+        Self
+    }
+}
+
+impl Drop for Steering {
+    fn drop(&mut self) {
+        fs::write(STEERING, "0").unwrap();
+    }
+}
+
+#[test]
+fn interrupts_that_arrive_while_a_hog_runs_are_not_its_doing() {
+    let hog = Cgroup::create("hog");
+    let woken @ [by_timer, by_soft_timer, by_disk, by_network] =
+        &["timer", "soft-timer", "disk", "network"].map(Cgroup::create);
+    let (recording, spinners) = start_beside(&hog, &observe(woken));
+
+    let arrivals = (1..=CALLS).map(|call| 0.005 * f64::from(call)).collect();
+    by_timer.spawn(Load::Service { threads: 1, work: millis(1), arrivals }).latencies();
+
+    // A socket's timeout runs in a softirq.
+    let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+    silent.set_read_timeout(Some(millis(5))).unwrap();
+    let script = format!("for _ in $(seq {CALLS}); do read -r _; done");
+    by_soft_timer.command("sh").args(["-c", &script]).stdin(OwnedFd::from(silent)).output().unwrap();
+
+    let mut reader = by_disk.command("dd");
+    let read = reader.args(["if=/dev/nvme0n1", "of=/dev/null", "iflag=direct", "bs=4096", "count=500"]).output();
+    assert!(read.as_ref().unwrap().status.success(), "{read:?}");
+
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let _steering = Steering::start();
+            pin(0, 0);
+            call_over_tcp(by_network, |child| pin(child.id(), 1));
+        });
+    });
+
+    // This shows that the hog's true wake-ups were being counted.
+    call_through_pipes(&hog);
+    drop(spinners);
+    let readings = recording.finish();
+    assert!(readings.wakeups(id(&hog), UNTRACKED) >= f64::from(CALLS / 2));
+    for group in woken {
+        let (sleeps, wakeups) = (readings.activity(group, "sleeps"), readings.wakeups(id(&hog), id(group)));
+        assert!(sleeps >= f64::from(CALLS / 2) && wakeups == 0.0, "{}: {wakeups} of {sleeps}", group.path());
+    }
+}
