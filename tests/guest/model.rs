@@ -7,32 +7,35 @@ use cgflex_tests::{cfs, *};
 const MODELLED_SECONDS: f64 = 20.0;
 const MEASURED_SECONDS: f64 = 3.0;
 
-/// Weight, quota in cores, and spinning threads.
+/// Weight or 0 for the idle class, quota in cores, and spinning threads.
 type Setup = (u64, f64, usize);
+
+fn like_this_host(groups: Vec<cfs::Group>) -> cfs::Host {
+    cfs::Host::new(cfs::Machine { cpus: cpus(), concur: kernel_version() >= (7, 3), kernel_threads: 1 }, groups, seed())
+}
+
+fn spinning(&(weight, quota, threads): &Setup) -> cfs::Group {
+    cfs::Group::new(weight, quota, None, cfs::Demand::spin(threads))
+}
 
 /// Cores used by the first group, whose quota is written again every `gap` seconds.
 fn modelled(setups: &[Setup], gap: f64) -> f64 {
-    let group = |&(weight, quota, threads): &Setup| {
-        let mut group = cfs::Group::new(weight as f64, quota, 0.5);
-        group.runnable = threads as f64;
-        group
-    };
-    let mut host = cfs::Host { cpus: cpus() as f64, now: 0.0, groups: setups.iter().map(group).collect() };
-    let mut written = 0.0;
+    let mut host = like_this_host(setups.iter().map(spinning).collect());
     while host.now < MODELLED_SECONDS {
-        if host.now - written >= gap {
-            written += gap;
-            host.groups[0].write_quota(setups[0].1);
-        }
-        host.step();
+        host.run_until(MODELLED_SECONDS.min(host.now + gap), f64::INFINITY);
+        host.write_quota(0, setups[0].1);
     }
-    host.groups[0].totals.used / host.now
+    host.totals(0).used / host.now
 }
 
 fn assert_kernel_agrees(setups: &[Setup], gap: f64) {
     let groups: Vec<_> = (0..setups.len()).map(|index| Cgroup::create(&format!("model-{index}"))).collect();
     let start = |(group, (weight, quota, threads)): (&Cgroup, &Setup)| {
-        group.write("cpu.weight", weight);
+        if *weight == 0 {
+            group.write("cpu.idle", 1)
+        } else {
+            group.write("cpu.weight", weight)
+        }
         group.set_quota(*quota);
         group.spawn(Load::Spin { threads: *threads })
     };
@@ -53,20 +56,18 @@ fn assert_kernel_agrees(setups: &[Setup], gap: f64) {
 #[test]
 fn the_model_agrees_with_the_kernel_that_weights_count_among_siblings_alone() {
     let leaves = [("apps/db", 150), ("apps/cache", 50), ("jobs/one", 3)];
-    let mut groups = vec![cfs::Group::new(100.0, f64::INFINITY, 0.0); 2];
-    for (path, weight) in leaves {
-        let mut group = cfs::Group::new(f64::from(weight), f64::INFINITY, 0.0);
-        (group.parent, group.runnable) = (Some(usize::from(path.starts_with("jobs"))), 8.0);
-        groups.push(group);
-    }
-    let mut host = cfs::Host { cpus: cpus() as f64, now: 0.0, groups };
-    host.step();
+    let parents = [(); 2].map(|()| spinning(&(100, f64::INFINITY, 0)));
+    let children = leaves.map(|(path, weight)| {
+        cfs::Group::new(weight, f64::INFINITY, Some(usize::from(path.starts_with("jobs"))), cfs::Demand::spin(8))
+    });
+    let mut host = like_this_host(parents.into_iter().chain(children).collect());
+    host.run_until(MODELLED_SECONDS, f64::INFINITY);
 
     let cgroups = leaves.map(|(path, _)| Cgroup::create(path));
     cgroups.iter().zip(leaves).for_each(|(cgroup, (_, weight))| cgroup.write("cpu.weight", weight));
     let _loads = cgroups.each_ref().map(|cgroup| cgroup.spawn(Load::Spin { threads: 8 }));
-    for (cgroup, modelled) in cgroups.iter().zip(&host.groups[2..]) {
-        cgroup.assert_gets_by_weight(modelled.totals.used / host.now);
+    for (cgroup, group) in cgroups.iter().zip(2..) {
+        cgroup.assert_gets_by_weight(host.totals(group).used / host.now);
     }
 }
 
@@ -82,5 +83,44 @@ fn the_model_agrees_with_the_kernel_on_quotas_weights_and_refills() {
     ];
     for (setups, gap) in cases {
         assert_kernel_agrees(setups, gap);
+    }
+}
+
+/// On 4 CPUs the lone thread gets about 0.35 cores since Linux 7.3, and a whole one before.
+#[test]
+fn the_model_agrees_with_the_kernel_on_one_thread_beside_many() {
+    run_first();
+    let whole = cpus() as f64;
+    assert_kernel_agrees(&[(100, whole, 1), (250, whole, 4 * cpus())], f64::INFINITY);
+}
+
+#[test]
+fn the_model_agrees_with_the_kernel_on_the_weight_of_the_idle_class() {
+    run_first();
+    let (whole, threads) = (cpus() as f64, 4 * cpus());
+    assert_kernel_agrees(&[(0, whole, threads), (1, whole, threads)], f64::INFINITY);
+}
+
+#[test]
+fn the_model_agrees_with_the_kernel_on_a_service_beside_the_idle_class() {
+    const WORK: f64 = 0.005;
+    let (threads, cores) = (2 * cpus(), 0.4 * cpus() as f64);
+    let demand = cfs::Demand { load: cfs::Load::Service(cores), work: WORK, ..cfs::Demand::spin(threads) };
+    let service = cfs::Group::new(100, f64::INFINITY, None, demand);
+    let mut host = like_this_host(vec![service, spinning(&(0, f64::INFINITY, threads))]);
+    host.run_until(MEASURED_SECONDS, f64::INFINITY);
+    let requests = host.groups[0].requests();
+
+    let (service, hog) = (Cgroup::create("service"), Cgroup::create("hog"));
+    hog.write("cpu.idle", 1);
+    let _hog = hog.spawn(Load::Spin { threads });
+    let (work, arrivals) = (std::time::Duration::from_secs_f64(WORK), requests.arrivals().collect());
+    let latencies = service.spawn(Load::Service { threads, work, arrivals }).latencies();
+    for percentile in [50, 75] {
+        let expected = requests.latency(percentile as f64, 0.0, host.now, host.now);
+        let measured = latencies[latencies.len() * percentile / 100];
+        let finding = format!("p{percentile} is {measured:.4} s, and {expected:.4} s in the model");
+        println!("{finding}");
+        assert!((measured / expected - 1.0).abs() <= 0.1, "{finding}");
     }
 }
