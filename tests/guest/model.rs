@@ -101,26 +101,31 @@ fn the_model_agrees_with_the_kernel_on_the_weight_of_the_idle_class() {
     assert_kernel_agrees(&[(0, whole, threads), (1, whole, threads)], f64::INFINITY);
 }
 
+/// The model has no switching costs, and spreads a busy service's threads a little better than the kernel does.
 #[test]
 fn the_model_agrees_with_the_kernel_on_a_service_beside_the_idle_class() {
     const WORK: f64 = 0.005;
-    let (threads, cores) = (2 * cpus(), 0.4 * cpus() as f64);
-    let demand = cfs::Demand { load: cfs::Load::Service(cores), work: WORK, ..cfs::Demand::spin(threads) };
-    let service = cfs::Group::new(100, f64::INFINITY, None, demand);
-    let mut host = like_this_host(vec![service, spinning(&(0, f64::INFINITY, threads))]);
-    host.run_until(MEASURED_SECONDS, f64::INFINITY);
-    let requests = host.groups[0].requests();
-
-    let (service, hog) = (Cgroup::create("service"), Cgroup::create("hog"));
+    const TICK: f64 = 0.004;
+    let (service, hog, threads) = (Cgroup::create("service"), Cgroup::create("hog"), 2 * cpus());
     hog.write("cpu.idle", 1);
     let _hog = hog.spawn(Load::Spin { threads });
-    let (work, arrivals) = (std::time::Duration::from_secs_f64(WORK), requests.arrivals().collect());
-    let latencies = service.spawn(Load::Service { threads, work, arrivals }).latencies();
-    for percentile in [50, 75] {
-        let expected = requests.latency(percentile as f64, 0.0, host.now, host.now);
-        let measured = latencies[latencies.len() * percentile / 100];
-        let finding = format!("p{percentile} is {measured:.4} s, and {expected:.4} s in the model");
-        println!("{finding}");
-        assert!((measured / expected - 1.0).abs() <= 0.1, "{finding}");
+    for (busy, tolerance) in [(0.1, TICK / 2.0), (0.4, TICK)] {
+        let load = cfs::Load::Service(busy * cpus() as f64);
+        let modelled =
+            cfs::Group::new(100, f64::INFINITY, None, cfs::Demand { load, work: WORK, ..cfs::Demand::spin(threads) });
+        let mut host = like_this_host(vec![modelled, spinning(&(0, f64::INFINITY, threads))]);
+        host.run_until(MEASURED_SECONDS, f64::INFINITY);
+        let requests = host.groups[0].requests();
+
+        let (work, arrivals) = (std::time::Duration::from_secs_f64(WORK), requests.arrivals().collect());
+        let latencies = service.spawn(Load::Service { threads, work, arrivals }).latencies();
+        for percentile in [50, 90] {
+            let expected = requests.latency(percentile as f64, 0.0, host.now, host.now);
+            let measured = latencies[latencies.len() * percentile / 100];
+            let finding =
+                format!("at a load of {busy}, p{percentile} is {measured:.4} s, and {expected:.4} s in the model");
+            println!("{finding}");
+            assert!((measured - expected).abs() <= tolerance, "{finding}");
+        }
     }
 }

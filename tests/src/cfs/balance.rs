@@ -4,6 +4,8 @@ use super::{Host, Thread};
 
 /// Busy CPUs even out their loads this rarely, which is why a low weight protects less than the idle class.
 const TICKS_PER_BALANCE: u64 = 8;
+/// Linux tries more often, but fails at first to move a thread that outweighs the imbalance.
+const TICKS_PER_IDLE_CLASS_PULL: u64 = 4;
 /// Loads that are closer than this factor count as even.
 const EVEN: f64 = 1.02;
 
@@ -46,16 +48,18 @@ impl Host {
         mark(&mut self.sets.crowded, threads.len() > 1);
     }
 
-    /// An idle CPU, or one that runs only the idle class, or else the lighter of its last and its waker's.
+    /// An idle CPU if there is one. On a full host Linux does not search, and looks only at the thread's last CPU and
+    /// its waker's. One that runs only the idle class then counts as idle.
     pub(super) fn place(&mut self, index: usize) -> usize {
         let Thread { cpu: last, is_kernels, .. } = self.threads[index];
         if is_kernels {
             return last;
         }
-        let open = if self.sets.idle != 0 { self.sets.idle } else { self.sets.idle_class };
-        members_from(open, last).next().unwrap_or_else(|| {
-            let wakers = self.random.usize(..self.cpus.len());
-            if self.queues.load(wakers) < self.queues.load(last) { wakers } else { last }
+        members_from(self.sets.idle, last).next().unwrap_or_else(|| {
+            // A timer wakes a thread from its own CPU.
+            let wakers = if self.random.bool() { self.random.usize(..self.cpus.len()) } else { last };
+            let lighter = if self.queues.load(wakers) < self.queues.load(last) { wakers } else { last };
+            [last, wakers].into_iter().find(|cpu| self.sets.idle_class & (1 << cpu) != 0).unwrap_or(lighter)
         })
     }
 
@@ -82,13 +86,15 @@ impl Host {
             return;
         }
         members(self.sets.idle).for_each(|cpu| self.pull_any(cpu));
-        self.pull_to_idle_class();
+        if self.ticks.is_multiple_of(TICKS_PER_IDLE_CLASS_PULL) {
+            self.pull_to_idle_class();
+        }
         if self.ticks.is_multiple_of(TICKS_PER_BALANCE) {
             self.even_out();
         }
     }
 
-    /// A CPU that runs only the idle class looks for other work at each tick, but not when it runs out of it.
+    /// A CPU that runs only the idle class takes a thread that waits behind another, however light the two are.
     fn pull_to_idle_class(&mut self) {
         for busy in members(self.sets.crowded & !self.sets.idle_class) {
             let Some(open) = members_from(self.sets.idle_class, busy).next() else { return };

@@ -10,6 +10,8 @@ const THREAD_WEIGHT: f64 = 1000.0;
 const IDLE_WEIGHT: f64 = 3.0;
 /// The most lag that an entity takes with it when it leaves.
 const MOST_LAG: f64 = 2.0 * TICK;
+/// The lag that the idle class needs to displace a normal sibling. On Linux it seldom interrupts a short request.
+const IDLE_ARREARS: f64 = 0.0005;
 const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone, Default)]
@@ -220,7 +222,15 @@ impl Queues {
                 (best, soonest) = (child, (SLICE - lag) / weight);
             }
         }
+        if self.is_idle(best) && self.entities[best].lag < IDLE_ARREARS {
+            let normal = queue.iter().copied().filter(|child| !self.is_idle(*child));
+            return normal.max_by(|a, b| self.entities[*a].lag.total_cmp(&self.entities[*b].lag)).or(Some(best));
+        }
         Some(best)
+    }
+
+    fn is_idle(&self, index: usize) -> bool {
+        self.entities[index].group.is_some_and(|group| self.shares[group].setting == 0)
     }
 
     /// It is decided where the two branches part.
@@ -231,9 +241,8 @@ impl Queues {
                 if self.entities[woken].depth > self.entities[running].depth { &mut woken } else { &mut running };
             *deeper = self.entities[*deeper].above.expect("threads of one CPU");
         }
-        let is_idle = |index: usize| self.entities[index].group.is_some_and(|group| self.shares[group].setting == 0);
-        if is_idle(woken) != is_idle(running) {
-            return is_idle(running);
+        if self.is_idle(woken) != self.is_idle(running) {
+            return self.is_idle(running);
         }
         let Entity { lag, above, .. } = self.entities[running];
         lag < -ROUNDING && above.and_then(|above| self.best_in(above)) == Some(woken)
