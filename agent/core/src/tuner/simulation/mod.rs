@@ -1,54 +1,40 @@
-//! Runs the real tuner against a model of CFS, standing in for the probe and the daemon.
+//! Runs the real tuner against a model of the scheduler and the probe, standing in for the engine.
 
+mod cgroups;
+mod harness;
+mod history;
 mod promise;
+mod sampling;
 mod scene;
 mod sharing;
 
 use std::time::Duration;
 
-use cgflex_tests::cfs::{self, PERIOD, STEP, Totals};
-use scene::{History, Load, Parent, Scene, Workload};
+use cgflex_tests::cfs::{self, PERIOD};
+use cgroups::Cgroups;
+use history::History;
+use sampling::Sampler;
+use scene::{Load, Parent, Scene, Workload};
 
-use super::*;
-use crate::model::Squeeze;
-use crate::spec::{
-    Spec,
-    shares::{self, Found},
+use super::{Adjustment, Grant, Proposal, Reason, Tuner};
+use crate::{
+    model::{LEAST_INTERVAL, Role, Share},
+    spec::shares::Outlook,
 };
 
-/// CPU seconds in each request to a service.
-const WORK: f64 = 0.005;
-/// Like the probe's memory of who ran, blame reaches only so many.
-const MOST_CULPRITS: usize = 8;
-/// Seconds of waiting past the tolerable at which the probe calls.
-const ALARM: f64 = 0.005;
 const MICROS: f64 = PERIOD * 1e6;
+const NEVER: f64 = f64::INFINITY;
+/// Past the end, so that the totals at the end are logged.
+const LAST_MOMENT: f64 = 1e-6;
 
-/// A workload while it runs.
-struct Tenant<'a> {
-    id: Id,
-    workload: &'a Workload,
-    spec: Spec,
-    shared_quota: Option<CgroupPath>,
-    /// Its own, so that its arrivals are the same whatever else happens.
-    random: fastrand::Rng,
-    /// CPU seconds of work that have arrived.
-    arrived: f64,
-    sampled: Totals,
-    /// As in the probe: the waiting past what is tolerable, and the totals when that was last worked out.
-    excess: f64,
-    weighed: Totals,
-    has_called: bool,
-    history: History,
-}
-
+/// The model's groups, the cgroups and the histories have the same indices.
 struct Simulation<'a> {
     scene: &'a Scene,
-    /// The parents, and then a cgroup for each tenant.
+    cgroups: Cgroups,
     host: cfs::Host,
     tuner: Tuner,
-    tenants: Vec<Tenant<'a>>,
-    sampled_at: f64,
+    sampler: Sampler,
+    histories: Vec<History>,
 }
 
 fn simulate(cpus: f64, workloads: &[Workload], has_probe: bool, seconds: f64, seed: u64) -> Vec<History> {
@@ -56,215 +42,168 @@ fn simulate(cpus: f64, workloads: &[Workload], has_probe: bool, seconds: f64, se
 }
 
 impl Scene {
+    /// For each workload.
     fn run(&self, seconds: f64, seed: u64) -> Vec<History> {
-        let mut simulation = Simulation::new(self, seed);
-        simulation.run(seconds);
-        simulation.tenants.into_iter().map(|tenant| tenant.history).collect()
+        self.run_with_parents(seconds, seed).1
     }
 
-    /// The path and knobs of each parent, and then of each workload.
-    fn cgroups(&self) -> Vec<(CgroupPath, Found)> {
-        let parents = self.parents.iter().map(|parent| (parent.parent, parent.weight, parent.quota));
-        let mut cgroups = Vec::<(CgroupPath, Found)>::new();
-        for (parent, weight, quota) in parents.chain(self.workloads.iter().map(|it| (it.parent, it.weight, None))) {
-            let above = parent.map_or(CgroupPath::root(), |parent| cgroups[parent].0.clone());
-            cgroups.push((above.child(cgroups.len().to_string().as_ref()), Found { weight: Some(weight), quota }));
+    /// For each parent, and for each workload.
+    fn run_with_parents(&self, seconds: f64, seed: u64) -> (Vec<History>, Vec<History>) {
+        let (cgroups, mut tuner) = (Cgroups::of(self), Tuner::default());
+        tuner.set_tuning(self.tuning);
+        let mut quotas: Vec<_> = cgroups.all.iter().map(|cgroup| cgroup.hard_limit).collect();
+        for (index, cgroup) in cgroups.all.iter().enumerate().filter(|(_, cgroup)| cgroup.is_tracked) {
+            tuner.set_entitlement(cgroup.id, cgroups.entitlement(index));
+            tuner.set_lever(cgroup.id, &cgroup.path, Some(cgroups.lever(index)));
+            let lent = cgroup.spec.terms.map(|terms| terms.cores(tuner.lend(cgroup.id, terms, None, self.has_probe)));
+            quotas[index] = lent.or(cgroup.hard_limit);
         }
-        cgroups
+        let (host, histories) = (self.host(&cgroups, &quotas, seed), vec![History::default(); quotas.len()]);
+        let sampler = Sampler::new(self, &host);
+        let mut simulation = Simulation { scene: self, cgroups, host, tuner, sampler, histories };
+        simulation.run(seconds + LAST_MOMENT);
+        self.complete(simulation.histories, simulation.host)
+    }
+
+    /// With the weights and the first hard limits alone. The same seed gives the same arrivals as with the tuner.
+    fn run_without_agent(&self, seconds: f64, seed: u64) -> Vec<History> {
+        let cgroups = Cgroups::of(self);
+        let quotas: Vec<_> = cgroups.all.iter().map(|cgroup| cgroup.hard_limit).collect();
+        let mut host = self.host(&cgroups, &quotas, seed);
+        host.run_until(seconds + LAST_MOMENT, NEVER);
+        self.complete(vec![History::default(); quotas.len()], host).1
     }
 
     /// For each workload.
-    fn outlooks(&self) -> Vec<shares::Outlook> {
-        let (cgroups, spec): (_, Vec<_>) = (self.cgroups(), self.workloads.iter().map(|it| it.spec(1.0)).collect());
-        let paths = || cgroups[self.parents.len()..].iter().map(|(path, _)| path);
-        let knobs: BTreeMap<_, _> = cgroups.iter().cloned().collect();
-        let found = |path: &CgroupPath| knobs.get(path).copied().unwrap_or_default();
-        let mut outlooks = shares::outlooks(self.cpus, &paths().zip(&spec).collect(), found);
-        paths().map(|path| outlooks.remove(path).unwrap_or_default()).collect()
+    fn outlooks(&self) -> Vec<Outlook> {
+        Cgroups::of(self).all.into_iter().skip(self.parents.len()).map(|cgroup| cgroup.outlook).collect()
+    }
+
+    fn host(&self, cgroups: &Cgroups, quotas: &[Option<f64>], seed: u64) -> cfs::Host {
+        let demands =
+            self.parents.iter().map(|_| cfs::Demand::default()).chain(self.workloads.iter().map(Workload::demand));
+        let group = |(index, demand): (usize, _)| {
+            let (cgroup, quota) = (&cgroups.all[index], quotas[index].unwrap_or(f64::INFINITY));
+            let mut group = cfs::Group::new(cgroup.weight, quota, cgroup.parent, demand);
+            group.slot = cgroups.tracked_from(index).next().map_or(cfs::UNTRACKED, |nearest| nearest.id as usize);
+            group
+        };
+        let machine = cfs::Machine { cpus: self.cpus as usize, concur: self.concur, kernel_threads: 2 };
+        let mut host = cfs::Host::new(machine, demands.enumerate().map(group).collect(), seed);
+        host.probe.tolerated_per_run = self.tuning.tolerated_slowdown;
+        host.probe.tolerated_per_wall = self.tuning.tolerated_wait.as_secs_f64();
+        host
+    }
+
+    fn complete(&self, mut histories: Vec<History>, host: cfs::Host) -> (Vec<History>, Vec<History>) {
+        for (history, group) in histories.iter_mut().zip(host.groups) {
+            (history.requests, history.worst_backlog) = (group.requests().clone(), group.requests().worst_backlog);
+            history.totals = group.log;
+        }
+        let workloads = histories.split_off(self.parents.len());
+        (histories, workloads)
     }
 }
 
-impl<'a> Simulation<'a> {
-    fn new(scene: &'a Scene, seed: u64) -> Self {
-        let (mut tuner, mut random) = (Tuner::default(), fastrand::Rng::with_seed(seed));
-        tuner.set_tuning(scene.tuning);
-        let (mut groups, mut tenants, cgroups) = (Vec::new(), Vec::new(), scene.cgroups());
-        let mut add_group = |parent, weight: u64, quota: Option<f64>, phase| {
-            let mut group = cfs::Group::new(weight as f64, quota.unwrap_or(f64::INFINITY), phase);
-            group.parent = parent;
-            groups.push(group);
-            groups.len() - 1
-        };
-        scene.parents.iter().for_each(|it| _ = add_group(it.parent, it.weight, it.quota, random.f64()));
-        for ((workload, outlook), (path, _)) in
-            scene.workloads.iter().zip(scene.outlooks()).zip(&cgroups[scene.parents.len()..])
-        {
-            let (id, spec) = (tenants.len() as Id + 1, workload.spec(1.0));
-            let entitlement = Entitlement {
-                path: path.clone(),
-                request: workload.request,
-                priority: workload.priority,
-                assured: outlook.assured,
-                shares_quota: !outlook.shared_quotas.is_empty(),
-                ..Entitlement::default()
-            };
-            tuner.set_entitlement(id, entitlement);
-            let lent = spec.terms.map(|terms| terms.cores(tuner.lend(id, terms, None, scene.has_probe)));
-            add_group(workload.parent, workload.weight, lent.or(spec.limit), random.f64());
-            let (shared_quota, random) = (outlook.shared_quotas.first().cloned(), random.fork());
-            let (arrived, sampled, excess, weighed, has_called, history) = Default::default();
-            tenants.push(Tenant {
-                id,
-                workload,
-                spec,
-                shared_quota,
-                random,
-                arrived,
-                sampled,
-                excess,
-                weighed,
-                has_called,
-                history,
-            });
-        }
-        Self { scene, host: cfs::Host { cpus: scene.cpus, now: 0.0, groups }, tuner, tenants, sampled_at: 0.0 }
-    }
-
-    fn with_groups(&mut self) -> impl Iterator<Item = (&mut Tenant<'a>, &mut cfs::Group)> {
-        self.tenants.iter_mut().zip(&mut self.host.groups[self.scene.parents.len()..])
-    }
-
-    fn group(&mut self, id: Id) -> &mut cfs::Group {
-        &mut self.host.groups[self.scene.parents.len() + id as usize - 1]
-    }
-
+impl Simulation<'_> {
     fn run(&mut self, seconds: f64) {
-        let (mut due, mut roles) = (self.next_due(), self.tuner.roles().collect());
-        for step in 0..=(seconds / STEP) as usize {
-            if step % (History::GAP / STEP).round() as usize == 0 {
-                self.with_groups().for_each(|(tenant, group)| tenant.history.totals.push(group.totals));
-                self.reload();
+        let has_reloads = self.scene.workloads.iter().any(|workload| workload.reloads.is_some());
+        let (mut sample_at, mut reload_at) = (self.next_sample(), if has_reloads { History::GAP } else { NEVER });
+        while self.host.now < seconds {
+            self.send_roles();
+            let gap = if self.scene.has_probe { self.tuner.alarm_gap().as_secs_f64() } else { NEVER };
+            let heed_from = self.sampler.sampled_at + gap;
+            self.host.run_until(seconds.min(sample_at).min(reload_at), heed_from);
+            if self.host.now >= sample_at || (self.host.probe.has_rung && self.host.now >= heed_from) {
+                self.sample();
+                sample_at = self.next_sample();
             }
-            self.advance();
-            let elapsed = self.host.now - self.sampled_at;
-            if (self.alarm(&roles) && elapsed >= self.tuner.alarm_gap().as_secs_f64()) || elapsed >= due {
-                self.sample(elapsed);
-                (due, roles) = (self.next_due(), self.tuner.roles().collect());
-            }
-        }
-    }
-
-    fn next_due(&self) -> f64 {
-        let least = if self.scene.has_probe { 0.0 } else { 0.1 };
-        self.tuner.next_sample_within().map_or(1.0, |delay| delay.as_secs_f64().clamp(least, 1.0))
-    }
-
-    fn alarm(&mut self, roles: &BTreeMap<Id, Role>) -> bool {
-        let (slowdown, has_probe) = (self.scene.tuning.tolerated_slowdown, self.scene.has_probe);
-        for (tenant, group) in self.with_groups() {
-            let (role, spent) =
-                (roles[&tenant.id], since(group.totals, std::mem::replace(&mut tenant.weighed, group.totals)));
-            let excess = (tenant.excess - slowdown * spent.used).max(0.0) + spent.behind_others;
-            tenant.excess = excess.min(ALARM);
-            tenant.has_called |=
-                (role.protected && excess > ALARM) || (role.shares_quota && spent.throttled + spent.squeezed > 0.0);
-        }
-        has_probe && self.tenants.iter().any(|tenant| tenant.has_called)
-    }
-
-    fn advance(&mut self) {
-        let now = self.host.now;
-        for (tenant, group) in self.with_groups() {
-            let workload = tenant.workload;
-            let is_on = workload.switches.partition_point(|at| *at <= now) % 2 == 1;
-            let Load::Service(cores) = workload.load else {
-                group.runnable = if is_on { workload.threads } else { 0.0 };
-                continue;
-            };
-            if is_on {
-                let mut gap = || -(1.0 - tenant.random.f64()).ln() * WORK / cores;
-                let arrivals = std::iter::successors(Some(gap()), |at| Some(at + gap())).take_while(|at| *at < STEP);
-                tenant.arrived += arrivals.count() as f64 * WORK;
-            }
-            let left = (tenant.arrived - group.totals.used).max(0.0);
-            tenant.history.worst_backlog = tenant.history.worst_backlog.max(left);
-            group.runnable = (left / WORK).ceil().min(workload.threads).min(left / STEP);
-        }
-        self.host.step();
-    }
-
-    /// Puts the limits of the moment in force, as far as the tuner allows.
-    fn reload(&mut self) {
-        let since_sample = Duration::from_secs_f64(self.host.now - self.sampled_at);
-        for index in 0..self.tenants.len() {
-            let Tenant { id, workload, .. } = self.tenants[index];
-            let Some((gap, factor)) = workload.reloads else { continue };
-            let spec = workload.spec(if (self.host.now / gap) as u64 % 2 == 1 { factor } else { 1.0 });
-            let before = (self.group(id).quota() * MICROS).round() as u64;
-            let lent = spec.terms.map(|terms| self.tuner.lend(id, terms, Some(before), true));
-            let quota = lent.or(spec.limit.map(|cores| (cores * MICROS).round() as u64)).expect("a limit");
-            self.tenants[index].spec = spec;
-            let grant = self.grant(id, quota);
-            if quota != before && self.tuner.may_write(id, &grant, since_sample) {
-                self.write_quota(id, quota, since_sample);
-            }
-        }
-    }
-
-    fn grant(&mut self, id: Id, quota: u64) -> Grant {
-        let micros = |cores: f64| (cores * MICROS).round() as u64;
-        let limit = self.tenants[id as usize - 1].spec.limit.map(micros).expect("a limit");
-        Grant { before: Some(micros(self.group(id).quota())), quota, limit, period: MICROS as u64 }
-    }
-
-    fn write_quota(&mut self, id: Id, quota: u64, since_sample: Duration) {
-        let (grant, cores) = (self.grant(id, quota), quota as f64 / MICROS);
-        self.group(id).write_quota(cores);
-        self.tenants[id as usize - 1].history.writes.push((self.host.now, cores));
-        self.tuner.granted(id, grant, since_sample);
-        self.tuner.note_quota(id, quota, since_sample);
-    }
-
-    fn sample(&mut self, elapsed: f64) {
-        let mut sample =
-            Sample { elapsed: Duration::from_secs_f64(elapsed), cpus: self.host.cpus, ..Sample::default() };
-        let mut spending = Vec::new();
-        for (tenant, group) in self.with_groups() {
-            let spent = since(group.totals, std::mem::replace(&mut tenant.sampled, group.totals));
-            let (throttled, stalled) = (spent.throttled + spent.squeezed, spent.behind_others.min(elapsed));
-            tenant.has_called = false;
-            sample.busy += spent.used;
-            if spent.used + throttled > 0.0 {
-                sample
-                    .usage
-                    .insert(tenant.id, Usage { total: spent.used, own: spent.used, throttled, stalled, rested: 0.0 });
-            }
-            let squeeze = |ancestor| Squeeze { victim: tenant.id, ancestor, seconds: spent.squeezed };
-            sample.squeezes.extend(tenant.shared_quota.clone().filter(|_| spent.squeezed > 0.0).map(squeeze));
-            spending.push((tenant.id, spent));
-        }
-        sample.delays = self.scene.has_probe.then(|| blame(&spending));
-        self.sampled_at = self.host.now;
-        for Proposal { id, adjustment, reason } in self.tuner.step(&sample) {
-            check_figures(reason);
-            match adjustment {
-                Adjustment::Quota(quota) => self.write_quota(id, quota, Duration::ZERO),
-                Adjustment::Weight(weight) => {
-                    self.group(id).weight = weight as f64;
-                    self.tenants[id as usize - 1].history.weights.push((self.host.now, weight));
+            if self.host.now >= reload_at {
+                reload_at += History::GAP;
+                let put_off = (0..self.scene.workloads.len()).filter(|workload| !self.reload(*workload)).count();
+                if put_off > 0 {
+                    // A sample may show that the earlier grants went unused.
+                    sample_at = sample_at.min(self.sampler.sampled_at + LEAST_INTERVAL.as_secs_f64());
                 }
             }
         }
     }
+
+    fn next_sample(&self) -> f64 {
+        let least = if self.scene.has_probe { 0.0 } else { 0.1 };
+        self.sampler.sampled_at + self.tuner.next_sample_within().map_or(1.0, |it| it.as_secs_f64().clamp(least, 1.0))
+    }
+
+    fn since_sample(&self) -> Duration {
+        Duration::from_secs_f64(self.host.now - self.sampler.sampled_at)
+    }
+
+    fn send_roles(&mut self) {
+        for (id, Role { protected, on_loan, shares_quota, .. }) in self.tuner.take_roles() {
+            self.host.probe.roles[id as usize] = cfs::Role { protected, on_loan, shares_quota };
+        }
+    }
+
+    /// Puts the limits of the moment in force, and says whether the tuner allowed that.
+    fn reload(&mut self, workload: usize) -> bool {
+        let (index, workload) = (self.scene.parents.len() + workload, &self.scene.workloads[workload]);
+        let Some((gap, factor)) = workload.reloads else { return true };
+        let spec = workload.spec(if (self.host.now / gap) as u64 % 2 == 1 { factor } else { 1.0 });
+        let (id, before) = (self.cgroups.all[index].id, micros(self.host.groups[index].quota()));
+        let (terms, limit) = (spec.terms, spec.limit);
+        if std::mem::replace(&mut self.cgroups.all[index].spec, spec).limit != limit {
+            self.tuner.set_entitlement(id, self.cgroups.entitlement(index));
+        }
+        let lent = terms.map(|terms| self.tuner.lend(id, terms, Some(before), self.scene.has_probe));
+        let quota = lent.or(limit.map(micros)).expect("a limit");
+        if quota != before && self.tuner.may_write(id, &self.grant(index, quota), self.since_sample()) {
+            self.write_quota(index, quota);
+        }
+        quota == micros(self.host.groups[index].quota())
+    }
+
+    fn grant(&self, index: usize, quota: u64) -> Grant {
+        let limit = self.cgroups.all[index].spec.limit.map(micros).expect("a limit");
+        Grant { before: Some(micros(self.host.groups[index].quota())), quota, limit, period: MICROS as u64 }
+    }
+
+    fn write_quota(&mut self, index: usize, quota: u64) {
+        let (id, grant, cores) = (self.cgroups.all[index].id, self.grant(index, quota), quota as f64 / MICROS);
+        self.host.write_quota(index, cores);
+        self.histories[index].writes.push((self.host.now, cores));
+        self.tuner.granted(id, grant, self.since_sample());
+        self.tuner.note_quota(id, quota, self.since_sample());
+    }
+
+    fn write_share(&mut self, index: usize, share: Share) {
+        let lever = self.cgroups.lever(index);
+        assert!(lever.allows(share) || share == Share::Weight(lever.weight), "{share:?} with {lever:?}");
+        let weight = if let Share::Weight(weight) = share { weight } else { 0 };
+        self.host.write_weight(index, weight);
+        self.histories[index].weights.push((self.host.now, weight));
+    }
+
+    fn sample(&mut self) {
+        let sample = self.sampler.sample(&mut self.host, &self.cgroups);
+        for Proposal { id, adjustment, reason, .. } in self.tuner.step(&sample) {
+            check_figures(reason);
+            match adjustment {
+                Adjustment::Quota(quota) => self.write_quota(id as usize - 1, quota),
+                Adjustment::Share(share) => self.write_share(id as usize - 1, share),
+            }
+        }
+    }
+}
+
+fn micros(cores: f64) -> u64 {
+    (cores * MICROS).round() as u64
 }
 
 /// In every simulation, a reason's figure must be on the side of its threshold that it claims.
 fn check_figures(reason: Reason) {
     let is_true = match reason {
         Reason::Harm { waiting, threshold, .. } => waiting > threshold,
-        Reason::HarmEased { predicted, threshold } | Reason::HarmEnded { predicted, threshold } => {
-            predicted < threshold
-        }
+        Reason::HarmEased { waiting, threshold, .. } => waiting < threshold,
         Reason::Request { got, request, .. } | Reason::OwnRequest { got, needed: request } => got < request,
         Reason::OwnRequestPassed { got, request } => got > request,
         Reason::CreditSpent { left, reserve } => left <= reserve,
@@ -272,31 +211,4 @@ fn check_figures(reason: Reason) {
         _ => true,
     };
     assert!(is_true, "{reason:?}");
-}
-
-fn since(now: Totals, before: Totals) -> Totals {
-    Totals {
-        used: now.used - before.used,
-        throttled: now.throttled - before.throttled,
-        squeezed: now.squeezed - before.squeezed,
-        behind_others: now.behind_others - before.behind_others,
-    }
-}
-
-/// Shares each cgroup's waiting among the others by how much they ran.
-fn blame(spending: &[(Id, Totals)]) -> Vec<Delay> {
-    let mut busiest: Vec<_> = spending.iter().filter(|(_, spent)| spent.used > 0.0).collect();
-    busiest.sort_by(|(_, first), (_, second)| second.used.total_cmp(&first.used));
-    let mut delays = Vec::new();
-    for &(victim, waited) in spending.iter().filter(|(_, spent)| spent.behind_others > 1e-6) {
-        let culprits = || busiest.iter().filter(|(culprit, _)| *culprit != victim).take(MOST_CULPRITS);
-        let ran: f64 = culprits().map(|(_, spent)| spent.used).sum();
-        let share = |&&(culprit, spent): &&(Id, Totals)| Delay {
-            victim,
-            culprit,
-            seconds: waited.behind_others * spent.used / ran,
-        };
-        delays.extend(culprits().map(share));
-    }
-    delays
 }

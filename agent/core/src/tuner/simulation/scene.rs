@@ -1,25 +1,27 @@
-//! What a simulation is given, and what it tells.
+//! What a simulation is given.
 
 use std::time::Duration;
 
-use cgflex_tests::cfs::{PERIOD, Totals};
+pub use cgflex_tests::cfs::Load;
+use cgflex_tests::cfs::{Demand, PERIOD};
 
 use crate::{
     model::{Terms, Tuning},
     spec::{Spec, config::Mode},
 };
 
-#[derive(Clone, Copy, Debug)]
-pub enum Load {
-    Spin,
-    /// Poisson arrivals that need this many cores. What is left when they stop is still served.
-    Service(f64),
-}
-
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub load: Load,
     pub threads: f64,
+    /// CPU seconds in each request to a service.
+    pub work: f64,
+    /// From each of these times on, a service's arrivals need this many cores instead.
+    pub phases: Vec<(f64, f64)>,
+    /// When a service's threads stop serving, and spin.
+    pub spins_from: Option<f64>,
+    /// Without one it counts for the nearest tracked parent, or as untracked, unless `protect` makes it a neighbour.
+    pub has_rule: bool,
     /// One of the scene's parents.
     pub parent: Option<usize>,
     pub weight: u64,
@@ -29,6 +31,7 @@ pub struct Workload {
     pub credit: Option<f64>,
     pub priority: i8,
     pub demote: bool,
+    pub protect: bool,
     /// The times at which it starts, stops, starts again and so on.
     pub switches: Vec<f64>,
     /// Every so many seconds, a reload scales its request and limit by this factor, or back.
@@ -38,21 +41,27 @@ pub struct Workload {
 impl Workload {
     /// Only its quota is tuned.
     pub fn hog(threads: f64, request: f64, limit: f64) -> Self {
-        Self { load: Load::Spin, request: Some(request), limit: Some(limit), ..Self::service(threads, 0.0, vec![0.0]) }
+        let (request, limit) = (Some(request), Some(limit));
+        Self { load: Load::Spin, request, limit, demote: false, ..Self::service(threads, 0.0, vec![0.0]) }
     }
 
-    /// It has no rule.
+    /// Its rule only observes it.
     pub fn service(threads: f64, cores: f64, switches: Vec<f64>) -> Self {
         Self {
             load: Load::Service(cores),
             threads,
+            work: 0.005,
+            phases: Vec::new(),
+            spins_from: None,
+            has_rule: true,
             parent: None,
             weight: 100,
             request: None,
             limit: None,
             credit: None,
             priority: 0,
-            demote: false,
+            demote: true,
+            protect: false,
             switches,
             reloads: None,
         }
@@ -71,13 +80,17 @@ impl Workload {
                 request: quota(request),
                 limit: quota(limit),
                 period: (PERIOD * 1e6) as u64,
-                weight: self.weight,
-                least_weight: self.demote.then_some(1),
                 credit: self.credit.map(Duration::from_secs_f64),
             });
         let [request, limit] = [self.request, self.limit].map(|cores| cores.map(|cores| scale * cores));
         let mode = limit.map(|_| if terms.is_some() { Mode::Elastic } else { Mode::Strict });
-        Spec { mode, request, limit, terms, priority: self.priority, ..Spec::default() }
+        let (priority, is_protected, keeps_weight) = (self.priority, self.protect, !self.demote);
+        Spec { mode, request, limit, terms, priority, is_protected, keeps_weight, ..Spec::default() }
+    }
+
+    pub fn demand(&self) -> Demand {
+        let Self { load, threads, work, phases, spins_from, switches, .. } = self.clone();
+        Demand { load, threads: threads.ceil() as usize, work, phases, spins_from, switches }
     }
 }
 
@@ -101,49 +114,21 @@ pub struct Scene {
     pub workloads: Vec<Workload>,
     pub tuning: Tuning,
     pub has_probe: bool,
+    pub manage_parents: bool,
+    /// As on Linux 7.3, a cgroup's weight is multiplied by its runnable threads, up to the CPUs.
+    pub concur: bool,
 }
 
 impl Scene {
     pub fn flat(cpus: f64, workloads: &[Workload]) -> Self {
-        Self { cpus, parents: Vec::new(), workloads: workloads.to_vec(), tuning: Tuning::default(), has_probe: true }
-    }
-}
-
-/// What happened to one workload.
-#[derive(Clone, Default)]
-pub struct History {
-    /// At every [`History::GAP`].
-    pub totals: Vec<Totals>,
-    /// When, and to how many cores.
-    pub writes: Vec<(f64, f64)>,
-    /// When, and to what weight.
-    pub weights: Vec<(f64, u64)>,
-    /// The most CPU seconds of work that it ever had waiting.
-    pub worst_backlog: f64,
-}
-
-impl History {
-    pub const GAP: f64 = 0.02;
-
-    pub fn at(&self, time: f64) -> Totals {
-        self.totals[((time / Self::GAP).round() as usize).min(self.totals.len() - 1)]
-    }
-
-    pub fn cores(&self, from: f64, to: f64) -> f64 {
-        (self.at(to).used - self.at(from).used) / (to - from)
-    }
-
-    fn spans(&self, from: f64, span: f64) -> impl Iterator<Item = f64> {
-        let windows =
-            self.totals[(from / Self::GAP).ceil() as usize..].windows((span / Self::GAP).round() as usize + 1);
-        windows.map(move |window| (window[window.len() - 1].used - window[0].used) / span)
-    }
-
-    pub fn peak_cores(&self, span: f64) -> f64 {
-        self.spans(0.0, span).reduce(f64::max).expect("a run that is longer than the span")
-    }
-
-    pub fn least_cores(&self, from: f64, span: f64) -> f64 {
-        self.spans(from, span).reduce(f64::min).expect("a run that is longer than the span")
+        Self {
+            cpus,
+            parents: Vec::new(),
+            workloads: workloads.to_vec(),
+            tuning: Tuning::default(),
+            has_probe: true,
+            manage_parents: false,
+            concur: false,
+        }
     }
 }
