@@ -67,7 +67,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         // After the unit tests, which leave unoptimised programs under the same names.
         let programs = in_guests.then(|| tally.step("building for guests", |_| guest_programs(workspace, options)));
         if on_host && options.full {
-            tally.step("random tests under many seeds", |tally| seeds::run(workspace, &filters, tally));
+            tally.step("random tests under many seeds", |_| seeds::run(workspace, &filters));
         }
         if let Some(downloads) = downloads {
             tally.step("waiting for downloads", |_| downloads.join().expect("no download panics"));

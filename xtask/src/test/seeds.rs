@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive, path::Path, process::Comma
 use anyhow::{Context, Result, ensure};
 use cgflex_tests::SEED_VARIABLE;
 
-use super::tally::{Tally, failed_test};
+use super::tally::failed_test;
 use crate::{
     build,
     cargo::Workspace,
@@ -13,11 +13,10 @@ use crate::{
     process::{Run, say},
 };
 
+/// Each gives 50 cases of each of the tuner's properties.
 const SEEDS: RangeInclusive<u32> = 1..=20;
-/// The tuner is known to miss its bounds in some scenes, so these are listed and fail nothing.
-const LISTED_ONLY: &str = "tuner::";
 
-pub fn run(workspace: &Workspace, filters: &[&str], tally: &mut Tally) -> Result<()> {
+pub fn run(workspace: &Workspace, filters: &[&str]) -> Result<()> {
     let mut cargo = workspace.cargo();
     cargo.args(["test", "--locked", "--no-run", "--package=cgflex-core", "--lib", "--profile=seeds"]);
     let program = build::programs_of(cargo)?.remove("cgflex_core").context("cargo built no tests of the core")?;
@@ -40,8 +39,7 @@ pub fn run(workspace: &Workspace, filters: &[&str], tally: &mut Tally) -> Result
         failed.into_iter().for_each(|test| seeds_by_test.entry(test).or_default().push(seed));
     }
     let lines = seeds_by_test.iter().map(|(test, seeds)| format!("{test} fails with {SEED_VARIABLE} in {seeds:?}"));
-    let (listed, faults): (Vec<_>, Vec<_>) = lines.partition(|line| line.starts_with(LISTED_ONLY));
-    listed.into_iter().for_each(|line| tally.note(line));
+    let faults: Vec<_> = lines.collect();
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }

@@ -63,7 +63,7 @@ impl Tally {
         }
     }
 
-    pub fn note(&mut self, line: String) {
+    fn note(&mut self, line: String) {
         self.notes.push(line);
     }
 

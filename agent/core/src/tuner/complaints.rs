@@ -1,6 +1,7 @@
 //! Finds who is owed CPU that it does not get, and from whom.
 
 use super::{Id, P, Reason, Tuner, average::Span, habit::Kind, member::Member};
+use crate::model::ENOUGH;
 
 /// One victim's case against one culprit.
 pub struct Complaint {
@@ -21,14 +22,15 @@ impl Tuner {
             let Some(member) = self.members.get_mut(id) else { continue };
             let (latest, is_demoted) = (member.latest, member.is_demoted());
             let request = member.entitlement.request.unwrap_or(reserve.min(cpus));
-            let has_backlog = latest.rested <= P.rested_share * latest.used && latest.demand() * P.margin > request;
+            let has_backlog = latest.rested <= P.rested_share * latest.used && latest.demand() >= ENOUGH * request;
+            // A wait is counted when it ends, so a starved cgroup looks idle. But none of its threads has gone to sleep.
+            let is_starved = latest.sleeps == 0.0 && self.idle_cores < request && span.now - member.active_at < P.rest_seconds;
             if let Some(demotion) = member.demotion.as_mut().filter(|demotion| demotion.is_in_force) {
-                // A wait is counted when it ends, so a starved cgroup looks idle.
                 let wants = has_backlog || (is_demoted && left_over < request);
                 let got = if wants { latest.used } else { latest.used.max(left_over).max(request) };
                 member.window.observe(span, got * span.elapsed / request);
                 demotion.deliver_request(&member.window, request, span.now);
-            } else if !has_backlog || !member.entitlement.claims_request {
+            } else if !(member.entitlement.claims_request && (has_backlog || (is_starved && !member.window.is_empty()))) {
                 member.window.clear();
             } else if member.window.is_empty() {
                 // It may have been idle for most of this sample.
@@ -40,7 +42,7 @@ impl Tuner {
     }
 
     pub(super) fn complaints(&self, now: f64) -> Vec<Complaint> {
-        let victims = self.watched().filter(|(_, member)| member.latest.waited > 0.0 && !member.entitlement.revocable);
+        let victims = self.watched().filter(|(_, member)| (member.latest.waited > 0.0 || !member.window.is_empty()) && !member.entitlement.revocable);
         let of = |(id, victim)| self.of_waiting(id, victim, now).into_iter().chain(self.of_shortfall(id, victim, now));
         victims.flat_map(of).collect()
     }
@@ -70,8 +72,9 @@ impl Tuner {
         let culprits = self.culprits(victim, now, |culprit| victim.outranks(culprit));
         let (waiting, tolerated) = (culprits.iter().map(|(.., it)| it).sum::<f64>(), self.tolerated_by(victim, now));
         let complain = |(culprit, member, _): (Id, &Member, f64)| {
-            let is_grave = waiting > tolerated;
-            let threshold = if is_grave || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
+            // One in doubt may yet be a service, which a quota would leave with a backlog.
+            let is_grave = waiting > tolerated && (member.kind() == Kind::Hungry || victim.rank().is_set_above(member.rank()));
+            let threshold = if waiting > tolerated || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
             let reason = Reason::Harm { victim: id, waiting, threshold };
             (waiting > threshold).then_some(Complaint { victim: id, culprit, reason, is_grave })
         };

@@ -79,12 +79,12 @@ impl Tuner {
         };
         let left = Reason::VictimLeft { victim: victims_id };
         let Some(victim) = self.members.get(&victims_id) else { return Some(left) };
-        demotion.victims_peak = demotion.victims_peak.max(victim.cores(now));
+        demotion.victims_peak = demotion.victims_peak.max(victim.used.at(now));
         // Nobody waits behind a hog that is demoted, so what tells is whether the victim still runs.
         let stays = match demotion.is_for_a_request() {
-            true => victim.cores(now) > LEFT * demotion.victims_peak,
+            true => victim.used.at(now) > LEFT * demotion.victims_peak,
             false if member.kind() == Kind::Hungry => now - victim.active_at < P.rest_seconds,
-            false => victim.cores(now) > LEFT * demotion.victims_peak && member.presses(now),
+            false => victim.used.at(now) > LEFT * demotion.victims_peak && member.presses(now),
         };
         if !stays || !(demotion.is_for_a_request() || victim.outranks(member)) {
             return is_due.then_some(if member.presses(now) { left } else { at_rest });
@@ -141,7 +141,7 @@ impl Tuner {
         let steps: Vec<_> =
             held().map(|(id, member, victim)| (id, victim, self.easing(id, member, victim, weights, now))).collect();
         for (id, victim, step) in steps {
-            let victims_cores = self.members.get(&victim).map_or(0.0, |victim| victim.cores(now));
+            let victims_cores = self.members.get(&victim).map_or(0.0, |victim| victim.used.at(now));
             let Some(loan) = self.members.get_mut(&id).and_then(|member| member.loan.as_mut()) else { continue };
             loan.victims_peak = loan.victims_peak.max(victims_cores);
             match step.filter(|_| loan.may_return(now, &self.tuning)) {
@@ -157,7 +157,7 @@ impl Tuner {
         let loan = member.loan.as_ref()?;
         let is_for_harm = matches!(loan.held_for()?, Reason::Harm { .. });
         let stays = |victim: &&Member| {
-            victim.cores(now) >= LEFT * loan.victims_peak
+            victim.used.at(now) >= LEFT * loan.victims_peak
                 && (!is_for_harm || (victim.outranks(member) && !victim.depends_on(id, now)))
         };
         let Some(victim) = self.members.get(&of).filter(stays) else {

@@ -140,6 +140,11 @@ impl Grants {
         self.headroom(now, grant, &LONG).fits(grant.quota as f64 + self.overrun)
     }
 
+    /// For a loan whose credit is spent, which only the short span can put off.
+    pub fn permit_at_last(&self, now: f64, grant: &Grant) -> bool {
+        self.headroom(now, grant, &SHORT).fits(grant.quota as f64 + self.overrun)
+    }
+
     /// In cores: the higher of the limit at the last write and at the next.
     fn limit_in_force(&self, next: &Grant) -> f64 {
         self.writes.back().map_or(0.0, |last| last.grant.limit_cores()).max(next.limit_cores())

@@ -23,7 +23,9 @@ pub enum Kind {
 pub struct Habit {
     standing: f64,
     rested: Average,
-    pub flat_since: Option<f64>,
+    /// The share of its recent CPU time that its threads had earned by sleeping.
+    pub ease: f64,
+    pub is_flat_out: bool,
 }
 
 impl Habit {
@@ -32,12 +34,12 @@ impl Habit {
         self.rested.add(span, latest.rested * span.elapsed);
         // A long run is credited all at once when it ends.
         self.rested.cap(span.now, used);
-        let sleeps = self.rested.at(span.now) >= P.rested_share * used;
+        self.ease = self.rested.at(span.now) / used.max(f64::MIN_POSITIVE);
+        let sleeps = self.ease >= P.rested_share;
         let queues = latest.demand() > P.plainly * room.max(1.0);
         // Work that never runs out always has a thread that is ready to run.
-        let is_flat = queues || (!sleeps && latest.demand() * P.plainly >= 1.0);
-        self.flat_since = is_flat.then(|| self.flat_since.unwrap_or(span.now - span.elapsed));
-        let change = match (is_flat, sleeps && latest.used > 0.0) {
+        self.is_flat_out = queues || (!sleeps && latest.demand() * P.plainly >= 1.0);
+        let change = match (self.is_flat_out, sleeps && latest.used > 0.0) {
             (true, _) if is_held_back && (sleeps || self.standing > 0.0) => 0.0,
             (true, _) => -span.elapsed,
             (false, true) if self.standing < 0.0 => (span.elapsed / 2.0).min(-self.standing),

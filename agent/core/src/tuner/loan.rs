@@ -13,8 +13,8 @@ pub struct Loan {
     pub harmed_at: f64,
     /// The most cores that the victim of its recall was seen to use.
     pub victims_peak: f64,
-    /// When it last grew on trial, and from how many cores.
-    trial: Option<(f64, f64)>,
+    /// The quotas to go back to if the harm returns, in cores, the next one last.
+    fallbacks: Vec<f64>,
     /// How long the last failed trial put the next off, and until when.
     retry: (f64, f64),
     /// The most that harm or a busy host allows, and why.
@@ -35,7 +35,7 @@ impl Loan {
             quota: 0,
             harmed_at: f64::NEG_INFINITY,
             victims_peak: 0.0,
-            trial: None,
+            fallbacks: Vec::new(),
             retry: (0.0, f64::NEG_INFINITY),
             hold: None,
             release: Reason::Room,
@@ -102,18 +102,20 @@ impl Loan {
         self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
     }
 
-    /// Takes back what it last got on trial, or else the whole loan. Tells whether there was anything to take.
+    /// Takes back half of what it last got on trial, then the rest, and then the whole loan. Tells whether there was anything to take.
     pub fn cut(&mut self, reason: Reason, now: f64) -> bool {
         let had_room = self.has_room();
-        let failed = self.trial.take().filter(|(began, _)| now - began < P.rest_seconds);
-        if failed.is_some() {
+        if self.fallbacks.len() > 1 {
             let wait = (2.0 * self.retry.0).clamp(P.first_retry_seconds, P.longest_retry_seconds);
             self.retry = (wait, now + wait);
         }
         if self.held_for().and_then(Reason::victim) != reason.victim() {
             self.victims_peak = 0.0;
         }
-        self.hold_at(failed.map_or(0.0, |(_, cores)| cores), reason);
+        // A request cannot wait for a second try.
+        self.fallbacks.truncate(if matches!(reason, Reason::Request { .. }) { 1 } else { 2 });
+        let cores = self.fallbacks.pop().unwrap_or(0.0);
+        self.hold_at(cores, reason);
         self.harmed_at = now;
         had_room
     }
@@ -124,13 +126,13 @@ impl Loan {
             // No hold lies between this and the limit.
             let highest = self.limit_cores() - self.request_cores();
             self.ease_to(if before * P.margin > highest { f64::INFINITY } else { cores }, reason);
-            self.trial = Some((now, before));
+            self.fallbacks = if self.is_held() { vec![before, before.midpoint(cores)] } else { vec![0.0, before] };
         }
     }
 
     pub fn reopen(&mut self, reason: Reason) {
         self.ease_to(f64::INFINITY, reason);
-        (self.trial, self.retry) = (None, (0.0, f64::NEG_INFINITY));
+        (self.fallbacks, self.retry) = (Vec::new(), (0.0, f64::NEG_INFINITY));
     }
 
     pub fn hold_at(&mut self, cores: f64, reason: Reason) {
@@ -196,7 +198,11 @@ impl Loan {
         let Terms { request, limit, period, .. } = self.terms;
         let grant = |quota| Grant { before: Some(self.quota), quota, limit, period };
         let is_urgent = matches!(self.held_for(), Some(Reason::Request { .. }));
-        let cannot_wait = || is_urgent && wanted < self.quota && grants.permit_urgently(now, &grant(request));
+        // Spent credit would be overdrawn by far more than one write can hand out.
+        let cannot_wait = || match self.spent {
+            Some(_) => grants.permit_at_last(now, &grant(request)),
+            None => is_urgent && wanted < self.quota && grants.permit_urgently(now, &grant(request)),
+        };
         let quota = grants.afford(now, &grant(wanted), request).or_else(|| cannot_wait().then_some(request))?;
         if wanted > self.quota {
             return Some((quota, self.release));

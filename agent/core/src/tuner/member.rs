@@ -15,11 +15,12 @@ use super::{
 /// The time constant of the debt that is reported, in seconds.
 const DEBT_SECONDS: f64 = 20.0;
 
-/// In one sample, in seconds for each second.
+/// For each second of one sample.
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
     pub used: f64,
     pub rested: f64,
+    pub sleeps: f64,
     /// For a CPU, or for a quota that it shares.
     pub waited: f64,
     /// By its own quota.
@@ -39,6 +40,13 @@ pub struct Rank {
     pub is_protected: bool,
     priority: i8,
     pub kind: Kind,
+}
+
+impl Rank {
+    /// Whether the config ranks it higher, whatever their habits.
+    pub fn is_set_above(self, other: Self) -> bool {
+        Self { kind: other.kind, ..self } > other
+    }
 }
 
 #[derive(Default)]
@@ -71,6 +79,7 @@ impl Member {
         self.latest = latest;
         self.used.add(span, latest.used * span.elapsed);
         self.throttled.add(span, latest.throttled * span.elapsed);
+        self.sleeps.add(span, latest.sleeps * span.elapsed);
         if latest.used > 0.0 {
             self.active_at = span.now;
         }
@@ -91,6 +100,7 @@ impl Member {
             && !self.entitlement.unseen
             && self.grants.are_settled()
             && self.demotion.is_none()
+            && self.window.is_empty()
             && self.loan.as_ref().is_none_or(Loan::is_settled)
     }
 

@@ -29,9 +29,9 @@ mod observing;
 mod pacing;
 mod parameters;
 mod reason;
-#[cfg(any())]
+#[cfg(test)]
 mod simulation;
-#[cfg(any())]
+#[cfg(test)]
 mod tests;
 mod weights;
 mod window;

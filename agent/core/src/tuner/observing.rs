@@ -22,7 +22,6 @@ impl Tuner {
             let used = if member.entitlement.is_whole() { usage.total } else { usage.own } / span.elapsed;
             let latest = Activity { used, ..activities.get(id).copied().unwrap_or_default() };
             member.observe(span, latest, usage.total, sample.cpus);
-            member.sleeps.add(span, usage.sleeps as f64);
         }
         if let Some(delays) = &sample.delays {
             let squeezes: Vec<_> = sample.squeezes.iter().flat_map(|squeeze| self.blame(squeeze, span.now)).collect();
@@ -39,6 +38,7 @@ impl Tuner {
             let squeezed: f64 = sample.squeezes.iter().filter(|it| it.victim == *id).map(|it| it.seconds).sum();
             for (whole, _) in self.members.wholes(*id) {
                 let activity = activities.entry(whole).or_default();
+                activity.sleeps += usage.sleeps as f64 / elapsed;
                 activity.rested += usage.rested / elapsed;
                 activity.waited += (usage.waited + squeezed) / elapsed;
                 activity.throttled += (usage.throttled - squeezed).max(0.0) / elapsed;
@@ -62,6 +62,9 @@ impl Tuner {
 
     fn note_delay(&mut self, delay: &Delay, span: Span) {
         let culprit = self.members.answerable(delay.culprit, delay.victim);
+        if self.members.lineage(delay.victim).any(|(id, _)| id == culprit) {
+            return;
+        }
         let is_outside = |id: &Id| *id == delay.victim || self.members.apart(*id, culprit).next().is_some();
         let victims: Vec<_> = self.members.wholes(delay.victim).map(|(id, _)| id).filter(is_outside).collect();
         for id in victims {
@@ -88,18 +91,18 @@ impl Tuner {
         }
     }
 
-    /// Of two that are flat out together, the one that began first is taken to hold the other back.
+    /// Of two that are flat out together, the one whose threads stopped sleeping first is taken to hold the other back.
     fn follow_habits(&mut self, span: Span, cpus: f64) {
         let surplus = |(id, member): (Id, &Member)| {
-            let since = member.habit.flat_since?;
-            let since = if member.habit.kind() == Kind::Service { since } else { f64::MIN };
-            Some((id, since, member.latest.used - P.margin * member.request())).filter(|(.., cores)| *cores > 0.0)
+            let ease = if member.habit.kind() == Kind::Service { member.habit.ease } else { f64::MIN };
+            let cores = member.latest.used - P.margin * member.request();
+            (member.habit.is_flat_out && cores > 0.0).then_some((id, ease, cores))
         };
         let flat: Vec<_> = self.watched().filter_map(surplus).collect();
         for id in &self.watched {
             let Some(member) = self.members.get_mut(id) else { continue };
-            let (latest, room, own_start) = (member.latest, member.room(cpus), member.habit.flat_since);
-            let earlier = flat.iter().filter(|(other, since, _)| other != id && own_start.is_none_or(|it| *since < it));
+            let (latest, room) = (member.latest, member.room(cpus));
+            let earlier = flat.iter().filter(|(other, ease, _)| other != id && *ease < member.habit.ease);
             let is_crowded_out = latest.used * P.margin < room
                 && latest.waited > P.noticeable * latest.used
                 && earlier.map(|(.., cores)| cores).sum::<f64>() > P.noticeable * room;

@@ -27,13 +27,13 @@ impl Tuner {
         let needs = |(_, member): (Id, &Member)| {
             let is_recalled = member.loan.as_ref().is_some_and(Loan::is_held)
                 || member.demotion.as_ref().is_some_and(|demotion| demotion.cause.victim().is_some());
-            let is_in_doubt = member.habit.kind() == Kind::Doubtful && member.habit.flat_since.is_some();
+            let is_in_doubt = member.habit.kind() == Kind::Doubtful && member.habit.is_flat_out;
             let window = &member.window;
-            let is_at_risk = has_borrower && !member.is_demoted() && !window.is_empty() && window.pace(0.0) < 1.0;
+            let is_at_risk = has_borrower && !member.is_demoted() && !window.is_empty() && (window.is_new() || window.pace(0.0) < 1.0);
             let soonest = [
                 member.loan.as_ref().and_then(Loan::attention_within),
                 member.demotion_is_due_within(),
-                is_recalled.then(|| self.tuning.return_after.as_secs_f64()),
+                is_recalled.then_some(self.tuning.return_after.as_secs_f64()),
                 is_in_doubt.then_some(P.doubt_seconds / 2.0),
                 is_at_risk.then_some(P.step_seconds / 2.0),
             ];

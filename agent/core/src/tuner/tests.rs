@@ -1,187 +1,210 @@
+//! Single decisions, from made-up samples.
+
 use super::*;
+use crate::model::{Usage, Wakeups};
 
 const HOG: Id = 1;
-const NEIGHBOUR: Id = 2;
+const VICTIM: Id = 2;
 const BYSTANDER: Id = 3;
-const TERMS: Terms =
-    Terms { request: 30_000, limit: 180_000, period: 100_000, weight: 100, least_weight: None, credit: None };
 const STEP: f64 = 0.1;
 
-fn host(neighbour: Entitlement) -> Tuner {
-    let mut tuner = Tuner::default();
-    for borrower in [HOG, BYSTANDER] {
-        tuner.set_entitlement(borrower, Entitlement { request: Some(0.3), ..Entitlement::default() });
-        tuner.lend(borrower, TERMS, None, true);
-    }
-    tuner.set_entitlement(NEIGHBOUR, neighbour);
-    assert_eq!(run(&mut tuner, 5.0, &[]), [], "by now the borrowing is lasting");
-    tuner
+/// Each use and wait is in seconds for each second.
+#[derive(Default)]
+struct Host {
+    tuner: Tuner,
+    cpus: f64,
+    /// What each cgroup would use, and whether its threads sleep.
+    loads: BTreeMap<Id, (f64, bool)>,
+    quotas: BTreeMap<Id, (u64, Terms)>,
+    wakeups: Vec<Wakeups>,
 }
 
-/// Runs for `seconds` with every cgroup using a core, and gives the changes made.
-fn run(tuner: &mut Tuner, seconds: f64, waits: &[(Id, Id, f64)]) -> Vec<(Id, u64, &'static str)> {
-    let usage = Usage { total: STEP, own: STEP, ..Usage::default() };
-    let sample = Sample {
-        elapsed: Duration::from_secs_f64(STEP),
-        cpus: 4.0,
-        busy: 3.0 * STEP,
-        squeezes: Vec::new(),
-        usage: [HOG, NEIGHBOUR, BYSTANDER].into_iter().map(|id| (id, usage)).collect(),
-        delays: Some(
-            waits.iter().map(|&(victim, culprit, rate)| Delay { victim, culprit, seconds: rate * STEP }).collect(),
-        ),
-    };
-    let mut changes = Vec::new();
-    for _ in 0..(seconds / STEP) as usize {
-        for Proposal { id, adjustment, reason } in tuner.step(&sample) {
-            let (Adjustment::Quota(value) | Adjustment::Weight(value)) = adjustment;
-            if adjustment == Adjustment::Quota(value) {
-                tuner.note_quota(id, value, Duration::ZERO);
-            }
-            changes.push((id, value, reason.label()));
-        }
+type Change = (Id, Adjustment, &'static str);
+
+fn quota(cores: f64) -> Adjustment {
+    Adjustment::Quota((cores * 1e5).round() as u64)
+}
+
+impl Host {
+    fn new(cpus: f64) -> Self {
+        let mut host = Self { cpus, ..Self::default() };
+        host.tuner.set_tuning(Tuning::default());
+        host
     }
-    changes
+
+    /// A hog of 0.3 to 1.8 cores that has been found hungry, beside a service, on a host that they fill.
+    fn usual(victim: Entitlement) -> Self {
+        let mut host = Self::new(3.0);
+        host.add_borrower(HOG, "a/hog", (0.3, 1.8), 1.8);
+        host.add_borrower(BYSTANDER, "a/bystander", (0.1, 1.8), 0.9);
+        host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("a/victim"), ..victim });
+        host.loads.insert(VICTIM, (1.0, true));
+        assert_eq!(host.run(3.0, &[]), []);
+        host
+    }
+
+    fn add_borrower(&mut self, id: Id, path: &str, (request, limit): (f64, f64), wanted: f64) {
+        let (path, micros) = (CgroupPath::new(path), |cores: f64| (cores * 1e5).round() as u64);
+        let terms = Terms { request: micros(request), limit: micros(limit), period: 100_000, credit: None };
+        let (request, limit) = (Some(request), Some(limit));
+        let entitlement = Entitlement { path, request, limit, claims_request: true, may_be_demoted: true, ..Entitlement::default() };
+        self.tuner.set_entitlement(id, entitlement);
+        self.quotas.insert(id, (self.tuner.lend(id, terms, None, true), terms));
+        self.loads.insert(id, (wanted, false));
+    }
+
+    fn give_lever(&mut self, id: Id, path: &str, least: u64) {
+        let lever = Lever { least, may_idle: least == 1, ..Lever::fixed(100) };
+        self.tuner.set_lever(id, &CgroupPath::new(path), Some(lever));
+    }
+
+    fn sample(&self, waits: &[(Id, Id, f64)]) -> Sample {
+        let mut sample = Sample { elapsed: Duration::from_secs_f64(STEP), cpus: self.cpus, ..Sample::default() };
+        for (&id, &(wanted, sleeps)) in &self.loads {
+            let allowed = self.tuner.members.lineage(id).filter_map(|(id, _)| self.quotas.get(&id));
+            let own = allowed.map(|(quota, terms)| terms.cores(*quota)).fold(wanted, f64::min) * STEP;
+            let waited = waits.iter().filter(|(victim, ..)| *victim == id).map(|(.., rate)| rate * STEP).sum();
+            let (rested, sleeps) = if sleeps { (own, 10) } else { (0.0, 0) };
+            let usage = sample.usage.entry(id).or_default();
+            *usage = Usage { own, rested, sleeps, waited, throttled: wanted * STEP - own, ..*usage };
+            self.tuner.members.lineage(id).for_each(|(id, _)| sample.usage.entry(id).or_default().total += own);
+            sample.busy += own;
+        }
+        let delay = |&(victim, culprit, rate): &(Id, Id, f64)| Delay { victim, culprit, seconds: rate * STEP };
+        Sample { delays: Some(waits.iter().map(delay).collect()), wakeups: self.wakeups.clone(), ..sample }
+    }
+
+    fn run(&mut self, seconds: f64, waits: &[(Id, Id, f64)]) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for _ in 0..(seconds / STEP).round() as usize {
+            for Proposal { id, adjustment, reason, .. } in self.tuner.step(&self.sample(waits)) {
+                if let (Adjustment::Quota(quota), Some((before, terms))) = (adjustment, self.quotas.get_mut(&id)) {
+                    let (before, limit, period) = (Some(std::mem::replace(before, quota)), terms.limit, terms.period);
+                    self.tuner.granted(id, Grant { before, quota, limit, period }, Duration::ZERO);
+                    self.tuner.note_quota(id, quota, Duration::ZERO);
+                }
+                changes.push((id, adjustment, reason.label()));
+            }
+        }
+        changes
+    }
 }
 
 #[test]
 fn the_same_counters_with_different_runqueue_data_give_different_decisions() {
-    let decide = |waits| run(&mut host(Entitlement::default()), 1.0, waits);
-    assert_eq!(decide(&[]), []);
-    assert_eq!(decide(&[(NEIGHBOUR, HOG, 0.1)]), [], "a little waiting is no harm");
-    assert_eq!(decide(&[(HOG, NEIGHBOUR, 3.0)]), [], "the borrower's own waiting is no harm");
-    assert_eq!(decide(&[(NEIGHBOUR, HOG, 6.0)]), [(HOG, TERMS.request, "harm")]);
-    assert_eq!(decide(&[(NEIGHBOUR, BYSTANDER, 6.0)]), [(BYSTANDER, TERMS.request, "harm")]);
+    let decide = |waits| Host::usual(Entitlement::default()).run(1.0, waits);
+    assert_eq!(decide(&[(VICTIM, HOG, 0.1)]), [], "a little waiting is not worth a quota");
+    assert_eq!(decide(&[(HOG, VICTIM, 3.0)]), [], "a hog's own waiting is no harm");
+    assert_eq!(decide(&[(HOG, BYSTANDER, 3.0)]), [], "hogs share by weight");
+    assert_eq!(decide(&[(VICTIM, HOG, 6.0)]), [(HOG, quota(0.3), "harm")]);
+    assert_eq!(decide(&[(VICTIM, BYSTANDER, 6.0)]), [(BYSTANDER, quota(0.1), "harm")]);
 }
 
 #[test]
-fn a_loan_returns_when_the_harm_ends() {
-    let mut tuner = host(Entitlement::default());
-    run(&mut tuner, 1.0, &[(NEIGHBOUR, HOG, 3.0)]);
-    assert_eq!(run(&mut tuner, 1.2, &[]), [(HOG, TERMS.limit, "harm_ended")]);
+fn a_loan_grows_back_while_the_victim_is_unharmed_and_is_whole_when_it_leaves() {
+    let mut host = Host::usual(Entitlement::default());
+    host.run(1.0, &[(VICTIM, HOG, 3.0)]);
+    let changes = host.run(1.5, &[]);
+    assert!(matches!(changes[..], [(HOG, Adjustment::Quota(..180_000), "harm_eased"), ..]), "{changes:?}");
+    host.loads.remove(&VICTIM);
+    assert_eq!(host.run(1.5, &[]).last(), Some(&(HOG, quota(1.8), "harm_ended")));
 }
 
 #[test]
-fn mild_harm_takes_only_part_of_a_loan() {
-    let mut tuner = host(Entitlement::default());
-    tuner.lend(HOG, Terms { request: 10_000, ..TERMS }, Some(TERMS.limit), true);
-    let changes = run(&mut tuner, 2.2, &[(NEIGHBOUR, HOG, 0.7)]);
-    assert!(matches!(changes[..], [(HOG, quota, "harm")] if quota > 20_000 && quota < 100_000), "{changes:?}");
-}
-
-#[test]
-fn only_protected_neighbours_cause_a_recall() {
-    let recalls = |neighbour| {
-        let mut tuner = host(neighbour);
-        run(&mut tuner, 1.0, &[]);
-        !run(&mut tuner, 1.0, &[(NEIGHBOUR, HOG, 3.0)]).is_empty()
-    };
-    assert!(recalls(Entitlement { request: Some(1.0), ..Entitlement::default() }));
-    assert!(!recalls(Entitlement { request: Some(0.2), ..Entitlement::default() }), "it is past its request");
-    assert!(!recalls(Entitlement { revocable: true, ..Entitlement::default() }));
-    assert!(!recalls(Entitlement { parent: Some(HOG), ..Entitlement::default() }), "it is inside the borrower");
+fn only_a_higher_rank_with_no_idle_cpus_open_to_it_causes_a_recall() {
+    let recalls = |victim, cpus| !Host { cpus, ..Host::usual(victim) }.run(1.0, &[(VICTIM, HOG, 3.0)]).is_empty();
+    assert!(recalls(Entitlement { request: Some(0.2), ..Entitlement::default() }, 3.0), "a service may pass its request");
+    assert!(!recalls(Entitlement { priority: -1, ..Entitlement::default() }, 3.0));
+    assert!(!recalls(Entitlement { revocable: true, ..Entitlement::default() }, 3.0));
+    assert!(!recalls(Entitlement { parent: Some(HOG), ..Entitlement::default() }, 3.0), "it is inside the borrower");
+    assert!(!recalls(Entitlement::default(), 30.0));
+    assert!(recalls(Entitlement { is_confined: true, ..Entitlement::default() }, 30.0));
 }
 
 #[test]
 fn a_loan_reopens_at_once_under_lowered_terms() {
-    let mut tuner = host(Entitlement::default());
-    let Terms { limit, period, .. } = TERMS;
-    tuner.granted(HOG, Grant { before: Some(TERMS.request), quota: limit, limit, period }, Duration::ZERO);
-    tuner.lend(HOG, Terms { request: 20_000, limit: 60_000, ..TERMS }, Some(20_000), true);
-    assert_eq!(run(&mut tuner, 0.2, &[]), [(HOG, 60_000, "room")]);
+    let mut host = Host::usual(Entitlement::default());
+    let terms = Terms { request: 20_000, limit: 60_000, period: 100_000, credit: None };
+    host.quotas.insert(HOG, (host.tuner.lend(HOG, terms, Some(20_000), true), terms));
+    assert_eq!(host.run(0.2, &[]), [(HOG, quota(0.6), "room")]);
 }
 
 #[test]
-fn the_weight_goes_first_and_the_quota_only_if_the_harm_remains() {
-    let recall = |path, least_weight| {
-        let mut tuner = Tuner::default();
-        tuner.set_entitlement(
-            HOG,
-            Entitlement { path: CgroupPath::new("a/hog"), request: Some(0.3), ..Entitlement::default() },
-        );
-        tuner.set_entitlement(
-            NEIGHBOUR,
-            Entitlement { path: CgroupPath::new(path), request: Some(1.0), ..Entitlement::default() },
-        );
-        tuner.lend(HOG, Terms { least_weight, ..TERMS }, None, true);
-        run(&mut tuner, 1.0, &[(NEIGHBOUR, HOG, 60.0)])
+fn the_quota_is_cut_only_where_no_weight_can_act() {
+    let changes = |victims_path, least| {
+        let mut host = Host::usual(Entitlement::default());
+        host.loads.remove(&BYSTANDER);
+        [VICTIM, BYSTANDER].into_iter().for_each(|id| host.tuner.forget(id));
+        host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new(victims_path), ..Entitlement::default() });
+        host.give_lever(HOG, "a/hog", least);
+        host.run(0.4, &[(VICTIM, HOG, 60.0)])
     };
-    let cut = (HOG, TERMS.request, "harm");
-    assert_eq!(recall("a/web/worker", Some(1)), [(HOG, 33, "harm"), cut]);
-    assert_eq!(recall("a/web", Some(40)), [(HOG, 40, "harm"), cut], "the floor holds");
-    assert_eq!(recall("a/web", None), [cut]);
-    assert_eq!(recall("b/web", Some(1)), [cut], "a weight does nothing across parents");
+    let (cut, lowered) = ((HOG, quota(0.3), "harm"), |share| (HOG, Adjustment::Share(share), "harm"));
+    assert_eq!(changes("a/web/worker", 1), [lowered(Share::Idle)]);
+    assert_eq!(changes("a/web", 40), [lowered(Share::Weight(40)), cut], "the floor holds");
+    assert_eq!(changes("a/web", 100), [cut]);
+    assert_eq!(changes("b/web", 1), [cut], "a weight does nothing across parents");
 }
 
 #[test]
-fn a_tiny_request_is_recalled_for_real_borrowing_and_not_for_waking_up() {
-    // The neighbour is harmed in one case, and short of its request in the other.
-    for (assured, wait) in [(None, 0.6), (Some(0.5), 0.001)] {
-        let is_recalled = |used: fn(usize) -> f64| {
-            let mut tuner = Tuner::default();
-            tuner.set_entitlement(HOG, Entitlement { request: Some(0.001), ..Entitlement::default() });
-            tuner.set_entitlement(NEIGHBOUR, Entitlement { request: Some(1.0), assured, ..Entitlement::default() });
-            tuner.lend(HOG, Terms { request: 1000, limit: 1_000_000, period: 1_000_000, ..TERMS }, None, true);
-            let usage = |total| Usage { total, own: total, ..Usage::default() };
-            let behind = |culprit, seconds| Delay { victim: NEIGHBOUR, culprit, seconds };
-            (0..100).any(|step| {
-                let sample = Sample {
-                    elapsed: Duration::from_secs_f64(STEP),
-                    cpus: 2.0,
-                    busy: 2.0 * STEP,
-                    usage: [(HOG, usage(used(step))), (NEIGHBOUR, usage(0.5 * STEP))].into_iter().collect(),
-                    delays: Some(vec![behind(HOG, wait), behind(UNTRACKED, STEP)]),
-                    squeezes: Vec::new(),
-                };
-                !tuner.step(&sample).is_empty()
-            })
-        };
-        assert!(!is_recalled(|step| if step % 20 == 0 { 0.001 } else { 0.0 }), "{assured:?}");
-        assert!(is_recalled(|_| 0.002), "{assured:?}");
-    }
-}
-
-/// Plays `idle` steps in which the neighbour waits only behind cgroups that wake, and then some with the hog at
-/// `cores`. Gives the step of the first recall, counted from the hog's start, and how many samples were judged before.
-fn recall_among(dozers: u64, idle: u64, cores: f64) -> (Option<u64>, u64) {
-    let (mut tuner, first_dozer) = (Tuner::default(), 10);
-    for id in (first_dozer..first_dozer + dozers).chain([HOG]) {
-        tuner.set_entitlement(id, Entitlement { request: Some(0.3), ..Entitlement::default() });
-        tuner.lend(id, TERMS, None, true);
-    }
-    tuner.set_entitlement(NEIGHBOUR, Entitlement { request: Some(1.0), ..Entitlement::default() });
-    let mut judged = 0;
-    for step in 0..idle + 100 {
-        let (culprit, rate, wait) =
-            if step < idle { (first_dozer + step % dozers, 0.01, 0.01) } else { (HOG, cores, 6.0) };
-        let usage = |rate| Usage { total: rate * STEP, own: rate * STEP, ..Usage::default() };
-        let proposals = tuner.step(&Sample {
-            elapsed: Duration::from_secs_f64(STEP),
-            cpus: 2.0,
-            busy: (rate + 0.5) * STEP,
-            usage: [(culprit, usage(rate)), (NEIGHBOUR, usage(0.5))].into_iter().collect(),
-            delays: Some(vec![Delay { victim: NEIGHBOUR, culprit, seconds: wait * STEP }]),
-            squeezes: Vec::new(),
-        });
-        judged += u64::from(step < idle && !tuner.is_in_a_lull());
-        if let Some(proposal) = proposals.first() {
-            assert_eq!(proposal.id, HOG);
-            return (Some(step - idle), judged);
-        }
-    }
-    (None, judged)
+fn a_hog_is_not_cut_for_one_that_it_wakes_and_ranks_as_a_service_while_one_calls_it() {
+    let outcome = |pairs: &[(Id, Id)]| {
+        let mut host = Host::usual(Entitlement::default());
+        host.wakeups = pairs.iter().map(|&(waker, woken)| Wakeups { waker, woken, count: 5 }).collect();
+        (host.run(1.0, &[(VICTIM, HOG, 6.0)]).len(), host.tuner.is_hungry(HOG))
+    };
+    assert_eq!(outcome(&[(VICTIM, HOG)]), (1, true));
+    assert_eq!(outcome(&[(HOG, VICTIM)]), (0, true));
+    assert_eq!(outcome(&[(HOG, VICTIM), (VICTIM, HOG)]), (0, false));
 }
 
 #[test]
-fn a_crowd_that_does_not_borrow_is_judged_about_once_a_second() {
-    assert_eq!(recall_among(1, 91, 0.0), (None, 91));
-    assert_eq!(recall_among(lull::CROWD as u64, 91, 0.0), (None, 11));
+fn a_tiny_sidecar_does_not_hide_a_large_hog() {
+    let mut host = Host::new(52.0);
+    host.add_borrower(HOG, "hog", (4.0, 48.0), 48.0);
+    host.add_borrower(BYSTANDER, "sidecar", (0.01, 0.1), 0.012);
+    host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("api"), ..Entitlement::default() });
+    host.loads.insert(VICTIM, (4.0, true));
+    host.run(3.0, &[]);
+    assert_eq!(host.run(0.5, &[(VICTIM, BYSTANDER, 0.025), (VICTIM, HOG, 4.0)]), [(HOG, quota(4.0), "harm")]);
 }
 
 #[test]
-fn a_lull_does_not_delay_a_recall() {
-    for (idle, cores) in (20..30).flat_map(|idle| [(idle, 1.5), (idle, 0.5)]) {
-        let [alone, in_a_crowd] = [1, lull::CROWD as u64].map(|dozers| recall_among(dozers, idle, cores).0);
-        assert!(alone.is_some() && in_a_crowd == alone, "{idle}, {cores}: {alone:?}, {in_a_crowd:?}");
+fn a_loan_of_many_threads_that_has_just_returned_is_recalled_without_delay() {
+    let mut host = Host::new(64.0);
+    host.add_borrower(HOG, "hog", (2.0, 4.0), 64.0);
+    host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("api"), ..Entitlement::default() });
+    host.run(3.0, &[]);
+    for _ in 0..3 {
+        host.loads.insert(VICTIM, (1.0, true));
+        let delay = (1..100).find(|_| !host.run(STEP, &[(VICTIM, HOG, 6.0)]).is_empty());
+        assert!(delay.is_some_and(|steps| steps <= 10), "{delay:?} periods");
+        host.loads.remove(&VICTIM);
+        assert!((0..100).any(|_| host.run(STEP, &[]) == [(HOG, quota(4.0), "harm_ended")]));
     }
+}
+
+#[test]
+fn an_elastic_parent_with_tracked_children_keeps_a_calm_quota() {
+    let mut host = Host::new(4.0);
+    host.add_borrower(HOG, "team", (0.5, 4.0), 0.0);
+    host.tuner.set_entitlement(BYSTANDER, Entitlement { path: CgroupPath::new("team/job"), parent: Some(HOG), ..Entitlement::default() });
+    host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("api"), ..Entitlement::default() });
+    host.loads.extend([(BYSTANDER, (4.0, false)), (VICTIM, (1.0, true))]);
+    let mut changes = Vec::new();
+    for _ in 0..550 {
+        let wait = 0.6 * (host.quotas[&HOG].1.cores(host.quotas[&HOG].0) - 0.5);
+        changes.extend(host.run(STEP, &[(VICTIM, BYSTANDER, wait)]));
+    }
+    assert!((1..=9).contains(&changes.len()) && changes.iter().all(|(id, ..)| *id == HOG), "{changes:?}");
+}
+
+#[test]
+fn a_sample_costs_nothing_for_cgroups_that_are_idle() {
+    let mut host = Host::usual(Entitlement::default());
+    (10..1010).for_each(|id| host.add_borrower(id, &id.to_string(), (0.01, 0.1), 0.01));
+    host.run(STEP, &[]);
+    host.loads.retain(|id, _| *id < 10);
+    host.run(2.0 * STEP, &[]);
+    assert_eq!(Vec::from_iter(host.tuner.watched), [HOG, VICTIM, BYSTANDER]);
 }

@@ -93,7 +93,7 @@ impl<'a> Planner<'a> {
         let is_modest = |members: &[(Id, &Member)]| {
             members
                 .iter()
-                .all(|(_, it)| !it.entitlement.is_whole() && it.demotion.is_none() && it.habit.flat_since.is_none())
+                .all(|(_, it)| !it.entitlement.is_whole() && it.demotion.is_none() && !it.habit.is_flat_out)
         };
         let (mut weights, mut spare) = (0.0, cores);
         let siblings = branches.iter().map(|it| (&it.members, it.weight));

@@ -45,6 +45,11 @@ impl Window {
         self.marks.is_empty()
     }
 
+    /// Whether it has had one sample at most.
+    pub fn is_new(&self) -> bool {
+        self.marks.len() <= 3
+    }
+
     /// Takes it to have had just its request so far.
     pub fn forgive(&mut self) {
         if let Some(&(now, _)) = self.marks.back() {

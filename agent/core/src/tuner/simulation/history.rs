@@ -32,6 +32,10 @@ impl History {
         self.requests.latency(percentile, from, to, self.totals.len() as f64 * Self::GAP)
     }
 
+    pub fn cuts(&self, from: f64, to: f64) -> usize {
+        self.writes.windows(2).filter(|pair| pair[1].1 < pair[0].1 && (from..to).contains(&pair[1].0)).count()
+    }
+
     fn spans(&self, from: f64, span: f64) -> impl Iterator<Item = f64> {
         let windows =
             self.totals[(from / Self::GAP).ceil() as usize..].windows((span / Self::GAP).round() as usize + 1);

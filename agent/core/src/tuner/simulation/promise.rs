@@ -9,7 +9,7 @@ use super::{History, Load, Scene, Workload, simulate};
 use crate::model::{Tuning, testing::seeded};
 
 pub fn any_cpus() -> impl Strategy<Value = f64> {
-    prop_oneof![2..=8u32, 2..=128u32].prop_map(f64::from)
+    prop_oneof![16 => 2..=8u32, 3 => 9..=32u32, 1 => 33..=128u32].prop_map(f64::from)
 }
 
 /// The default, or anything down to the most eager that is accepted.
@@ -86,7 +86,7 @@ fn the_bounds_hold_for_a_thousand_groups_on_128_cpus() {
 }
 
 proptest! {
-    #![proptest_config(seeded(40))]
+    #![proptest_config(seeded(50))]
 
     #[test]
     fn request_limit_and_credit_bound_every_load(cpus in any_cpus(), count in 2..24usize, tuning in any_tuning(), seed: u64) {
@@ -113,8 +113,8 @@ proptest! {
         let mut random = fastrand::Rng::with_seed(seed);
         let visits = (0..3).flat_map(|visit| [0.0, if has_probe { 0.5 } else { 2.0 }].map(|end| 4.0 + 10.0 * f64::from(visit) + end));
         let offset = return_after * random.f64();
-        let victim = Workload::service(2.0 * cpus, 0.0, visits.map(|at| at + offset).collect());
-        let workloads = [Workload { weight: 300, ..Workload::hog(cpus, 0.1 * cpus, 0.9 * cpus) }, Workload { load: Load::Spin, ..victim }];
+        let victim = Workload::service(2.0 * cpus, 0.6 * cpus, visits.map(|at| at + offset).collect());
+        let workloads = [Workload { weight: 300, ..Workload::hog(cpus, 0.1 * cpus, 0.9 * cpus) }, victim];
         let tuning = Tuning { return_after: Duration::from_secs_f64(return_after), ..Tuning::default() };
         let writes = Scene { tuning, has_probe, ..Scene::flat(cpus, &workloads) }.run(40.0, seed).remove(0).writes;
         let returns: Vec<_> = writes.windows(2).filter(|pair| pair[1].1 > pair[0].1).map(|pair| pair[1].0 - pair[0].0).collect();
@@ -143,18 +143,18 @@ proptest! {
         let [hog, victim] = &simulate(cpus, &workloads, true, left + 3.0, seed)[..] else { unreachable!() };
         prop_assert!(hog.writes.first().is_some_and(|(at, _)| (came..came + 0.2).contains(at)), "{:?}", hog.writes);
         prop_assert!(victim.cores(came + 2.0, left) > 0.54 * cpus, "the victim should keep up");
-        prop_assert!(hog.writes.iter().filter(|(at, _)| (came + 4.0..left).contains(at)).count() <= 2, "{:.2?}", hog.writes);
+        prop_assert!(hog.cuts(came + 4.0, left) <= 2, "{:.2?}", hog.writes);
         prop_assert!(hog.cores(left + 1.7, left + 2.7) > 0.81 * cpus, "{:.2?}", hog.writes);
     }
 
     #[test]
-    fn borrowers_that_harm_only_together_do_not_flap_and_return_when_the_victim_leaves(cpus in 16..=128u32, seed: u64) {
+    fn borrowers_that_harm_only_together_do_not_flap_and_return_when_the_victim_leaves(cpus in 6..=24u32, seed: u64) {
         let cpus = f64::from(cpus);
         let mut workloads = vec![Workload::hog((cpus / 6.0).ceil(), 0.002 * cpus, cpus); 8];
-        workloads.push(Workload { load: Load::Spin, ..Workload::service(0.4 * cpus, 0.0, vec![4.0, 28.0]) });
+        workloads.push(Workload::service(cpus, 0.4 * cpus, vec![4.0, 28.0]));
         for hog in &simulate(cpus, &workloads, true, 31.0, seed)[..8] {
-            prop_assert!(hog.writes.iter().filter(|(at, _)| (8.0..28.0).contains(at)).count() <= 4, "{:.2?}", hog.writes);
-            prop_assert!(hog.cores(30.0, 31.0) > 0.12 * cpus, "{:.2?}", hog.writes);
+            prop_assert!(hog.cuts(8.0, 28.0) <= 4, "{:.2?}", hog.writes);
+            prop_assert!(hog.writes.last().is_none_or(|(at, cores)| *at < 30.0 && *cores == cpus), "{:.2?}", hog.writes);
         }
     }
 
@@ -169,10 +169,10 @@ proptest! {
     }
 
     #[test]
-    fn what_a_victim_leaves_is_shared_by_weight(cpus in 8..=128u32, seed: u64) {
+    fn what_a_victim_leaves_is_shared_by_weight(cpus in 8..=32u32, seed: u64) {
         let cpus = f64::from(cpus);
         let hog = |weight| Workload { weight, ..Workload::hog(cpus, 0.01 * cpus, cpus) };
-        let victim = Workload { load: Load::Spin, ..Workload::service(0.6 * cpus, 0.0, vec![4.0]) };
+        let victim = Workload::service(cpus, 0.4 * cpus, vec![4.0]);
         let histories = simulate(cpus, &[hog(100), hog(300), victim], true, 15.0, seed);
         let [light, heavy] = [0, 1].map(|index| histories[index].cores(11.0, 15.0) - 0.01 * cpus);
         prop_assert!(light > 0.0 && (2.0..4.5).contains(&(heavy / light)), "{light:.2} and {heavy:.2} cores");

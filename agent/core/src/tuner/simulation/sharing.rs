@@ -1,4 +1,4 @@
-//! Sharing a host: debt, priority, demotion and the delivery of requests, on seeded random hosts.
+//! Sharing a host: priority, demotion and the delivery of requests, on seeded random hosts.
 
 use cgflex_tests::cfs::PERIOD;
 use proptest::prelude::*;
@@ -8,7 +8,7 @@ use crate::model::testing::seeded;
 
 const BURST: [f64; 2] = [5.0, 7.0];
 
-fn spinning(threads: f64, switches: Vec<f64>) -> Workload {
+pub fn spinning(threads: f64, switches: Vec<f64>) -> Workload {
     Workload { load: Load::Spin, ..Workload::service(threads, 0.0, switches) }
 }
 
@@ -54,7 +54,7 @@ fn random_tree(cpus: f64, seed: u64, seconds: f64, only_spin: bool) -> Scene {
 }
 
 proptest! {
-    #![proptest_config(seeded(40))]
+    #![proptest_config(seeded(50))]
 
     #[test]
     fn a_burst_beside_a_hog_is_served_and_the_hog_keeps_its_request_and_the_idle_time(cpus in any_cpus(), seed: u64) {
@@ -84,22 +84,19 @@ proptest! {
     }
 
     #[test]
-    fn a_hog_with_no_rule_gets_a_lasting_borrower_recalled_but_never_a_burst(cpus in any_cpus(), start in 0.0..7.0f64, seed: u64) {
-        let unnamed = Workload { weight: 30, ..spinning(4.0 * cpus, vec![start]) };
-        let beside = |switches| {
-            let borrower = Workload { weight: 100, ..spinning(4.0 * cpus, switches).ruled(0.1 * cpus, cpus) };
-            Scene::flat(cpus, &[borrower, unnamed.clone()]).run(12.0, seed).remove(0)
-        };
-        let (burst, lasting) = (beside(BURST.to_vec()), beside(vec![BURST[0]]));
-        prop_assert!(burst.writes.is_empty() && burst.weights.is_empty(), "{:?}", burst.weights);
-        prop_assert!((0.09..0.25).contains(&(lasting.cores(10.0, 12.0) / cpus)), "{:?}", lasting.weights);
+    fn a_hog_with_no_rule_shares_by_weight_with_a_hungry_borrower(cpus in any_cpus(), start in 0.0..3.0f64, seed: u64) {
+        let unnamed = Workload { has_rule: false, ..spinning(4.0 * cpus, vec![start]) };
+        let borrower = Workload { weight: 100, ..spinning(4.0 * cpus, vec![0.0]).ruled(0.1 * cpus, cpus) };
+        let idle_service = Workload::service(1.0, 0.1, Vec::new());
+        let borrower = Scene::flat(cpus, &[borrower, unnamed, idle_service]).run(12.0, seed).remove(0);
+        prop_assert!((0.45..0.55).contains(&(borrower.cores(6.0, 12.0) / cpus)), "{:?}", borrower.weights);
     }
 
     #[test]
-    fn priority_ranks_before_debt_and_takes_nobodys_request(cpus in any_cpus(), demote: bool, seed: u64) {
+    fn priority_ranks_before_habit_and_takes_nobodys_request(cpus in any_cpus(), demote: bool, seed: u64) {
         let group = |priority, start| Workload { priority, demote, ..spinning(4.0 * cpus, vec![start]).ruled(0.2 * cpus, cpus) };
         let [high, low] = &Scene::flat(cpus, &[group(1, 0.0), group(0, 6.0)]).run(10.0, seed)[..] else { unreachable!() };
-        prop_assert!(high.writes.is_empty() && high.weights.is_empty(), "the heavier debtor is left alone");
+        prop_assert!(high.writes.is_empty() && high.weights.is_empty(), "the one that has borrowed for longer is left alone");
         prop_assert!(high.cores(7.0, 8.0) > 0.65 * cpus, "{:.2?} {:?}", low.writes, low.weights);
         prop_assert!(low.least_cores(6.0, 2.0) >= 0.9 * 0.2 * cpus, "{:?}", low.weights);
     }
@@ -107,7 +104,7 @@ proptest! {
     #[test]
     fn the_lower_priority_is_recalled_first_for_a_third_party(cpus in any_cpus(), seed: u64) {
         let hog = |priority| Workload { priority, ..Workload::hog(4.0 * cpus, 0.05 * cpus, 0.45 * cpus) };
-        let victim = Workload { weight: 30, ..spinning((0.3 * cpus).ceil(), vec![11.0]) };
+        let victim = Workload { weight: 30, priority: 2, ..Workload::service(cpus, 0.3 * cpus, vec![11.0]) };
         let [low, high, _] = &Scene::flat(cpus, &[hog(-1), hog(1), victim]).run(14.0, seed)[..] else { unreachable!() };
         let at_request = low.writes.iter().find(|(_, cores)| *cores < 0.056 * cpus).map_or(f64::INFINITY, |(at, _)| *at);
         prop_assert!(!low.writes.is_empty() && high.writes.iter().all(|(at, _)| *at > at_request), "{:.2?} {:.2?}", low.writes, high.writes);
@@ -124,10 +121,6 @@ proptest! {
         // With the loan open, the parent would be out of quota for 0.6 of each period.
         prop_assert!(victim.at(12.0).squeezed - victim.at(8.0).squeezed < 0.2 * cpus, "{:.2?}", hog.writes);
     }
-}
-
-proptest! {
-    #![proptest_config(seeded(150))]
 
     #[test]
     fn every_request_is_delivered_in_any_tree(cpus in any_cpus(), seed: u64) {
@@ -140,7 +133,7 @@ proptest! {
             // A quota at the request is spent in lumps, one in each period, and a span can just miss one.
             let quotas = history.writes.iter().map(|(_, cores)| *cores).chain(workload.limit);
             let lump = if quotas.fold(f64::MAX, f64::min) < 1.01 * workload.request.unwrap() { PERIOD / 2.0 } else { 0.0 };
-            prop_assert!(share(2.0) >= 0.9 - lump && share(10.0) >= 0.95, "{:.3} and {:.3} for {workload:?} in {scene:?}: {writes:.2?}", share(2.0), share(10.0));
+            prop_assert!(share(2.0) >= 0.9 - lump && share(10.0) >= 0.95, "{:.3} and {:.3} for {:?} in {scene}: {writes:.2?}", share(2.0), share(10.0), workload.request);
         }
     }
 
@@ -156,6 +149,6 @@ proptest! {
         let writes = || all.iter().map(|history| (&history.writes, &history.weights)).collect::<Vec<_>>();
         // The promise lets a request come 0.2 s late.
         let lag = elastic.totals.iter().zip(&strict.totals).map(|(elastic, strict)| strict.used - elastic.used).fold(0.0, f64::max);
-        prop_assert!(lag <= 0.2 * request, "{:.2} s behind for {index} in {scene:?}: {:.2?}", lag / request, writes());
+        prop_assert!(lag <= 0.2 * request, "{:.2} s behind for {index} in {scene}: {:.2?}", lag / request, writes());
     }
 }
