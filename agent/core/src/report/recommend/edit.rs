@@ -31,20 +31,25 @@ fn commented(lines: &[String]) -> String {
     lines.iter().map(|line| format!("{MARK} {}\n", printable(line))).collect()
 }
 
-/// `edits` go by the place of their rule in the file.
+/// `edits` go by the place of their rule in the file. Those past its end are for the built-in rules.
 pub fn apply(text: &str, heading: &[String], edits: &BTreeMap<usize, Edit>) -> Result<String, TomlError> {
     let text = with_plain_line_ends(text);
     let theirs: String = text.split_inclusive('\n').filter(|line| !line.starts_with(MARK)).collect();
     let mut document: DocumentMut = theirs.parse()?;
     if !edits.is_empty()
-        && let Some(Ok(old)) = document.get("group").cloned().map(Item::into_array_of_tables)
+        && let Ok(old) = document.get("group").cloned().map_or(Ok(ArrayOfTables::new()), Item::into_array_of_tables)
     {
-        let mut new = ArrayOfTables::new();
+        let (mut new, count) = (ArrayOfTables::new(), old.len());
         for (index, mut rule) in old.into_iter().enumerate() {
             if let Some(edit) = edits.get(&index) {
                 insert_before(&mut rule, &edit.before, &mut new)?;
                 add_to(&mut rule, edit)?;
             }
+            new.push(rule);
+        }
+        for edit in edits.range(count..).flat_map(|(_, edit)| &edit.before) {
+            let mut rule = Table::new();
+            add_to(&mut rule, edit)?;
             new.push(rule);
         }
         document.insert("group", new.into());

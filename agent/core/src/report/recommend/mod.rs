@@ -44,8 +44,10 @@ pub fn recommend(status: &Status, policy: &Policy, history: &History) -> Result<
     };
     subjects.sort_by(|first, second| second.habit.mean.total_cmp(&first.habit.mean));
     let mut draft = Draft::new(policy, watched);
-    let (open, settled): (Vec<_>, Vec<_>) =
-        subjects.iter().partition(|it| draft.may_set(&it.placement.cgroup, it.rule));
+    let (open, settled): (Vec<_>, Vec<_>) = subjects.iter().partition(|it| {
+        draft.may_set(&it.placement.cgroup, it.rule)
+            && !status.at(&it.placement.cgroup).is_some_and(|now| now.protected)
+    });
 
     let mut protected = BTreeMap::<CgroupPath, (u64, usize)>::new();
     for (subject, advice) in open.iter().zip(sizing::advise(&open, &status.host.allocation)) {
@@ -68,7 +70,7 @@ pub fn recommend(status: &Status, policy: &Policy, history: &History) -> Result<
 }
 
 fn sets_nothing(rule: &Rule) -> bool {
-    rule.cpu == Cpu::default() && rule.memory == Memory::default()
+    !rule.protect && rule.cpu == Cpu::default() && rule.memory == Memory::default()
 }
 
 fn memory_limit_comment(subject: &Subject) -> Option<String> {
@@ -84,18 +86,21 @@ fn review(status: &Status, rule: &Rule, subject: &Subject) -> Vec<String> {
     let is_hungry = habit.kind == Kind::Hungry;
     let cpu = match now.and_then(|it| it.cpu.request_cores) {
         _ if now.is_none() || rule.cpu.revocable == Some(true) => None,
+        _ if now.is_some_and(|it| it.protected) => {
+            is_hungry.then(|| "It is protected, so it never gives way. Check that it should be.".to_owned())
+        }
         None if is_hungry && subject.placement.quota_cores.is_some() => None,
         None if is_hungry => Some(format!("Consider cpu.request = {suggested} and cpu.limit = \"max\".")),
         None => Some(format!("Consider cpu.request = {suggested}.")),
-        Some(_) if is_hungry && rule.cpu.ceiling.is_none() && subject.placement.quota_cores.is_none() => {
-            Some(format!("Nothing makes it give way. Consider cpu.request = {suggested} and cpu.limit = \"max\"."))
-        }
+        Some(_) if is_hungry && rule.cpu.ceiling.is_none() && subject.placement.quota_cores.is_none() => Some(format!(
+            "It gives way only to protected work. Consider cpu.request = {suggested} and cpu.limit = \"max\"."
+        )),
         Some(request) if request > 2.0 * round_up(most) => {
             Some(format!("Its request is more than it has been seen to need. Consider cpu.request = {suggested}."))
         }
-        Some(request) if !is_hungry && request < 0.8 * least => {
-            Some(format!("It uses more than its request, so it gives way early. Consider cpu.request = {suggested}."))
-        }
+        Some(request) if !is_hungry && request < 0.8 * least => Some(format!(
+            "It uses more than its request, and only that much is guaranteed. Consider cpu.request = {suggested}."
+        )),
         Some(_) if !is_hungry && habit.throttled_share() > 0.05 => {
             Some(format!("`cgflex explain {}` says what throttles it.", subject.placement.cgroup))
         }
@@ -145,9 +150,12 @@ impl<'a> Draft<'a> {
         let rule = self.rule(index);
         match &rule.lines.file {
             _ if lines.is_empty() => {}
-            None => self.edits.entry(index).or_default().comments.extend(lines),
-            Some(file) => {
-                self.heading.push(format!("For the rule {:?} in {file}:", rule.name));
+            None if rule.lines.of("name").is_some() => self.edits.entry(index).or_default().comments.extend(lines),
+            file => {
+                self.heading.push(match file {
+                    Some(file) => format!("For the rule {:?} in {file}:", rule.name),
+                    None => format!("For the built-in rule {:?}:", rule.name),
+                });
                 self.heading.extend(lines.iter().map(|line| format!("  {line}")));
             }
         }

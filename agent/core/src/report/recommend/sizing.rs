@@ -58,8 +58,8 @@ fn fit(ranges: &[(f64, f64, f64)], room: f64) -> Vec<f64> {
 fn with_request(subject: &Subject, request: f64, capacity: f64, advice: &mut Advice) {
     let (least, most) = subject.habit.request(capacity);
     let (is_hungry, is_short) = (subject.habit.kind == Kind::Hungry, request < least - LEAST_REQUEST);
-    // Borrowers give way to each other, which slows services whose bursts meet. And with no agent running, a borrower
-    // stands at its request. So a service becomes one only if it has run away, and can live at its request.
+    // With no agent running, a borrower stands at its request. So a service becomes one only if it has run away, and
+    // can live at its request.
     let is_elastic = is_hungry || (subject.habit.total.flat_out >= RUNAWAY_SECONDS && request > 0.0 && !is_short);
     let reason = match subject.habit.kind {
         Kind::Hungry => {
@@ -76,7 +76,7 @@ fn with_request(subject: &Subject, request: f64, capacity: f64, advice: &mut Adv
     advice.reasons.push(reason.to_owned());
     // A hog's request takes room, but only such as it was taking anyway.
     let request = if is_hungry { request.max(LEAST_REQUEST) } else { request };
-    let weight = subject.placement.weight.unwrap_or(100).max(1);
+    let weight = subject.placement.weight.filter(|weight| *weight > 0).unwrap_or(100);
     let weight = if is_hungry { weight.min((100.0 * request).round() as u64) } else { weight };
     advice.keys.extend((request > 0.0).then(|| format!("cpu.request = {}", cores(request))));
     advice.keys.extend(is_elastic.then(|| "cpu.limit = \"max\"".to_owned()));
@@ -94,8 +94,7 @@ fn above_its_owners_quota(subject: &Subject, quota: f64, capacity: f64, room: &m
         () => {
             *room -= claim;
             let relax = ((2.0 * habit.peak).max(3.0 * quota).max(1.0).min(capacity) / quota).ceil();
-            advice.keys =
-                ["cpu.request = \"inherit\"".into(), format!("cpu.relax = {relax}"), "cpu.demote = true".into()].into();
+            advice.keys = ["cpu.request = \"inherit\"".into(), format!("cpu.relax = {relax}")].into();
             "becomes its request, and it may borrow above that"
         }
     };

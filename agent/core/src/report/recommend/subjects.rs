@@ -86,7 +86,8 @@ fn placed(now: &CgroupStatus, past: &Past) -> Placement {
     let memory = now.memory.as_deref();
     Placement {
         cgroup: now.cgroup.clone(),
-        weight: now.cpu.weight,
+        // A weight that is lowered for a while must not be written into a rule.
+        weight: now.cpu.weight.filter(|_| now.cpu.demoted_for.is_none()),
         quota_cores: if now.is_held() { past.latest.quota_cores } else { now.cpu.quota_cores },
         memory_request_bytes: memory.and_then(|memory| memory.request_bytes),
         memory_limit_bytes: memory.and_then(|memory| memory.limit_bytes),

@@ -57,6 +57,10 @@ impl Scene {
                 CgroupStatus { group: rule, workload: Workload::of(path, identity), ..CgroupStatus::new(path.clone()) };
             (cgroup.cpu.request_cores, cgroup.cpu.limit_cores, cgroup.cpu.quota_cores) =
                 (spec.request, spec.limit, *quota);
+            cgroup.protected = spec.is_protected;
+            if policy.protects() && !spec.is_protected {
+                (cgroup.cpu.weight, cgroup.cpu.demoted_for) = (Some(8), Some("harm".into()));
+            }
             let request_bytes = Some(spec.protection(Knob::MemoryLow));
             cgroup.memory = Some(Arc::new(MemoryStat { request_bytes, ..MemoryStat::default() }));
             status.cgroups.push(Arc::new(cgroup));
@@ -121,7 +125,16 @@ fn a_hog_gets_little_a_service_gets_its_peaks_and_neither_gets_a_ceiling() {
 fn a_service_that_has_turned_into_a_hog_gets_a_warning_under_its_rule() {
     let (text, _) = Scene::default().with("web", STEADY).advice(&on_cores(4, EVERYTHING));
     let (text, _) = Scene::default().with("web", HOG).advice(&text);
-    assert!(text.contains("Nothing makes it give way. Consider cpu.request = 0.2 and cpu.limit = \"max\"."));
+    assert!(text.contains("It gives way only to protected work. Consider cpu.request = 0.2 and cpu.limit = \"max\"."));
+}
+
+#[test]
+fn protection_is_kept_and_the_neighbours_get_rules_without_their_lowered_weights() {
+    let scene = Scene::default().with("db.slice/main", STEADY).with("web", STEADY).with("hog", HOG);
+    let (_, policy) = scene.advice(&on_cores(4, "[[group]]\nname = 'db'\ncgroup = 'db.slice/*'\nprotect = true\n"));
+    let [db, web, hog] = ["db.slice/main", "web", "hog"].map(|path| spec(&policy, path));
+    assert!(db.is_protected && db.settings.is_empty() && hog.terms.is_some());
+    assert_eq!([web, hog].map(|it| it.settings[&Knob::CpuWeight].value.to_string()), ["100", "20"]);
 }
 
 #[test]
