@@ -39,6 +39,20 @@ fn its_json_has_the_released_fields() {
 }
 
 #[test]
+fn it_says_what_protecting_and_managing_parents_mean() {
+    let config = format!("host.manage_parents = true\n{GROUP}protect = true");
+    let [said, plain] = [config.as_str(), GROUP].map(|config| check(config, &[]).stdout);
+    for phrase in ["it comes first", "even under a rule that only observes", "host.manage_parents lets", "(neighbours)"]
+    {
+        assert!(said.contains(phrase) && !plain.contains(phrase), "{phrase}:\n{said}\n{plain}");
+    }
+    assert!(!said.lines().next().unwrap().contains("only observed"), "{said}");
+    let report: Value = serde_json::from_str(&check(config, &["--json"]).stdout).unwrap();
+    let flags = [&report["manage_parents"], &report["groups"][0]["protect"], &report["groups"][1]["protect"]];
+    assert_eq!(flags, [true, true, false]);
+}
+
+#[test]
 fn errors_exit_2_with_file_line_key_and_remedy() {
     let config = format!("{GROUP}cpu.limt = 1\nmemory.limit = 512");
     let outcome = check(&config, &[]);

@@ -51,6 +51,13 @@ fn spin(group: &Cgroup, threads: usize) -> Workload {
     group.spawn(Load::Spin { threads })
 }
 
+/// It has shown its habit by the time that this returns.
+fn serve(group: &Cgroup, cores: f64) -> Workload {
+    let load = group.spawn(Load::poisson(cores, seconds(90)));
+    sleep(seconds(2));
+    load
+}
+
 #[test]
 fn a_limit_of_its_own_its_owner_its_parent_or_its_child() {
     let groups = ["own", "owned", "tenant/team/api", "outer/inner"].map(Cgroup::create);
@@ -78,13 +85,13 @@ fn a_limit_of_its_own_its_owner_its_parent_or_its_child() {
 
 #[test]
 fn spent_credit() {
-    let (group, rules) = (Cgroup::create("api"), &[("api", "cpu.request = 0.3; cpu.limit = 2; cpu.credit = '200ms'")]);
-    let (agent, load) = (Agent::start(&config(rules)), spin(&group, 1));
+    let (group, rules) = (Cgroup::create("api"), &[("api", "cpu.request = 0.3; cpu.limit = 2; cpu.credit = '1s'")]);
+    let (agent, load) = (Agent::start(&config(rules)), serve(&group, 0.6));
     assert_helps(
         agent,
         rules,
         ("api", &load),
-        &["held back by spent credit", "to 0.3 (credit_spent)", "raise cpu.credit"],
+        &["held back by spent credit", "to 0.3 (credit_spent)", "raise cpu.request"],
     );
 }
 
@@ -95,10 +102,10 @@ fn a_recall() {
         ("api", "cpu.request = 0.1; cpu.limit = 2; cpu.weight = 1000; cpu.demote = false"),
         (
             "victim",
-            "cpu.request = 0.5; cpu.weight = 100; [tuning]; tolerated_slowdown = 0; tolerated_wait = '1ms'; return_after = '1m'",
+            "cpu.request = 0.5; cpu.weight = 100; cpu.priority = 1; [tuning]; tolerated_slowdown = 0; tolerated_wait = '1ms'; return_after = '1m'",
         ),
     ];
-    let (agent, load) = (Agent::start(&config(rules)), spin(&group, 2));
+    let (agent, load) = (Agent::start(&config(rules)), serve(&group, 0.4));
     let _service = victim.spawn(Load::poisson(0.2, seconds(60)));
     assert_helps(agent, rules, ("api", &load), &["held back by the recall of its loan", "A recall is in force on it"]);
 }
@@ -119,11 +126,21 @@ fn a_busy_host_without_the_probe() {
 }
 
 #[test]
-fn a_neighbour_in_another_slice() {
+fn a_hog_in_another_slice() {
     let [group, hog] = ["front/api", "back/hog"].map(Cgroup::create);
-    let (rules, load, _hog) = (&[("front/api", "cpu.weight = 5000"), ("**", "")], spin(&group, 2), spin(&hog, 4));
-    let phrases = ["held back by a neighbour, /back/hog:", "Those that count are of /front and of /back"];
-    assert_helps(Agent::start(&config(rules)), rules, ("api", &load), &phrases);
+    let rules = &[("front/api", "cpu.weight = 5000"), ("back", "cpu.weight = 300"), ("**", "")];
+    let (agent, load, _hog) = (Agent::start(&config(rules)), serve(&group, 0.4), spin(&hog, 4));
+    let phrases = ["held back by a hungry neighbour, /back/hog:", "For /front/api, set protect = true."];
+    assert_helps(agent, rules, ("api", &load), &phrases);
+}
+
+#[test]
+fn a_service_in_another_slice() {
+    let [group, other] = ["front/api", "back/db"].map(Cgroup::create);
+    let rules = &[("front", "cpu.weight = 10"), ("**", "")];
+    let (agent, load, _other) = (Agent::start(&config(rules)), serve(&group, 0.2), serve(&other, 1.2));
+    let phrases = ["held back by a neighbour, /back/db:", "Those that count are of /front and of /back"];
+    assert_helps(agent, rules, ("api", &load), &phrases);
 }
 
 #[test]

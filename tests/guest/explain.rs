@@ -51,10 +51,48 @@ fn its_own_limit() {
 fn a_neighbour() {
     let [victim, hog, modest] = ["apps/api", "apps/hog", "apps/modest"].map(Cgroup::create);
     let agent = Agent::start(&rule("apps/*", ""));
-    let _loads =
-        [hog.spawn(HOG), modest.spawn(Load::poisson(0.1, seconds(60))), victim.spawn(Load::poisson(0.7, seconds(60)))];
-    assert_explains(&agent, "apps/api", &["held back by a neighbour, /apps/hog:", "Make /apps/hog elastic"]);
+    let _services = [modest.spawn(Load::poisson(0.1, seconds(60))), victim.spawn(Load::poisson(0.7, seconds(60)))];
+    let _hog = hog.spawn(HOG);
+    assert_explains(&agent, "apps/api", &["held back by a hungry neighbour, /apps/hog:", "set protect = true"]);
     assert_explains(&agent, "apps/*", &["\"apps/*\" matches 3 cgroups", "/apps/modest matches the rule"]);
+}
+
+#[test]
+fn beside_a_hog_every_command_takes_the_services_side() {
+    let [db, hog] = ["system/db", "user/hog"].map(Cgroup::create);
+    let mut agent = Agent::start(&rule("**", ""));
+    let _service = db.spawn(Load::poisson(0.7, seconds(120)));
+    let _hog = hog.spawn(Load::Spin { threads: 16 });
+    let phrases =
+        ["is hungry: its threads never sleep. It makes /system/db wait", "For /system/db, set protect = true."];
+    for name in ["/user/hog", "/user"] {
+        let said = assert_explains(&agent, name, &phrases);
+        assert!(!["cpu.weight", "cpu.request", "cpu.priority"].iter().any(|key| said.contains(key)), "{said}");
+    }
+    assert_explains(&agent, "/system/db", &["held back by a hungry neighbour, /user/hog:", phrases[1]]);
+    let hunger = ["/system/db", "/user/hog"].map(|path| agent.metrics().value("cpu_hungry", &[("cgroup", path)]));
+    assert_eq!(hunger, [0.0, 1.0]);
+
+    agent.reload(&(rule("system/db", "protect = true") + &rule("**", "")));
+    assert_explains(&agent, "/system/db", &["It is protected"]);
+    assert_explains(&agent, "/user/hog", &["It gives way because a higher rank waited", "as hungry work is meant to"]);
+    let table = agent.command("status").stdout;
+    let row = |path: &str| table.lines().find(|line| line.starts_with(path)).unwrap();
+    assert!(row("/system/db ").contains(" protected ") && row("/user/hog ").contains(" hungry "), "{table}");
+    assert!(row("/user/hog ").ends_with("gives way") && table.contains("\n/user/hog is hungry: "), "{table}");
+}
+
+#[test]
+fn a_storm_of_forks_is_hungry_and_is_offered_nothing() {
+    let [db, storm] = ["db", "storm"].map(Cgroup::create);
+    let agent = Agent::start(&(rule("db", "") + &rule("storm", "cpu.request = 0.1; cpu.limit = 2")));
+    let _service = db.spawn(Load::poisson(0.7, seconds(60)));
+    let forking = "for loop in $(seq 24); do while :; do (:); done & done; wait";
+    let _storm = Process::spawn(storm.command("sh").args(["-c", forking]));
+    let said = assert_explains(&agent, "storm", &["It is hungry: its threads"]);
+    let advice = said.split("What to change").nth(1).and_then(|rest| rest.split("\n\n").next()).unwrap();
+    assert!(!["cpu.weight", "cpu.request", "cpu.priority"].iter().any(|key| advice.contains(key)), "{said}");
+    holds_for(seconds(4), "it stays hungry", || agent.metrics().value("cpu_hungry", &[("group", "storm")]) == 1.0);
 }
 
 #[test]

@@ -73,6 +73,8 @@ fn it_sorts_explains_resizes_and_outlives_the_agent() {
         lines[2].contains("HISTORY") && lines[5].starts_with(r"/apps/m\u{1b}[2J\u{7}") && lines[23].ends_with("m mem")
     });
     assert!(terminal.has_colour());
+    terminal.wait_for("/apps/z-busy (hungry)");
+    terminal.wait_for("/apps/z-busy is hungry: its threads");
 
     terminal.press("n");
     terminal.wait_until("it sorts by name", |lines| lines[3].starts_with("/apps/a-idle"));

@@ -1,8 +1,11 @@
 //! The words and figures that `status` and `top` share.
 
-use cgflex_core::report::{
-    Cause, cores, orders,
-    status::{CgroupStatus, Status},
+use cgflex_core::{
+    model::printable,
+    report::{
+        Cause, cores, hunger, orders,
+        status::{CgroupStatus, Status},
+    },
 };
 
 pub fn optional_cores(value: Option<f64>) -> String {
@@ -27,12 +30,22 @@ pub fn memory(cgroup: &CgroupStatus) -> String {
     }
 }
 
-pub fn holdup(cgroup: &CgroupStatus) -> &'static str {
+pub fn kind(cgroup: &CgroupStatus) -> Option<&'static str> {
+    cgroup.protected.then_some("protected").or(cgroup.is_hungry().then_some("hungry"))
+}
+
+/// A line for each of the `most` hungry cgroups that use most, safe to print.
+pub fn hogs(status: &Status, most: usize) -> Vec<String> {
+    let hogs = hunger::hungry(status).into_iter().take(most);
+    hogs.map(|hog| printable(&hunger::describe(status, hog, hog.shown_name()))).collect()
+}
+
+pub fn holdup(status: &Status, cgroup: &CgroupStatus) -> &'static str {
     match cgroup.overridden {
         _ if cgroup.enforced == Some(false) => "UNENFORCED",
         Some(_) if cgroup.is_held() => "HOLD",
         Some(_) => "PAUSED",
-        None => Cause::of(cgroup).brief(),
+        None => Cause::of(status, cgroup).brief(),
     }
 }
 

@@ -33,6 +33,7 @@ struct Report {
     file: String,
     diagnostics: Vec<Diagnostic>,
     groups: Vec<GroupReport>,
+    manage_parents: bool,
     allocation: Option<Allocation>,
 }
 
@@ -45,6 +46,7 @@ struct GroupReport {
     #[serde(skip)]
     target: String,
     mode: Option<Mode>,
+    protect: bool,
     /// Its quota is known only once there is a cgroup to inherit from.
     inherits: bool,
     request_cores: Option<f64>,
@@ -55,9 +57,14 @@ struct GroupReport {
 pub fn run(loaded: Result<Loaded, Refused>, json: bool) -> Result<ExitCode> {
     let report = match loaded {
         Ok(loaded) => describe(loaded),
-        Err(Refused { file, diagnostics }) => {
-            Report { valid: false, file: file.display().to_string(), diagnostics, groups: Vec::new(), allocation: None }
-        }
+        Err(Refused { file, diagnostics }) => Report {
+            valid: false,
+            file: file.display().to_string(),
+            diagnostics,
+            groups: Vec::new(),
+            manage_parents: false,
+            allocation: None,
+        },
     };
     let printed = if json {
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)
@@ -84,6 +91,7 @@ fn describe(mut loaded: Loaded) -> Report {
         selector: rule.selector.as_ref().map(ToString::to_string),
         target: rule.target(),
         mode: spec.mode,
+        protect: spec.is_protected,
         inherits: spec.inherits,
         request_cores: spec.request,
         limit_cores: spec.limit,
@@ -91,7 +99,14 @@ fn describe(mut loaded: Loaded) -> Report {
     });
     let exact: Specs = policy.exact_specs();
     let allocation = Some(allocation::of_host(&policy.config.host, &exact));
-    Report { valid: true, file: loaded.name(), groups: groups.collect(), allocation, diagnostics: loaded.warnings }
+    Report {
+        valid: true,
+        file: loaded.name(),
+        groups: groups.collect(),
+        manage_parents: policy.config.host.manages_parents,
+        allocation,
+        diagnostics: loaded.warnings,
+    }
 }
 
 /// Parents that exist already and that cgflex did not make are not its to protect.
@@ -121,18 +136,32 @@ fn warn_of_weak_parents(loaded: &mut Loaded, tree: &Tree) {
 fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let Some(host) = report.allocation else { return Ok(()) };
     for group in &report.groups {
-        let mode = match (group.mode, group.settings.is_empty()) {
+        let mode = match (group.mode, group.settings.is_empty() && !group.protect) {
             (Some(mode), _) => format!("  ({mode})"),
             (None, true) => "  (only observed)".to_owned(),
             (None, false) => String::new(),
         };
         writeln!(out, "{}  {}{mode}", printable(&group.name), printable(&group.target))?;
+        if group.protect {
+            writeln!(
+                out,
+                "  {:<17}{:<16}  it comes first, and its weight and its parents' may be raised",
+                "protect", true
+            )?;
+        }
         if group.inherits && group.mode.is_some() {
             writeln!(out, "  {:<17}{:<16}  from what each cgroup's owner set", Knob::CpuMax, "inherited")?;
         }
         for (knob, setting) in group.settings.iter() {
             writeln!(out, "  {knob:<17}{:<16}  {}", setting.value, setting.reason)?;
         }
+    }
+    if report.groups.iter().any(|group| group.protect) {
+        writeln!(out, "\nWhoever makes protected work wait gives way to it, even under a rule that only observes.")?;
+    }
+    if report.manage_parents {
+        writeln!(out, "\nhost.manage_parents lets cgflex lower the weights of parents that others made, such as")?;
+        writeln!(out, "system.slice, while an elastic cgroup below them gives way.")?;
     }
     let sign = if host.memory_free_bytes < 0 { "-" } else { "" };
     let free_memory = sign.to_owned() + &show_bytes(host.memory_free_bytes.unsigned_abs());

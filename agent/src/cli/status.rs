@@ -5,22 +5,39 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 use cgflex_core::{
     model::printable,
-    report::{cores, status::CgroupStatus},
+    report::{
+        cores,
+        status::{CgroupStatus, Status},
+    },
 };
 use ratatui::text::Span;
 
 use super::{cells, client::Client};
 use crate::daemon::http::STATUS;
 
-const HEADINGS: [&str; 11] =
-    ["NAME", "GROUP", "MODE", "USE", "REQUEST", "QUOTA", "LIMIT", "THROTTLED", "DELAYED", "MEMORY", "HELD BACK BY"];
-const FIGURES: std::ops::Range<usize> = 3..10;
+const HEADINGS: [&str; 12] = [
+    "NAME",
+    "GROUP",
+    "MODE",
+    "KIND",
+    "USE",
+    "REQUEST",
+    "QUOTA",
+    "LIMIT",
+    "THROTTLED",
+    "DELAYED",
+    "MEMORY",
+    "HELD BACK BY",
+];
+const FIGURES: std::ops::Range<usize> = 4..11;
+const MOST_HOGS: usize = 10;
 
-fn row(cgroup: &CgroupStatus) -> [String; 11] {
+fn row(status: &Status, cgroup: &CgroupStatus) -> [String; 12] {
     [
         printable(cgroup.shown_name()),
         printable(&cgroup.group),
         cgroup.mode.map_or("-", Into::into).to_owned(),
+        cells::kind(cgroup).unwrap_or("-").to_owned(),
         cores(cgroup.recent.cpu_cores),
         cells::optional_cores(cgroup.cpu.request_cores),
         cells::optional_cores(cgroup.cpu.quota_cores),
@@ -28,7 +45,7 @@ fn row(cgroup: &CgroupStatus) -> [String; 11] {
         cells::wait(cgroup.recent.throttled_wait),
         cells::neighbour_wait(cgroup),
         cells::memory(cgroup),
-        cells::holdup(cgroup).to_owned(),
+        cells::holdup(status, cgroup).to_owned(),
     ]
 }
 
@@ -43,10 +60,11 @@ pub fn run(client: Client, json: bool) -> Result<()> {
         return Ok(out.flush()?);
     }
     writeln!(out, "cgflex {}: {}\n", printable(&status.version), cells::summary(&status))?;
-    let rows: Vec<_> =
-        std::iter::once(HEADINGS.map(str::to_owned)).chain(status.cgroups.iter().map(|cgroup| row(cgroup))).collect();
+    let rows: Vec<_> = std::iter::once(HEADINGS.map(str::to_owned))
+        .chain(status.cgroups.iter().map(|cgroup| row(&status, cgroup)))
+        .collect();
     let width = |cell: &str| Span::raw(cell).width();
-    let widths: [usize; 11] =
+    let widths: [usize; 12] =
         std::array::from_fn(|column| rows.iter().map(|row| width(&row[column])).max().unwrap_or(0));
     for row in &rows {
         let padded = row.iter().enumerate().map(|(column, cell)| {
@@ -56,6 +74,9 @@ pub fn run(client: Client, json: bool) -> Result<()> {
         writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
     }
     writeln!(out, "\nCPU is in cores. THROTTLED and DELAYED (behind other cgroups) are ms of waiting each second.")?;
+    for line in cells::hogs(&status, MOST_HOGS) {
+        writeln!(out, "{line}")?;
+    }
     let problems = status.cgroups.iter().flat_map(|cgroup| {
         cgroup.problems.iter().chain(&cgroup.warnings).map(|problem| format!("{}: {problem}", cgroup.cgroup))
     });

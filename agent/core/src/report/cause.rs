@@ -1,10 +1,18 @@
 //! What holds a cgroup back now.
 
-use crate::{model::CgroupPath, report::status::CgroupStatus, tuner::Reason};
+use super::{
+    hunger::is_mostly_hungry,
+    status::{CgroupStatus, Status},
+};
+use crate::{model::CgroupPath, tuner::Reason};
 
 /// Waiting counts once it passes this many seconds a second, and this share of the CPU used.
 const LEAST_WAIT: f64 = 0.02;
 const LEAST_SHARE: f64 = 0.1;
+
+pub(super) fn matters(wait: f64, cgroup: &CgroupStatus) -> bool {
+    wait > LEAST_WAIT.max(LEAST_SHARE * cgroup.recent.cpu_cores)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause<'a> {
@@ -21,12 +29,25 @@ pub enum Cause<'a> {
     /// Without the probe, only plainly spare CPU is lent.
     BusyHost,
     Neighbour(&'a CgroupPath),
+    /// It is hungry, and waits behind others or is recalled, as it is meant to.
+    GivesWay,
     OwnThreads,
     Memory,
 }
 
 impl<'a> Cause<'a> {
-    pub fn of(cgroup: &'a CgroupStatus) -> Self {
+    pub fn of(status: &Status, cgroup: &'a CgroupStatus) -> Self {
+        Self::of_longest_wait(cgroup).given_hunger(status, cgroup)
+    }
+
+    pub(super) fn given_hunger(self, status: &Status, cgroup: &CgroupStatus) -> Self {
+        match self {
+            Self::Neighbour(_) | Self::Recalled if is_mostly_hungry(status, cgroup) => Self::GivesWay,
+            cause => cause,
+        }
+    }
+
+    fn of_longest_wait(cgroup: &'a CgroupStatus) -> Self {
         let recent = &cgroup.recent;
         let neighbour = recent.delayed_by.first().map_or(Self::Nothing, |worst| Self::Neighbour(&worst.cgroup));
         let outside = [
@@ -34,17 +55,16 @@ impl<'a> Cause<'a> {
             (recent.neighbour_wait, neighbour),
             (recent.memory_stall, Self::Memory),
         ];
-        let matters = |wait: f64| wait > LEAST_WAIT.max(LEAST_SHARE * recent.cpu_cores);
-        let outside = outside.into_iter().filter(|(wait, _)| matters(*wait));
+        let outside = outside.into_iter().filter(|(wait, _)| matters(*wait, cgroup));
         // Threads always queue behind each other once something else has held them up.
         match outside.max_by(|(first, _), (second, _)| first.total_cmp(second)) {
             Some((_, cause)) => cause,
-            None if matters(recent.contention_wait - recent.neighbour_wait) => Self::OwnThreads,
+            None if matters(recent.contention_wait - recent.neighbour_wait, cgroup) => Self::OwnThreads,
             None => Self::Nothing,
         }
     }
 
-    fn of_throttling(cgroup: &'a CgroupStatus) -> Self {
+    pub(super) fn of_throttling(cgroup: &'a CgroupStatus) -> Self {
         match (&cgroup.recent.throttled_by_ancestor, cgroup.recent.throttled_for.as_deref()) {
             (Some(ancestor), _) => Self::ParentLimit(ancestor),
             _ if !cgroup.recent.throttled_by_own_quota => Self::ChildLimit,
@@ -68,6 +88,7 @@ impl<'a> Cause<'a> {
             Self::Recalled => "recall",
             Self::BusyHost => "busy host",
             Self::Neighbour(_) => "neighbour",
+            Self::GivesWay => "gives way",
             Self::OwnThreads => "own threads",
             Self::Memory => "memory",
         }
@@ -92,7 +113,7 @@ mod tests {
                 throttled_by_own_quota: true,
                 ..Recent::default()
             };
-            Cause::of(&CgroupStatus { recent, ..CgroupStatus::default() }).brief()
+            Cause::of(&Status::default(), &CgroupStatus { recent, ..CgroupStatus::default() }).brief()
         };
         assert_eq!(brief(0.05, 0.05, 0.1), "-");
         assert_eq!(brief(0.5, 0.2, 3.0), "own limit");

@@ -1,11 +1,13 @@
 //! One cgroup in plain sentences.
 
-use super::{Cause, cores, orders::describe, remedy::remedy, span};
+use super::{Cause, cores, hunger, orders::describe, remedy::remedy, span, words::per_second};
 use crate::{
     model::{CgroupPath, Knob, printable},
     report::status::{CgroupStatus, Status},
     spec::config::Mode,
 };
+
+const NAMED_HOGS: usize = 3;
 
 /// Lines, safe to print.
 pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
@@ -16,14 +18,16 @@ pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
             lines.extend(body.into_iter().map(|line| format!("  {line}")));
         }
     };
-    let cause = Cause::of(cgroup);
-    let now = [figures(cgroup), holdup(status, cgroup, cause)].into_iter().chain(recalls(status, cgroup, cause));
-    section("Now", now.chain(caveats(status, cgroup)).collect());
+    let cause = Cause::of(status, cgroup);
+    let now = [figures(cgroup)].into_iter().chain(rank(status, cgroup)).chain([holdup(status, cgroup, cause)]);
+    section("Now", now.chain(giving_way(status, cgroup, cause)).chain(caveats(status, cgroup)).collect());
     section("What to change", remedy(status, cgroup, cause));
     let settings = cgroup.settings.iter().map(|(knob, setting)| {
         let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic) && !cgroup.is_held();
         let is_lowered = *knob == Knob::CpuWeight && cgroup.cpu.demoted_for.is_some();
-        let bound = is_tuned.then_some("at least ").or(is_lowered.then_some("at most ")).unwrap_or_default();
+        let may_be_raised = *knob == Knob::CpuWeight && cgroup.protected && !is_lowered;
+        let bound =
+            (is_tuned || may_be_raised).then_some("at least ").or(is_lowered.then_some("at most ")).unwrap_or_default();
         format!("{knob} is {bound}{} ({}).", setting.value, setting.reason)
     });
     section("From the config", settings.collect());
@@ -76,12 +80,18 @@ fn figures(cgroup: &CgroupStatus) -> String {
     let bounds = [("request", cpu.request_cores), ("quota", cpu.quota_cores), ("limit", cpu.limit_cores)];
     let bounds = bounds.into_iter().filter_map(|(name, value)| Some(format!(", {name} {}", cores(value?))));
     let credit = cpu.credit_seconds.map(|seconds| format!(", {seconds:.1} s of credit left"));
-    let debt = cpu.debt_seconds.filter(|seconds| *seconds >= 0.05).map(|seconds| format!(", a debt of {seconds:.1} s"));
-    format!("It uses {} cores{}.", cores(cgroup.recent.cpu_cores), bounds.chain(credit).chain(debt).collect::<String>())
+    format!("It uses {} cores{}.", cores(cgroup.recent.cpu_cores), bounds.chain(credit).collect::<String>())
 }
 
-fn per_second(wait: f64) -> String {
-    format!("{:.0} ms each second", wait * 1e3)
+fn rank(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
+    if cgroup.protected {
+        return vec!["It is protected, so others give way to it.".to_owned()];
+    }
+    if cgroup.is_hungry() {
+        return vec![hunger::describe(status, cgroup, "It")];
+    }
+    let hogs = hunger::hungry_below(status, &cgroup.cgroup).into_iter().take(NAMED_HOGS);
+    hogs.map(|hog| hunger::describe(status, hog, &format!("Below it, {}", name_of(status, &hog.cgroup)))).collect()
 }
 
 fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
@@ -89,6 +99,10 @@ fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
     let throttled = format!("together, its tasks stand throttled for {}", per_second(recent.throttled_wait));
     let cause = match cause {
         Cause::Nothing => return "Nothing holds it back.".to_owned(),
+        Cause::GivesWay => {
+            let wait = per_second(recent.outside_wait());
+            return format!("Together, its tasks wait {wait} while others run, as hungry work is meant to.");
+        }
         Cause::OwnLimit => format!("its own limit: {throttled}"),
         Cause::Hold => format!("an operator's hold: {throttled}"),
         Cause::ParentLimit(parent) => format!("the limit of its parent {}: {throttled}", name_of(status, parent)),
@@ -105,7 +119,8 @@ fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
                 recent.delayed_by.iter().filter(|it| it.wait > 0.1 * recent.neighbour_wait || it.cgroup == *culprit);
             let waits: Vec<_> =
                 worst.map(|it| format!("{} behind {}", per_second(it.wait), name(&it.cgroup))).collect();
-            format!("a neighbour, {}: its tasks wait {}", name(culprit), waits.join(", and "))
+            let kind = if status.at(culprit).is_some_and(CgroupStatus::is_hungry) { "hungry " } else { "" };
+            format!("a {kind}neighbour, {}: its tasks wait {}", name(culprit), waits.join(", and "))
         }
         Cause::OwnThreads => {
             let wait = per_second(recent.contention_wait);
@@ -116,20 +131,31 @@ fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
     format!("It is held back by {cause}.")
 }
 
-/// The recalls that stand now: its own, and that of the neighbour which it waits behind.
-fn recalls(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> {
+/// How it gives way now, and how the neighbour does that it waits behind.
+fn giving_way(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> {
     let neighbour = if let Cause::Neighbour(culprit) = cause { status.at(culprit) } else { None };
     let describe = |it: &CgroupStatus| {
-        let cpu = &it.cpu;
-        let quota = cpu.held_back_by.as_ref().zip(cpu.quota_cores);
-        let quota = quota.map(|(reason, quota)| format!("quota is cut to {} ({reason})", cores(quota)));
-        let weight = cpu.demoted_for.as_ref().zip(cpu.weight);
-        let weight = weight.map(|(reason, weight)| format!("weight is lowered to {weight} ({reason})"));
-        let steps: Vec<_> = weight.into_iter().chain(quota).collect();
-        let whose = if it.cgroup == cgroup.cgroup { "it".to_owned() } else { it.cgroup.to_string() };
-        (!steps.is_empty()).then(|| format!("A recall is in force on {whose}. Its {}.", steps.join(", and its ")))
+        let (cpu, path) = (&it.cpu, it.cgroup.as_str());
+        let [subject, object] = if it.cgroup == cgroup.cgroup { ["It", "it"] } else { [path; 2] };
+        let weight = cpu.demoted_for.as_deref().map(|reason| {
+            let why = match reason {
+                "debt" => "because it is hungry",
+                "request" => "so that a neighbour gets its request",
+                _ => "because a higher rank waited behind it",
+            };
+            let how = match cpu.weight {
+                Some(0) => "it is in the idle class".to_owned(),
+                Some(weight) => format!("its weight or a parent's is lowered, and its own is {weight}"),
+                None => "a parent's weight is lowered".to_owned(),
+            };
+            format!("{subject} gives way {why}: {how}.")
+        });
+        let quota = cpu.held_back_by.as_ref().zip(cpu.quota_cores).map(|(reason, quota)| {
+            format!("A recall is in force on {object}. Its quota is cut to {} ({reason}).", cores(quota))
+        });
+        weight.into_iter().chain(quota)
     };
-    [cgroup].into_iter().chain(neighbour).filter_map(describe).collect()
+    [cgroup].into_iter().chain(neighbour).flat_map(describe).collect()
 }
 
 fn caveats(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {

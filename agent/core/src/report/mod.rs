@@ -4,6 +4,7 @@
 mod cause;
 pub mod diff;
 mod explain;
+pub mod hunger;
 pub mod metrics;
 mod names;
 pub mod orders;
@@ -12,6 +13,8 @@ mod recommend;
 mod remedy;
 pub mod snapshot;
 pub mod status;
+#[cfg(test)]
+mod tests;
 mod words;
 
 pub use cause::Cause;

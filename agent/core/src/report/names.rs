@@ -2,13 +2,16 @@
 
 use crate::{
     model::{CgroupPath, Problem},
-    report::status::{CgroupStatus, Status},
+    report::{
+        hunger::by_suffering,
+        status::{CgroupStatus, Status},
+    },
 };
 
 const MOST_LISTED: usize = 10;
 
 pub struct Matches<'a> {
-    /// Those that wait most come first.
+    /// Those that wait most come first, and the hungry after them.
     pub cgroups: Vec<&'a CgroupStatus>,
     /// False for the cgroups of one rule or of one pod, which belong together.
     pub is_ambiguous: bool,
@@ -39,7 +42,7 @@ pub fn find<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> 
     if cgroups.is_empty() {
         cgroups.extend(all().filter(|it| it.group == name));
     }
-    cgroups.sort_by(|first, second| second.recent.outside_wait().total_cmp(&first.recent.outside_wait()));
+    cgroups.sort_by_cached_key(|it| by_suffering(status, it, it.recent.outside_wait()));
     if let Some(first) = cgroups.first() {
         let is_in_its_pod =
             |it: &&CgroupStatus| it.pod.is_some() && (&it.pod, &it.namespace) == (&first.pod, &first.namespace);

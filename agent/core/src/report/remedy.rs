@@ -2,6 +2,7 @@
 
 use super::{
     Cause, cores,
+    hunger::{hungry_below, is_mostly_hungry, victims},
     words::{mebibytes, round_up},
 };
 use crate::{
@@ -14,9 +15,29 @@ use crate::{
 type Remedy = (String, Option<(CgroupPath, String)>);
 
 pub fn remedy(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> {
-    let (path, wanted) = (&cgroup.cgroup, wanted_cores(status, cgroup));
+    let (words, keys) = for_its_victim(status, cgroup, cause).unwrap_or_else(|| for_cause(status, cgroup, cause));
+    let has_figure = keys.as_ref().is_some_and(|(_, keys)| keys.contains(|c: char| c.is_ascii_digit()));
+    let guess = has_figure.then(|| "The figure below is a guess, from the last few seconds.".to_owned());
+    let keys = keys.map(|(path, keys)| format!("For {path}, set {keys}."));
+    [words].into_iter().chain(guess).chain(keys).collect()
+}
+
+/// Where hungry work hurts a service, that is what needs mending.
+fn for_its_victim(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Option<Remedy> {
+    if cause == Cause::Hold || !is_mostly_hungry(status, cgroup) {
+        return None;
+    }
+    let hogs = if cgroup.is_hungry() { vec![cgroup] } else { hungry_below(status, &cgroup.cgroup) };
+    let (hog, victim) = hogs.into_iter().find_map(|hog| Some((hog, victims(status, hog).first()?.0)))?;
+    let (words, keys) = against_a_hog(status, victim, hog);
+    Some((format!("Help {}, which it hurts. {words}", victim.cgroup), keys))
+}
+
+fn for_cause(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Remedy {
+    let (path, wanted, is_hungry) = (&cgroup.cgroup, wanted_cores(status, cgroup), is_mostly_hungry(status, cgroup));
     let (words, keys): Remedy = match cause {
         Cause::Nothing => ("Nothing.".into(), None),
+        Cause::GivesWay => ("Nothing. Services come first, and hungry work shares what they leave.".into(), None),
         Cause::Hold => (format!("End the hold with `cgflex resume {path}`."), None),
         Cause::OwnLimit => more_room(cgroup, wanted),
         Cause::ParentLimit(parent) => {
@@ -32,31 +53,41 @@ pub fn remedy(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<Strin
             let below = status.cgroups.iter().filter(|it| it.cgroup.is_below(path) && it.recent.throttled_by_own_quota);
             match below.max_by(|first, second| first.recent.throttled_wait.total_cmp(&second.recent.throttled_wait)) {
                 Some(child) => {
-                    let (words, keys) = more_room(child, wanted_cores(status, child));
+                    let (words, keys) =
+                        for_cause(status, child, Cause::of_throttling(child).given_hunger(status, child));
                     (format!("The limit is that of {}. {words}", child.cgroup), keys)
                 }
                 None => (format!("Add a rule for {}**, and explain this cgroup again.", path.prefix()), None),
             }
         }
+        Cause::SpentCredit if is_hungry => (
+            "Look for a runaway, which is what credit is there to stop. If this work is wanted, raise cpu.credit."
+                .into(),
+            None,
+        ),
         Cause::SpentCredit => {
             let words = "If this load is normal, raise cpu.request; if it is a long burst, raise cpu.credit. Otherwise \
                          look for a runaway.";
             (words.into(), larger_request(status, cgroup))
         }
         Cause::Recalled => {
-            let words =
-                "Raise cpu.request to what it needs, or raise cpu.priority so that other borrowers give way first.";
+            let words = "Raise cpu.request to what it needs, or raise cpu.priority so that it ranks no lower than its neighbours.";
             (words.into(), larger_request(status, cgroup))
         }
         Cause::BusyHost => {
-            ("Raise cpu.request, or mend the probe; `cgflex doctor` tells how.".into(), larger_request(status, cgroup))
+            let words = "Mend the probe; `cgflex doctor` tells how. Without it a hog cannot be told from a service, so \
+                         raise cpu.request only if this is a service.";
+            (words.into(), larger_request(status, cgroup))
         }
         Cause::Neighbour(culprit) => against_neighbour(status, cgroup, culprit),
         Cause::OwnThreads => ("No limit is in the way. Run fewer threads, or give the host more CPUs.".into(), None),
-        Cause::Memory => more_memory(cgroup),
+        Cause::Memory => more_memory(cgroup, is_hungry),
     };
-    let keys = keys.map(|(path, keys)| format!("For {path}, set {keys}."));
-    [words].into_iter().chain(keys).collect()
+    // A service that is at its limit for long looks hungry too, so the advice is not withheld.
+    if is_hungry && matches!(cause, Cause::OwnLimit | Cause::ParentLimit(_)) {
+        return (format!("Hungry work fills any limit, so go on only if this work is wanted sooner. {words}"), keys);
+    }
+    (words, keys)
 }
 
 /// Several threads can stand throttled for one CPU's worth of work, so this is a guess on the high side.
@@ -95,48 +126,88 @@ fn larger_request(status: &Status, cgroup: &CgroupStatus) -> Option<(CgroupPath,
         .then(|| (cgroup.cgroup.clone(), format!("cpu.request = {}", cores(larger))))
 }
 
+/// The two siblings at which the branches of two cgroups part. Weights count there alone.
+fn fork(ours: &CgroupPath, theirs: &CgroupPath) -> Option<(CgroupPath, CgroupPath)> {
+    ours.lineage().into_iter().zip(theirs.lineage()).find(|(ours, theirs)| ours != theirs)
+}
+
+fn against_a_hog(status: &Status, victim: &CgroupStatus, hog: &CgroupStatus) -> Remedy {
+    let path = &hog.cgroup;
+    if victim.protected {
+        let words = match hog.cpu.request_cores {
+            _ if path.holds(&victim.cgroup) => return to_see_below(path),
+            _ if layout::is_host_daemon(path) => {
+                format!("the host's daemons never give way. Find out why {path} is busy")
+            }
+            Some(_) => {
+                format!("others keep their requests. Lower the cpu.request of {path}, or remove any cpu.demote = false")
+            }
+            None => format!("others keep a small share of the host. If that is too much, give {path} a cpu.limit"),
+        };
+        return (format!("It is protected already, but {words}."), None);
+    }
+    // Managing parents moves weights only for an elastic cgroup, and never those of kubelet.
+    let is_out_of_reach = |rival: &CgroupPath| {
+        let is_set = status.at(rival).is_some_and(|it| it.mode == Some(Mode::Elastic) || it.cpu.demoted_for.is_some());
+        hog.mode == Some(Mode::Elastic) && !(status.host.manage_parents || is_set || layout::is_kubelets(rival))
+    };
+    let parents = fork(&victim.cgroup, path).filter(|(_, rival)| is_out_of_reach(rival)).map(|(branch, rival)| {
+        format!(
+            " The branches part at {branch} and {rival}, so host.manage_parents = true is another way: it lets cgflex \
+             lower a parent that others made."
+        )
+    });
+    let words = format!("Add protect = true to a rule for it, so that it comes first.{}", parents.unwrap_or_default());
+    (words, Some((victim.cgroup.clone(), "protect = true".to_owned())))
+}
+
+fn to_see_below(parent: &CgroupPath) -> Remedy {
+    let pattern = parent.prefix() + "**";
+    (format!("Add a rule for {pattern} to see which cgroup those tasks are in, and explain this one again."), None)
+}
+
 fn against_neighbour(status: &Status, cgroup: &CgroupStatus, culprit: &CgroupPath) -> Remedy {
     let is_past_request = cgroup.cpu.request_cores.is_some_and(|request| cgroup.recent.cpu_cores > 1.15 * request);
-    let neighbour = status.at(culprit).filter(|_| !culprit.is_root());
+    let neighbour = status.at(culprit);
     if cgroup.cpu.revocable {
         return ("Nothing: revocable work runs last. Remove cpu.revocable if it should not.".into(), None);
+    }
+    if let Some(hog) = neighbour.filter(|it| it.is_hungry()) {
+        return against_a_hog(status, cgroup, hog);
     }
     if let Some(cap) = cgroup.cpu.share_capped_by.as_ref().filter(|_| !is_past_request) {
         return (format!("Its share is capped at {cap}, and no recall can mend that. Follow the warning above."), None);
     }
-    if cgroup.cpu.demoted_for.is_some() {
+    let Some(neighbour) = neighbour.filter(|_| !culprit.holds(&cgroup.cgroup)) else { return to_see_below(culprit) };
+    if neighbour.protected && !cgroup.protected {
         let words =
-            "Its weight is lowered while it borrows. Raise its cpu.request or cpu.priority, or set cpu.demote = false.";
+            format!("{culprit} is protected, and comes first. Raise this one's cpu.request, or protect it too.");
+        return (words, larger_request(status, cgroup));
+    }
+    if cgroup.cpu.demoted_for.is_some() {
+        let words = "It gives way above its request. Raise its cpu.request or cpu.priority, or set cpu.demote = false.";
         return (words.into(), larger_request(status, cgroup));
     }
-    let Some(neighbour) = neighbour.filter(|_| !cgroup.cgroup.is_below(culprit)) else {
-        let words = format!(
-            "Add a rule for {}** to see which cgroup those tasks are in, and explain this one again.",
-            culprit.prefix()
-        );
-        return (words, None);
-    };
-    let other_way = match neighbour.mode {
-        _ if is_past_request => {
-            "It runs past its request, so only heavier debtors give way to it. Raise its cpu.request or cpu.priority"
-                .into()
+    let other_way = match (cgroup.protected, neighbour.protected) {
+        (true, true) => format!("Both are protected, so they share by weight. Take protect off {culprit}"),
+        (true, false) => {
+            format!("It is protected already. Lower the cpu.request of {culprit}, or give that a cpu.limit")
         }
-        Some(Mode::Elastic) => format!("Lower the cpu.request of {culprit} or tuning.tolerated_slowdown"),
-        _ => format!("Make {culprit} elastic with a cpu.request and a cpu.limit"),
+        (false, _) => {
+            format!("{culprit} is not hungry, so it need not give way. Put this one first with protect = true")
+        }
     };
-    // Weights count among siblings alone, so those that matter are where the two branches part.
-    let (ours, theirs) = (cgroup.cgroup.lineage(), culprit.lineage());
-    let fork =
-        ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs).filter(|(it, _)| !layout::is_kubelets(it));
-    let Some((branch, rival)) = fork else { return (format!("{other_way}."), None) };
+    let Some((branch, rival)) = fork(&cgroup.cgroup, culprit).filter(|(it, _)| !layout::is_kubelets(it)) else {
+        return (format!("{other_way}."), None);
+    };
     let weight_of = |path| status.at(path).and_then(|it| it.cpu.weight).unwrap_or(DEFAULT_WEIGHT);
-    let weight = (10 * weight_of(rival)).max(2 * weight_of(branch)).min(MOST_WEIGHT);
+    let weight = (10 * weight_of(&rival)).max(2 * weight_of(&branch)).clamp(1, MOST_WEIGHT);
     let words =
         format!("{other_way}, or raise a weight. Those that count are of {branch} and of {rival}, which are siblings.");
-    (words, Some((branch.clone(), format!("cpu.weight = {weight}"))))
+    (words, Some((branch, format!("cpu.weight = {weight}"))))
 }
 
-fn more_memory(cgroup: &CgroupStatus) -> Remedy {
+fn more_memory(cgroup: &CgroupStatus, is_hungry: bool) -> Remedy {
     let memory = cgroup.memory.as_deref().cloned().unwrap_or_default();
     let limits = [("memory.high", memory.high_bytes), ("memory.limit", memory.limit_bytes)];
     let is_near = |bytes: &u64| memory.usage_bytes as f64 > 0.8 * *bytes as f64;
@@ -145,8 +216,11 @@ fn more_memory(cgroup: &CgroupStatus) -> Remedy {
         Some((key, bytes)) => {
             (format!("It is at its {key}. Raise that, unless it leaks."), key, 2 * bytes.max(memory.usage_bytes))
         }
+        None if is_hungry => {
+            return ("The host, or a cgroup above it, is short of memory. See whether it has run away.".into(), None);
+        }
         None => {
-            let words = "The host, or a cgroup above it, is short of memory. Protect it, or free some.";
+            let words = "The host, or a cgroup above it, is short of memory. Give it a memory.request, or free some.";
             (words.to_owned(), "memory.request", memory.usage_bytes + memory.usage_bytes / 4)
         }
     };

@@ -15,7 +15,7 @@ use crate::{
     engine::Engine,
     inventory::{Cgroup, Tracking},
     model::{Id, Knob, Overrides, Source, Value, Workload},
-    tuner::Reason,
+    tuner::{Hunger, Reason},
 };
 
 /// What the status shows that no decision depends on, so that the engine never hears of it.
@@ -46,7 +46,7 @@ impl Snapshots {
             rules[rule].matches += 1;
             tracked_cgroups += usize::from(cgroup.tracking == Tracking::Yes);
             let now = engine.revision_of(cgroup.id);
-            // Credit and debt move with time, whatever the cgroup does.
+            // Credit, debt and hunger move with time, whatever the cgroup does.
             let is_current = |(revision, status): &&(u64, Arc<CgroupStatus>)| {
                 *revision == now && (!has_ticked || Loan::of(engine, cgroup.id).is_shown_in(&status.cpu))
             };
@@ -77,6 +77,7 @@ impl Snapshots {
             probe: ProbeStatus { tracked_cgroups, untracked_cgroups, ..surroundings.probe },
             host: HostStatus {
                 allocation: engine.inventory.totals.allocation,
+                manage_parents: engine.inventory.policy().config.host.manages_parents,
                 cpu_usage_seconds: host.cpu_seconds,
                 recent_cpu_cores: host.recent_cores,
                 oom_kills: engine.meter.oom_kills.on_host,
@@ -136,6 +137,7 @@ struct Loan<'a> {
     held_back_by: Option<&'a str>,
     demoted_for: Option<&'a str>,
     hungry: bool,
+    hunger: Option<Hunger>,
 }
 
 impl Loan<'_> {
@@ -147,6 +149,7 @@ impl Loan<'_> {
             held_back_by: tuner.restraint(id).map(Reason::label),
             demoted_for: tuner.demoted_for(id).map(Reason::label),
             hungry: tuner.is_hungry(id),
+            hunger: tuner.hunger(id),
         }
     }
 
@@ -159,6 +162,7 @@ impl Loan<'_> {
                 held_back_by,
                 demoted_for,
                 hungry: cpu.hungry == Some(true),
+                hunger: cpu.hungry_because,
             }
     }
 }
@@ -233,6 +237,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         quota_changes: counts(knobs.log.quota.counts.clone(), quota_reasons),
         priority: spec.priority,
         hungry: is_tracked.then_some(loan.hungry),
+        hungry_because: loan.hunger,
         debt_seconds: loan.debt,
         demoted_for: loan.demoted_for.map(str::to_owned),
         weight_changes: counts(knobs.log.weight.counts.clone(), weight_reasons),

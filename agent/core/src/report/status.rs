@@ -6,6 +6,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::tuner::Hunger;
 use crate::{
     meter::Profile,
     model::{CgroupPath, CpuStat, Knob, MemoryStat, Source, Values, Waits, Workload},
@@ -40,6 +41,12 @@ pub struct Status {
 impl Status {
     pub fn at(&self, path: &CgroupPath) -> Option<&CgroupStatus> {
         self.cgroups.binary_search_by(|it| it.cgroup.cmp(path)).ok().map(|index| self.cgroups[index].as_ref())
+    }
+
+    pub fn below(&self, parent: &CgroupPath) -> impl Iterator<Item = &CgroupStatus> + use<'_> {
+        let prefix = parent.prefix();
+        let first = self.cgroups.partition_point(|it| it.cgroup.as_str() <= prefix.as_str());
+        self.cgroups[first..].iter().map(AsRef::as_ref).take_while(move |it| it.cgroup.as_str().starts_with(&prefix))
     }
 }
 
@@ -101,6 +108,9 @@ pub struct ProbeStatus {
 pub struct HostStatus {
     #[serde(flatten)]
     pub allocation: Allocation,
+    /// As in the config.
+    #[serde(default)]
+    pub manage_parents: bool,
     pub cpu_usage_seconds: Option<f64>,
     pub recent_cpu_cores: f64,
     pub oom_kills: u64,
@@ -174,6 +184,10 @@ impl CgroupStatus {
         self.overridden.as_deref() == Some("hold")
     }
 
+    pub fn is_hungry(&self) -> bool {
+        self.cpu.hungry == Some(true)
+    }
+
     pub fn shown_name(&self) -> &str {
         self.title.as_deref().unwrap_or(self.cgroup.as_str())
     }
@@ -184,6 +198,7 @@ pub struct CpuStatus {
     pub request_cores: Option<f64>,
     pub limit_cores: Option<f64>,
     pub quota_cores: Option<f64>,
+    /// Zero while cgflex has it in the idle class.
     pub weight: Option<u64>,
     pub revocable: bool,
     pub borrowed_seconds: Option<f64>,
@@ -194,9 +209,10 @@ pub struct CpuStatus {
     pub priority: i8,
     /// Whether its work never runs out. Absent where the probe does not follow it.
     pub hungry: Option<bool>,
-    /// Its recent use above its request, fading with time.
+    pub hungry_because: Option<Hunger>,
+    /// Its recent use above its request, fading with time. It decides nothing.
     pub debt_seconds: Option<f64>,
-    /// Why its weight is lowered: one of the keys of `weight_changes`.
+    /// Why its weight is lowered, or a parent's for its sake: one of the keys of `weight_changes`.
     pub demoted_for: Option<String>,
     pub weight_changes: BTreeMap<Cow<'static, str>, u64>,
     /// The cgroup whose weight or quota keeps it from its request on a busy host.

@@ -17,6 +17,10 @@ pub fn mebibytes(bytes: u64) -> String {
     format!("{}MiB", bytes.div_ceil(1 << 20))
 }
 
+pub fn per_second(wait: f64) -> String {
+    format!("{:.0} ms each second", wait * 1e3)
+}
+
 pub fn span(seconds: f64) -> String {
     match seconds {
         ..120.0 => format!("{seconds:.0} s"),

@@ -19,6 +19,14 @@ pub enum Kind {
     Service,
 }
 
+/// The names are public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hunger {
+    NeverSleeps,
+    AlwaysQueues,
+}
+
 #[derive(Default)]
 pub struct Habit {
     standing: f64,
@@ -46,6 +54,12 @@ impl Habit {
             (false, false) => 0.0,
         };
         self.standing = (self.standing + change).clamp(-2.0 * P.doubt_seconds, P.habit_seconds);
+    }
+
+    /// Why it is flat out, if it is. `used` is its recent use.
+    pub fn hunger(&self, now: f64, used: f64) -> Option<Hunger> {
+        let sleeps = self.rested.at(now) >= P.rested_share * used;
+        if sleeps { self.flat_since.map(|_| Hunger::AlwaysQueues) } else { Some(Hunger::NeverSleeps) }
     }
 
     pub fn kind(&self) -> Kind {

@@ -45,6 +45,7 @@ use std::{
 use average::Span;
 pub use entitlement::Entitlement;
 pub use grants::Grant;
+pub use habit::Hunger;
 use habit::Kind;
 use loan::Loan;
 use member::{Member, Members};
@@ -274,6 +275,12 @@ impl Tuner {
 
     pub fn is_hungry(&self, id: Id) -> bool {
         self.members.get(&id).is_some_and(|it| it.kind() == Kind::Hungry && self.now - it.active_at <= P.rest_seconds)
+    }
+
+    /// Why it is hungry, unless it has just come to ease.
+    pub fn hunger(&self, id: Id) -> Option<Hunger> {
+        let member = self.members.get(&id).filter(|_| self.is_hungry(id))?;
+        member.habit.hunger(self.now, member.used.at(self.now))
     }
 
     /// In CPU seconds, for a cgroup that has a request.

@@ -7,7 +7,10 @@ use std::{
 
 use cgflex_core::{
     model::CgroupPath,
-    report::status::{CgroupStatus, Status},
+    report::{
+        hunger::by_suffering,
+        status::{CgroupStatus, Status},
+    },
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
@@ -94,6 +97,9 @@ impl State {
         self.rows.sort_by(|first, second| {
             sort.figure(second).total_cmp(&sort.figure(first)).then_with(|| first.shown_name().cmp(second.shown_name()))
         });
+        if matches!(sort, Sort::Throttled | Sort::Delayed) {
+            self.rows.sort_by_cached_key(|row| by_suffering(&self.status, row, sort.figure(row)));
+        }
         if self.reversed {
             self.rows.reverse();
         }

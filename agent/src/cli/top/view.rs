@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use cgflex_core::{
     model::printable,
-    report::{self, cores, status::CgroupStatus},
+    report::{self, Cause, cores, status::CgroupStatus},
 };
 use ratatui::{
     Frame,
@@ -20,6 +20,8 @@ use crate::cli::cells;
 const LIST_KEYS: &str = "q quit  ↑↓ select  enter explain  sort: n name u use t thr d delay m mem";
 const DETAIL_KEYS: &str = "q quit  ↑↓ scroll  esc back";
 const LEAST_NAME_WIDTH: u16 = 14;
+/// The hungry are described under the list, in one line for so many of the screen.
+const LINES_FOR_A_HOG: u16 = 8;
 
 type Figure = fn(&CgroupStatus) -> String;
 
@@ -66,6 +68,12 @@ pub fn draw(frame: &mut Frame, state: &mut State, colour: bool) {
 }
 
 fn draw_list(frame: &mut Frame, area: Rect, state: &mut State, paint: impl Fn(Color) -> Style) {
+    let hogs = cells::hogs(&state.status, (area.height / LINES_FOR_A_HOG).into());
+    let height: usize = hogs.iter().map(|line| 1 + Line::raw(line).width() / usize::from(area.width.max(1))).sum();
+    let height = Constraint::Length(height.min(usize::from(area.height / 3)) as u16);
+    let [area, foot] = Layout::vertical([Constraint::Fill(1), height]).areas(area);
+    frame.render_widget(Paragraph::new(hogs.join("\n")).wrap(Wrap { trim: true }), foot);
+
     let figures: Vec<_> = FIGURES.iter().filter(|column| area.width >= column.needs).collect();
     let (holdup_width, history_width) = (12, if area.width >= 80 { 8 + (area.width - 80) / 5 } else { 0 });
     let taken: u16 = figures.iter().map(|column| column.width + 1).sum::<u16>() + holdup_width + history_width + 2;
@@ -80,15 +88,17 @@ fn draw_list(frame: &mut Frame, area: Rect, state: &mut State, paint: impl Fn(Co
         .chain(figures.iter().map(|column| right(heading(column.heading, column.sort))))
         .chain(["HELD BACK BY", "HISTORY"].map(Cell::from));
     let rows = state.rows.iter().map(|cgroup| {
-        let holdup = cells::holdup(cgroup);
+        let holdup = cells::holdup(&state.status, cgroup);
+        let is_well = [Cause::Nothing, Cause::GivesWay].map(Cause::brief).contains(&holdup);
         let shade = if cgroup.enforced == Some(false) { Color::Red } else { Color::Yellow };
         let history =
             sparkline(&state.trends[&cgroup.cgroup].cores, history_width, cgroup.cpu.limit_cores.unwrap_or(0.1));
         let ends = [
-            Cell::from(holdup).style(if holdup == "-" { Style::new() } else { paint(shade) }),
+            Cell::from(holdup).style(if is_well { Style::new() } else { paint(shade) }),
             Cell::from(history).style(paint(Color::Cyan)),
         ];
-        let name = Cell::from(tail(&printable(cgroup.shown_name()), name_width));
+        let kind = cells::kind(cgroup).map(|kind| format!(" ({kind})")).unwrap_or_default();
+        let name = Cell::from(tail(&printable(cgroup.shown_name()), name_width - kind.len() as u16) + &kind);
         Row::new(std::iter::once(name).chain(figures.iter().map(|column| right((column.figure)(cgroup)))).chain(ends))
     });
     let widths = std::iter::once(name_width)
@@ -148,6 +158,25 @@ mod tests {
 
     use super::*;
     use cgflex_core::{model::CgroupPath, report::status::Status};
+
+    #[test]
+    fn the_hungry_are_marked_and_never_lead_those_that_wait() {
+        let cgroup = |(path, wait): (&str, f64)| {
+            let mut it = CgroupStatus { protected: path == "db", ..CgroupStatus::new(CgroupPath::new(path)) };
+            (it.cpu.hungry, it.recent.neighbour_wait) = (Some(path == "bomb"), wait);
+            Arc::new(it)
+        };
+        let cgroups = [("bomb", 90.0), ("calm", 0.0), ("db", 0.1)].map(cgroup).into();
+        let mut state = State::new(Status { cgroups, ..Status::default() });
+        state.press(KeyCode::Char('d').into());
+        let mut terminal = Terminal::new(TestBackend::new(80, 24)).unwrap();
+        let drawn = terminal.draw(|frame| draw(frame, &mut state, false)).unwrap();
+        let lines = Vec::from_iter(
+            drawn.buffer.content.chunks(80).map(|it| String::from_iter(it.iter().map(|cell| cell.symbol()))),
+        );
+        assert!(lines[3].starts_with("/db (protected)") && lines[4].starts_with("/bomb (hungry)"), "{lines:#?}");
+        assert!(lines[21].starts_with("/bomb is hungry: "), "{lines:#?}");
+    }
 
     #[test]
     fn it_draws_at_any_size_with_or_without_rows() {

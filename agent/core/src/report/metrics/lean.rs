@@ -10,7 +10,7 @@ use crate::report::status::CgroupStatus;
 pub type Filter = fn(&CgroupStatus) -> bool;
 
 /// Families of the full set, and for which cgroups each is kept.
-const KEPT: [(&str, Filter); 15] = [
+const KEPT: [(&str, Filter); 17] = [
     ("cgroup_info", |_| true),
     ("cpu_usage_seconds_total", |_| true),
     ("cpu_request_cores", |_| true),
@@ -26,7 +26,10 @@ const KEPT: [(&str, Filter); 15] = [
     ("contested", |it| it.contested),
     ("enforced", |it| it.enforced == Some(false) && !it.contested),
     ("cpu_revocable", |it| it.cpu.revocable),
-    ("runqueue_delay_by_culprit_seconds_total", |it| !it.cpu.revocable),
+    ("cpu_hungry", CgroupStatus::is_hungry),
+    // It tells a hog that may borrow from one at a fixed limit.
+    ("cpu_limit_cores", CgroupStatus::is_hungry),
+    ("runqueue_delay_by_culprit_seconds_total", |it| !it.cpu.revocable && !it.is_hungry()),
 ];
 
 /// Single series out of larger families.

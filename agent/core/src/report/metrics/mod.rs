@@ -45,11 +45,11 @@ mod tests {
 
     #[test]
     fn lean_has_15_series_for_a_cgroup_with_every_setting_and_every_fault() {
-        let count = |has_probe: bool, revocable, contested, quota_cores| {
+        let count = |has_probe: bool, revocable, contested, quota_cores, hungry| {
             let mut cgroup = CgroupStatus { contested, enforced: Some(false), ..CgroupStatus::default() };
             let (cpu, some) = (&mut cgroup.cpu, Some(1.0));
             (cpu.revocable, cpu.quota_cores, cpu.request_cores, cpu.limit_cores) = (revocable, quota_cores, some, some);
-            (cpu.borrowed_seconds, cpu.credit_seconds) = (some, some);
+            (cpu.borrowed_seconds, cpu.credit_seconds, cpu.hungry) = (some, some, Some(hungry));
             (cpu.counters.usage_seconds, cpu.counters.throttled_seconds) = (some, some);
             cpu.delay_by_culprit_seconds = ["/a", "/b", "other"].map(|name| (name.into(), 1.0)).into();
             cgroup.runqueue_wait = has_probe.then(Default::default);
@@ -65,8 +65,27 @@ mod tests {
                 .matches("{cgroup=")
                 .count()
         };
-        let counts = (0..16).map(|bits| count(bits & 1 > 0, bits & 2 > 0, bits & 4 > 0, (bits & 8 > 0).then_some(1.0)));
+        let counts = (0..32)
+            .map(|bits| count(bits & 1 > 0, bits & 2 > 0, bits & 4 > 0, (bits & 8 > 0).then_some(1.0), bits & 16 > 0));
         assert_eq!(counts.max(), Some(15));
+    }
+
+    #[test]
+    fn hunger_has_a_series_where_it_is_known_and_in_lean_metrics_only_while_it_lasts() {
+        let values = |detail| {
+            let cgroup = |hungry| {
+                let mut cgroup = CgroupStatus::default();
+                cgroup.cpu.hungry = hungry;
+                Arc::new(cgroup)
+            };
+            let mut status =
+                Status { cgroups: [None, Some(false), Some(true)].map(cgroup).into(), ..Status::default() };
+            status.agent.metrics = detail;
+            let text = String::from_utf8(text(Arc::new(status)).flat_map(Result::unwrap).collect()).unwrap();
+            let series = text.lines().filter(|line| line.starts_with("cgflex_cpu_hungry{"));
+            series.filter_map(|line| line.chars().last()).collect::<String>()
+        };
+        assert_eq!([Detail::Full, Detail::Lean].map(values), ["01", "1"]);
     }
 
     #[test]
