@@ -4,12 +4,35 @@
 groups:
   - name: cgflex
     rules:
+      # A job may come and go, and lean metrics leave out a 0, so one sighting counts for the whole window.
+      - record: cgroup:cgflex_cpu_hungry:max5m
+        expr: max by (instance, cgroup) (max_over_time(cgflex_cpu_hungry[5m])) == 1
+      # A parent's waiting includes that of a hog below it.
+      - record: cgroup:cgflex_cpu_hungry:with_parents
+        expr: |
+          cgroup:cgflex_cpu_hungry:max5m or max by (instance, cgroup) (label_replace(
+            max by (instance, parent) (
+              label_replace(cgroup:cgflex_cpu_hungry:max5m, "parent", "$1", "cgroup", "(/[^/]+)/.+")
+              or label_replace(cgroup:cgflex_cpu_hungry:max5m, "parent", "$1", "cgroup", "((/[^/]+){2})/.+")
+              or label_replace(cgroup:cgflex_cpu_hungry:max5m, "parent", "$1", "cgroup", "((/[^/]+){3})/.+")
+              or label_replace(cgroup:cgflex_cpu_hungry:max5m, "parent", "$1", "cgroup", "((/[^/]+){4})/.+")
+            ), "cgroup", "$1", "parent", "(.+)"
+          ))
+      # The hungry that may borrow. A service that is stuck at a fixed limit, such as kubelet's, looks hungry too.
+      - record: cgroup:cgflex_cpu_hungry:borrowers
+        expr: |
+          cgroup:cgflex_cpu_hungry:max5m and on (instance, cgroup) cgflex_cpu_request_cores
+          unless on (instance, cgroup) cgflex_cpu_request_cores >= max_over_time(cgflex_cpu_limit_cores[5m])
+          unless on (instance, cgroup) (
+            cgflex_cgroup_info{pod!=""} unless on (instance, cgroup) max_over_time(cgflex_cpu_limit_cores[5m])
+          )
       - alert: CgflexThrottled
         expr: |
           rate(cgflex_runqueue_wait_seconds_sum{cause="throttled"}[5m]) > 0.05
             > ignoring (cause) 0.5 * rate(cgflex_cpu_usage_seconds_total[5m])
           and ignoring (cause) (cgflex_cpu_quota_cores or cgflex_cpu_throttled_by_ancestor == 1)
           unless ignoring (cause) (cgflex_cpu_revocable == 1 or cgflex_cpu_credit_seconds < 1)
+          unless on (instance, cgroup) cgroup:cgflex_cpu_hungry:borrowers
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -22,6 +45,7 @@ groups:
             or sum without (culprit) (rate(cgflex_runqueue_delay_by_culprit_seconds_total[5m]))
           ) > 0.05 > rate(cgflex_cpu_usage_seconds_total[5m])
           unless cgflex_cpu_revocable == 1
+          unless on (instance, cgroup) cgroup:cgflex_cpu_hungry:with_parents
           unless rate(cgflex_cpu_usage_seconds_total[5m]) > 1.15 * cgflex_cpu_request_cores
         for: 10m
         labels: {severity: warning}
@@ -33,7 +57,12 @@ groups:
           rate(cgflex_runqueue_delay_by_culprit_seconds_total{culprit!="other"}[5m]) > 0.05
             > ignoring (culprit) group_left () 0.5 * rate(cgflex_cpu_usage_seconds_total[5m])
           unless ignoring (culprit) cgflex_cpu_revocable == 1
-          unless ignoring (culprit) rate(cgflex_cpu_usage_seconds_total[5m]) > 1.15 * cgflex_cpu_request_cores
+          unless on (instance, cgroup) cgroup:cgflex_cpu_hungry:with_parents
+          unless (
+            cgflex_runqueue_delay_by_culprit_seconds_total
+            and ignoring (culprit) rate(cgflex_cpu_usage_seconds_total[5m]) > 1.15 * cgflex_cpu_request_cores
+            unless on (instance, culprit) label_replace(cgroup:cgflex_cpu_hungry:max5m, "culprit", "$1", "cgroup", "(.+)")
+          )
         for: 10m
         labels: {severity: info}
         annotations:

@@ -94,6 +94,122 @@ tests:
         eval_time: 25m
         exp_samples: [{labels: '{alertname="CgflexCulprit", cgroup="/a", culprit="/b"}', value: 1}]
 
+  - name: a hog and its parents that wait behind a service
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/users/me/hog"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/users/me/hog", culprit="/db"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/users/me"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/users/me", culprit="/db"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/users"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/users", culprit="/db"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/users/me/hog"}', values: 1x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/users"}', values: 0x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/db"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: a job that is seen hungry now and then, in full and in lean metrics
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/full"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/full", culprit="/db"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/lean"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/lean", culprit="/db"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/full"}', values: 1 0x6 1 0x6 1 0x6 1 0x6}
+      - {series: 'cgflex_cpu_hungry{cgroup="/lean"}', values: 1 stale _x6 1 stale _x6 1 stale _x6 1 stale _x6}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: hogs that are recalled, with a hard limit and without one
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/a"}', values: 1x30}
+      - {series: 'cgflex_cpu_limit_cores{cgroup="/a"}', values: 2x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/b"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/b"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/b"}', values: 0.3x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/b", cause="throttled"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/b"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: work that looks hungry at a strict limit, or at kubelet's
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/a"}', values: 1x30}
+      - {series: 'cgflex_cpu_limit_cores{cgroup="/a"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/b"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_quota_cores{cgroup="/b"}', values: 0.3x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/b"}', values: 0.3x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/b", cause="throttled"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/b"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/b", pod="web"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="CgflexThrottled", cgroup="/a"}', value: 1}
+          - {labels: '{alertname="CgflexThrottled", cgroup="/b"}', value: 1}
+
+  - name: a service and a hog that wait behind each other
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/db"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/hog"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/hog"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/hog", culprit="/db"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/hog"}', values: 1x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/db"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="CgflexNoisyNeighbour", cgroup="/db"}', value: 1}
+          - {labels: '{alertname="CgflexCulprit", cgroup="/db", culprit="/hog"}', value: 1}
+
+  - name: a service that looked hungry once, while a hog of its name runs on another host
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/db"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/hog"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/db"}', values: 0x4 1 0x25}
+      - {series: 'cgflex_cpu_hungry{cgroup="/db", instance="other"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="CgflexNoisyNeighbour", cgroup="/db"}', value: 1}
+          - {labels: '{alertname="CgflexCulprit", cgroup="/db", culprit="/hog"}', value: 1}
+
+  - name: a service past its request that waits behind a hog, and behind another service
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/db"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/hog"}', values: 0+60x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/web"}', values: 0+60x30}
+      - {series: 'cgflex_cpu_request_cores{cgroup="/db"}', values: 0.1x30}
+      - {series: 'cgflex_cpu_hungry{cgroup="/hog"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup, culprit) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="CgflexCulprit", cgroup="/db", culprit="/hog"}', value: 1}
+
   - name: a hold that was forgotten, and a pause that was not
     interval: 1m
     input_series:

@@ -49,8 +49,10 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
     let mut holder = full.spawn(Load::Hold { bytes: 24 * MIB });
     holder.wait_until_holding();
     assert_eq!(agent.command("pause paused").code, Some(0));
-    let _spinners =
-        [(&throttled, 2), (&victim, 1), (&hog, 4), (&spent, 1)].map(|(it, threads)| it.spawn(Load::Spin { threads }));
+    let _service = victim.spawn(Load::poisson(0.05, seconds(300)));
+    // It shows its habit before anything crowds it.
+    std::thread::sleep(seconds(3));
+    let _spinners = [(&throttled, 2), (&hog, 4), (&spent, 1)].map(|(it, threads)| it.spawn(Load::Spin { threads }));
     let _leaks = [&stalled, &killed].map(|group| group.spawn(Load::Leak { bytes: 16 * MIB, interval: seconds(1) }));
     let fight = format!("while :; do echo 900 >{}/cpu.weight; sleep 0.2; done", fought.directory().display());
     let _other_writer = Process::spawn(Command::new("sh").args(["-c", &fight]));
@@ -78,5 +80,6 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
         for (name, labels) in expected {
             prometheus.wait_for(&format!("ALERTS{{alertstate='firing', alertname='{name}', {labels}}}"));
         }
+        prometheus.wait_for("cgflex_cpu_hungry{cgroup='/hog'} == 1 and on () absent(ALERTS{cgroup='/hog'})");
     }
 }

@@ -47,6 +47,8 @@ fn queries_of(dashboard: &Value) -> Vec<String> {
 #[test]
 fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() {
     let (mut agent, _loads, [_first, _second, held]) = busy_agent();
+    // Some panels leave out the hungry.
+    let _calm = Cgroup::create("system.slice/calm.service");
     let (prometheus, [fleet, group]) =
         (Prometheus::scraping(&agent), DASHBOARDS.map(|it| serde_json::from_str(it).unwrap()));
     let ratio = prometheus.wait_for("cgflex_cpu_limit_cores / cgflex_cpu_request_cores");
@@ -67,7 +69,7 @@ fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() 
 
     agent.reload(&format!("agent.metrics = 'lean'\n{}", busy_config()));
     // The kernel starts each cgroup's periods at a random offset, so the two busy ones may never meet.
-    let _victim = held.spawn(Load::Spin { threads: 1 });
+    let _victim = held.spawn(Load::poisson(0.4, seconds(120)));
     prometheus.wait_for("absent_over_time(cgflex_cpu_weight[4s])");
     for query in queries_of(&fleet) {
         prometheus.wait_for(&filled_in(&query.replace("$__rate_interval", "4s"), &fleet, &chosen(&CGROUPS)));
