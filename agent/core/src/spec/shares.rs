@@ -174,7 +174,7 @@ fn cap(nodes: &[Node], lineage: &[&Node]) -> Option<(CgroupPath, Problem)> {
     let (parent, path) = (&nodes[short.parent?], &short.path);
     let cores = |cores: f64| Milli((cores * 100.0).round() as u64 * 10);
     let effect = format!(
-        "caps the share of {} at {} cores beside busy neighbours, under its request of {}",
+        "caps the share of {} at a predicted {} cores beside busy neighbours, under its request of {}",
         lineage[0].path,
         cores(lineage[0].share[RECALLED]),
         cores(lineage[0].need)
@@ -226,7 +226,7 @@ mod tests {
     fn where_no_recall_can_help_the_ancestor_is_named_with_a_weight_that_does() {
         let (path, problem) = outlook_of(&[DB, ("jobs/one", SHARED)], None).cap.unwrap();
         assert_eq!(path.as_str(), "/apps");
-        assert!(problem.cause.contains("/apps, 100, caps the share of /apps/db at 1 cores"), "{problem}");
+        assert!(problem.cause.contains("/apps, 100, caps the share of /apps/db at a predicted 1 cores"), "{problem}");
         assert!(problem.remedy.contains("cpu.weight = 300"), "{problem}");
         assert_eq!(
             outlook_of(&[DB, ("jobs/one", SHARED), ("apps", "cpu.weight = 300")], None),

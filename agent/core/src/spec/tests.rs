@@ -192,7 +192,7 @@ fn an_inherited_quota_keeps_its_period_and_an_unlimited_one_is_left_alone() {
     assert_eq!((shown(&spec).as_str(), spec.request, spec.limit), ("cpu.max=15000 50000", Some(0.3), Some(0.9)));
     assert_eq!(
         *policy.spec(0, &CgroupPath::new("g"), owned(Bandwidth { quota: Bound::Max, period: 50_000 })),
-        Spec { inherits: true, ..Spec::default() }
+        Spec { inherits: true, is_inherited: true, ..Spec::default() }
     );
 }
 

@@ -1,6 +1,12 @@
 //! Finds who is owed CPU that it does not get, and from whom.
 
-use super::{Id, P, Reason, Tuner, average::Span, habit::Kind, member::Member};
+use super::{
+    Id, P, Reason, Tuner,
+    average::Span,
+    habit::Kind,
+    loan::Loan,
+    member::{Member, Rank},
+};
 use crate::model::ENOUGH;
 
 /// One victim's case against one culprit.
@@ -18,19 +24,33 @@ impl Tuner {
         let demoted = || self.watched().filter(|(_, member)| member.is_demoted());
         let left_over = self.idle_cores + demoted().map(|(_, member)| member.latest.used).sum::<f64>();
         let reserve = P.reserve * cpus / demoted().filter(|(_, it)| it.entitlement.request.is_none()).count() as f64;
+        let is_taker = |it: &&Member| it.habit.is_flat_out && it.kind() != Kind::Service && it.presses(span.now);
+        let takers: Vec<_> =
+            self.watched().map(|(_, it)| it).filter(is_taker).map(|it| (it.rank(), it.demotion.is_some())).collect();
         for id in &self.watched {
             let Some(member) = self.members.get_mut(id) else { continue };
+            let rank = member.rank();
+            let takes = |(other, is_demoted): &&(Rank, bool)| *other > rank || !is_demoted;
+            let kind_of = |(other, _): &(Rank, bool)| if other.is_set_above(rank) { Kind::Hungry } else { other.kind };
+            let taker = takers.iter().filter(takes).map(kind_of).min().unwrap_or(Kind::Service);
             let (latest, is_demoted) = (member.latest, member.is_demoted());
             let request = member.entitlement.request.unwrap_or(reserve.min(cpus));
             let has_backlog = latest.rested <= P.rested_share * latest.used && latest.demand() >= ENOUGH * request;
             // A wait is counted when it ends, so a starved cgroup looks idle. But none of its threads has gone to sleep.
-            let is_starved = latest.sleeps == 0.0 && self.idle_cores < request && span.now - member.active_at < P.rest_seconds;
+            let is_starved =
+                latest.sleeps == 0.0 && self.idle_cores < request && span.now - member.active_at < P.rest_seconds;
+            member.wants_request = has_backlog || (member.wants_request && is_starved);
+            let has_room = member.loan.as_ref().is_none_or(Loan::has_room);
             if let Some(demotion) = member.demotion.as_mut().filter(|demotion| demotion.is_in_force) {
-                let wants = has_backlog || (is_demoted && left_over < request);
+                let wants = member.wants_request || (is_demoted && left_over < request);
                 let got = if wants { latest.used } else { latest.used.max(left_over).max(request) };
                 member.window.observe(span, got * span.elapsed / request);
-                demotion.deliver_request(&member.window, request, span.now);
-            } else if !(member.entitlement.claims_request && (has_backlog || (is_starved && !member.window.is_empty()))) {
+                demotion.taker = taker;
+                match has_room {
+                    true => demotion.deliver_request(&member.window, request, span.now),
+                    false => demotion.keep(1.0, Reason::AtRequest, span.now),
+                }
+            } else if !member.entitlement.claims_request || !member.wants_request {
                 member.window.clear();
             } else if member.window.is_empty() {
                 // It may have been idle for most of this sample.
@@ -42,7 +62,9 @@ impl Tuner {
     }
 
     pub(super) fn complaints(&self, now: f64) -> Vec<Complaint> {
-        let victims = self.watched().filter(|(_, member)| (member.latest.waited > 0.0 || !member.window.is_empty()) && !member.entitlement.revocable);
+        let victims = self.watched().filter(|(_, member)| {
+            (member.latest.waited > 0.0 || !member.window.is_empty()) && !member.entitlement.revocable
+        });
         let of = |(id, victim)| self.of_waiting(id, victim, now).into_iter().chain(self.of_shortfall(id, victim, now));
         victims.flat_map(of).collect()
     }
@@ -73,8 +95,10 @@ impl Tuner {
         let (waiting, tolerated) = (culprits.iter().map(|(.., it)| it).sum::<f64>(), self.tolerated_by(victim, now));
         let complain = |(culprit, member, _): (Id, &Member, f64)| {
             // One in doubt may yet be a service, which a quota would leave with a backlog.
-            let is_grave = waiting > tolerated && (member.kind() == Kind::Hungry || victim.rank().is_set_above(member.rank()));
-            let threshold = if waiting > tolerated || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
+            let is_grave =
+                waiting > tolerated && (member.kind() == Kind::Hungry || victim.rank().is_set_above(member.rank()));
+            let threshold =
+                if waiting > tolerated || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
             let reason = Reason::Harm { victim: id, waiting, threshold };
             (waiting > threshold).then_some(Complaint { victim: id, culprit, reason, is_grave })
         };
@@ -86,8 +110,9 @@ impl Tuner {
         let Some(pace) = victim.short_pace(now) else { return Vec::new() };
         let request = victim.request();
         let reason = Reason::Request { victim: id, got: pace * request, request };
-        let can_give =
-            |it: &Member| it.loan.as_ref().is_some_and(|loan| loan.has_room()) && it.cores(now) > it.request();
+        let can_give = |it: &Member| {
+            it.loan.as_ref().is_some_and(|loan| loan.has_room()) && it.cores(now) > it.request() && !it.is_catching_up()
+        };
         let culprits = self.culprits(victim, now, can_give);
         let (mut complaints, mut lacking) = (Vec::new(), 2.0 * (P.margin - pace) * request);
         for rank in culprits.chunk_by(|(_, first, _), (_, second, _)| first.rank() == second.rank()) {
@@ -101,6 +126,11 @@ impl Tuner {
 }
 
 impl Member {
+    /// Whether it could fall short of its request if those that give way for it were let go.
+    pub fn needs_request(&self, now: f64) -> bool {
+        self.entitlement.claims_request && (self.wants_request || self.cores(now) * P.plainly > self.request())
+    }
+
     /// The share of its request that it gets, if that is too little and its own weight is not the cause.
     pub fn short_pace(&self, now: f64) -> Option<f64> {
         // One that runs out of quota is up to a period behind by that alone.

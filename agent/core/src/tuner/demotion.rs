@@ -1,6 +1,6 @@
 //! How much of its weight a cgroup keeps while it gives way: as little as still gives it its request.
 
-use super::{P, Reason, member::Member, window::Window};
+use super::{P, Reason, habit::Kind, member::Member, window::Window};
 
 /// A weight is raised by no more than this at a time, unless the request is about to be missed.
 const LARGEST_RAISE: f64 = 5.0;
@@ -18,14 +18,28 @@ pub struct Demotion {
     pub victims_peak: f64,
     /// Whether there is a place in the tree where its weight counts and may be lowered.
     pub is_in_force: bool,
-    /// The multiple of its request that its full weight would give it.
+    /// The multiple of its request that its full weight would give it, and what share of the host that is.
     pub full_pace: f64,
+    pub full_share: f64,
+    /// The worst kind among those that take the CPU which it leaves.
+    pub taker: Kind,
 }
 
 impl Demotion {
     pub fn new(cause: Reason, kept: f64, now: f64) -> Self {
         let (changed_at, needed_at) = (now, now);
-        Self { cause, kept, news: cause, changed_at, needed_at, victims_peak: 0.0, is_in_force: false, full_pace: 1.0 }
+        Self {
+            cause,
+            kept,
+            news: cause,
+            changed_at,
+            needed_at,
+            victims_peak: 0.0,
+            is_in_force: false,
+            full_pace: 1.0,
+            full_share: 0.0,
+            taker: Kind::Service,
+        }
     }
 
     pub fn keep(&mut self, kept: f64, news: Reason, now: f64) {
@@ -35,16 +49,36 @@ impl Demotion {
         }
     }
 
-    /// The pace at which it can be trusted to make up for a lapse.
+    /// The pace at which it is trusted to make up for a lapse. Falling behind is worth it only for a burst that will end.
     fn catching_up(&self) -> f64 {
-        self.full_pace.clamp(1.0, P.fastest_pace)
+        let trust = match self.taker {
+            Kind::Service => 1.0,
+            Kind::Doubtful => 0.5,
+            Kind::Hungry => 0.0,
+        };
+        1.0 + trust * (self.full_pace.clamp(1.0, P.fastest_pace) - 1.0)
+    }
+
+    /// What it must keep to have its request beside a hog that never lets up.
+    fn least_kept(&self) -> f64 {
+        let odds = |share: f64| share / (1.0 - share).max(f64::EPSILON);
+        let needed = self.full_share * P.margin / self.full_pace;
+        let is_owed = self.taker == Kind::Hungry && !self.is_for_a_request();
+        if is_owed { (odds(needed) / odds(self.full_share)).min(1.0) } else { 0.0 }
     }
 
     pub fn deliver_request(&mut self, window: &Window, request: f64, now: f64) {
         let (catching_up, since_change) = (self.catching_up(), now - self.changed_at);
         let shortfall = window.shortfall_at(catching_up);
         let pace = window.pace(since_change.min(P.memory_seconds / 2.0));
-        let needed = if window.shortfall_at(1.0) > P.first_shortfall { catching_up } else { 1.0 };
+        let needed = if window.shortfall_at(1.0) > P.first_shortfall {
+            P.fastest_pace.min(self.full_pace).max(1.0)
+        } else {
+            1.0
+        };
+        if self.kept * P.margin < self.least_kept() {
+            self.keep(self.least_kept(), Reason::BesideAHog, now);
+        }
         if shortfall > P.first_shortfall && pace < catching_up {
             let reason = Reason::OwnRequest { got: pace * request, needed: catching_up * request };
             let factor = (P.margin * catching_up / pace.max(0.0)).min(LARGEST_RAISE);
@@ -56,8 +90,14 @@ impl Demotion {
         } else if pace > P.plainly * needed && since_change > P.memory_seconds / 2.0 && !self.is_for_a_request() {
             // A share grows more slowly than the weight does, hence the square.
             let reason = Reason::OwnRequestPassed { got: pace * request, request };
-            self.keep(self.kept * (P.margin * needed / pace).powi(2), reason, now);
+            let kept = (self.kept * (P.margin * needed / pace).powi(2)).max(self.least_kept());
+            self.keep(if kept * P.margin < self.kept { kept } else { self.kept }, reason, now);
         }
+    }
+
+    /// Whether it is as low as the cgroup's own request allows.
+    pub fn is_spent(&self) -> bool {
+        self.kept < 1.0 / P.depth || !self.is_for_a_request() || matches!(self.news, Reason::OwnRequest { .. })
     }
 
     pub fn is_for_a_request(&self) -> bool {
@@ -71,15 +111,17 @@ impl Member {
         self.demotion.as_ref().is_some_and(|demotion| demotion.is_in_force && demotion.kept < 1.0)
     }
 
+    /// Whether it needs more than its request for a while, to make up for what a low weight cost it.
+    pub fn is_catching_up(&self) -> bool {
+        self.demotion.as_ref().is_some_and(|it| it.is_in_force) && self.window.shortfall_at(1.0) > P.first_shortfall
+    }
+
     /// Seconds until it could be too far behind its request, or could do with less weight.
     pub fn demotion_is_due_within(&self) -> Option<f64> {
         let demotion = self.demotion.as_ref().filter(|demotion| demotion.is_in_force)?;
         let pace = demotion.catching_up();
         let at_risk = (P.last_shortfall - self.window.shortfall_at(pace)) / pace;
-        Some(match demotion.kept {
-            0.0 => at_risk,
-            1.0 => P.memory_seconds / 2.0,
-            _ => at_risk.min(P.memory_seconds / 2.0),
-        })
+        // The probe does not call about waiting in the idle class.
+        Some(if demotion.kept < 1.0 { at_risk } else { f64::MAX }.min(P.memory_seconds / 2.0))
     }
 }

@@ -32,10 +32,11 @@ impl Tuner {
                     member.demotion = Some(Demotion::new(reason, factor, now));
                     return false;
                 };
-                let was_lowest = demotion.kept < 1.0 / P.depth;
-                demotion.keep(demotion.kept * factor, reason, now);
                 demotion.needed_at = now;
-                return was_lowest;
+                if demotion.is_spent() {
+                    return true;
+                }
+                demotion.keep(demotion.kept * factor, reason, now);
             }
             (_, Some(demotion)) if had_a_better_victim && !demotion.is_for_a_request() => demotion.needed_at = now,
             (_, Some(demotion)) if !demotion.is_for_a_request() => {
@@ -82,10 +83,20 @@ impl Tuner {
         demotion.victims_peak = demotion.victims_peak.max(victim.used.at(now));
         // Nobody waits behind a hog that is demoted, so what tells is whether the victim still runs.
         let stays = match demotion.is_for_a_request() {
-            true => victim.used.at(now) > LEFT * demotion.victims_peak,
+            true => victim.needs_request(now),
             false if member.kind() == Kind::Hungry => now - victim.active_at < P.rest_seconds,
             false => victim.used.at(now) > LEFT * demotion.victims_peak && member.presses(now),
         };
+        // A victim that has lost its rank may still need this for its request.
+        let (got, request) = (victim.used.at(now), victim.request());
+        if stays
+            && !victim.outranks(member)
+            && victim.wants_request
+            && victim.entitlement.claims_request
+            && got < P.plainly * request
+        {
+            demotion.cause = Reason::Request { victim: victims_id, got, request };
+        }
         if !stays || !(demotion.is_for_a_request() || victim.outranks(member)) {
             return is_due.then_some(if member.presses(now) { left } else { at_rest });
         }
@@ -115,7 +126,10 @@ impl Tuner {
             let must_wait = is_for_harm && cut_at.is_some_and(|(earlier, lowest)| earlier == victim && lowest < rank);
             let needs_quota = complaint.is_grave
                 && (*is_spent || waiter.entitlement.shares_quota || !self.weight_can_act(member, waiter, is_for_harm))
-                && !(is_for_harm && (waiter.depends_on(culprit, now) || self.has_idle_cpus(waiter, member)));
+                && !(is_for_harm
+                    && (waiter.depends_on(culprit, now)
+                        || member.is_catching_up()
+                        || self.has_idle_cpus(waiter, member)));
             let Some(loan) = self.members.get_mut(&culprit).and_then(|it| it.loan.as_mut()) else { continue };
             if needs_quota && !must_wait && loan.cut(reason, now) {
                 cut_at = Some((victim, rank));
@@ -141,12 +155,15 @@ impl Tuner {
         let steps: Vec<_> =
             held().map(|(id, member, victim)| (id, victim, self.easing(id, member, victim, weights, now))).collect();
         for (id, victim, step) in steps {
+            let is_near = |victim| 2.0 * self.harm_to(victim, now) >= self.tolerated_by(victim, now);
+            let is_near_harm = self.members.get(&victim).is_some_and(is_near);
             let victims_cores = self.members.get(&victim).map_or(0.0, |victim| victim.used.at(now));
             let Some(loan) = self.members.get_mut(&id).and_then(|member| member.loan.as_mut()) else { continue };
             loan.victims_peak = loan.victims_peak.max(victims_cores);
             match step.filter(|_| loan.may_return(now, &self.tuning)) {
                 Some((None, reason)) => loan.reopen(reason),
                 Some((Some(cores), reason)) => loan.try_out(cores, reason, now),
+                None if is_near_harm => loan.put_off_trials(now + P.rest_seconds),
                 None => {}
             }
         }
@@ -157,8 +174,9 @@ impl Tuner {
         let loan = member.loan.as_ref()?;
         let is_for_harm = matches!(loan.held_for()?, Reason::Harm { .. });
         let stays = |victim: &&Member| {
-            victim.used.at(now) >= LEFT * loan.victims_peak
-                && (!is_for_harm || (victim.outranks(member) && !victim.depends_on(id, now)))
+            let is_as_busy = victim.used.at(now) >= LEFT * loan.victims_peak;
+            let may_ask = is_as_busy && victim.outranks(member) && !victim.depends_on(id, now);
+            if is_for_harm { may_ask } else { victim.needs_request(now) }
         };
         let Some(victim) = self.members.get(&of).filter(stays) else {
             return Some((None, Reason::VictimLeft { victim: of }));

@@ -49,7 +49,8 @@ impl Habit {
         self.is_flat_out = queues || (!sleeps && latest.demand() * P.plainly >= 1.0);
         let change = match (self.is_flat_out, sleeps && latest.used > 0.0) {
             (true, _) if is_held_back && (sleeps || self.standing > 0.0) => 0.0,
-            (true, _) => -span.elapsed,
+            // The less it gets of what it could use, the less its backlog tells.
+            (true, _) => -span.elapsed * (latest.used / latest.demand().min(room)).clamp(0.5, 1.0),
             (false, true) if self.standing < 0.0 => (span.elapsed / 2.0).min(-self.standing),
             // A hog's heartbeat must not earn it much.
             (false, true) => span.elapsed * (P.habit_gain * latest.used / room).min(1.0),
@@ -58,10 +59,18 @@ impl Habit {
         self.standing = (self.standing + change).clamp(-2.0 * P.doubt_seconds, P.habit_seconds);
     }
 
-    /// Why it is flat out, if it is. `used` is its recent use.
-    pub fn hunger(&self, now: f64, used: f64) -> Option<Hunger> {
-        let sleeps = self.rested.at(now) >= P.rested_share * used;
-        if sleeps { self.flat_since.map(|_| Hunger::AlwaysQueues) } else { Some(Hunger::NeverSleeps) }
+    /// Why it is flat out, if it is.
+    pub fn hunger(&self) -> Option<Hunger> {
+        if self.ease >= P.rested_share {
+            self.is_flat_out.then_some(Hunger::AlwaysQueues)
+        } else {
+            Some(Hunger::NeverSleeps)
+        }
+    }
+
+    /// Whether it has shown itself to be a service, and is not just taken for one.
+    pub fn is_proven(&self) -> bool {
+        self.standing > 0.0
     }
 
     pub fn kind(&self) -> Kind {

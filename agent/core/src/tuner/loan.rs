@@ -130,6 +130,10 @@ impl Loan {
         }
     }
 
+    pub fn put_off_trials(&mut self, until: f64) {
+        self.retry.1 = self.retry.1.max(until);
+    }
+
     pub fn reopen(&mut self, reason: Reason) {
         self.ease_to(f64::INFINITY, reason);
         (self.fallbacks, self.retry) = (Vec::new(), (0.0, f64::NEG_INFINITY));

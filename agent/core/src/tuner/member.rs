@@ -63,6 +63,7 @@ pub struct Member {
     pub habit: Habit,
     /// Until when it counts as the backend of a service that calls it.
     pub called_until: Option<f64>,
+    pub wants_request: bool,
     /// How it keeps up with its request, while it wants that.
     pub window: Window,
     pub demotion: Option<Demotion>,
@@ -156,7 +157,9 @@ impl Member {
         let own = &self.entitlement;
         let is_heeded = own.protected || own.request.is_some() || !other.entitlement.heeds_only_requests;
         let may_ask = other.loan.is_some() || (own.protected && other.entitlement.yields_to_protected);
-        is_heeded && may_ask && self.rank() > other.rank()
+        // A newcomer whose threads never sleep has no more to show than the hog that it waits behind.
+        let has_shown = self.habit.is_proven() || self.habit.ease >= P.noticeable || self.called_until.is_some();
+        is_heeded && may_ask && (self.rank().is_set_above(other.rank()) || (has_shown && self.rank() > other.rank()))
     }
 
     /// Whether it waits for the answers of `other`, or for its lock.

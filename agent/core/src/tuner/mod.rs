@@ -209,7 +209,7 @@ impl Tuner {
             self.share_spare(sample);
         }
         let is_weight_spent: Vec<_> = complaints.iter().map(|complaint| self.demote_for(complaint, now)).collect();
-        let mut proposals = self.put_in_force(self.plan_weights(now, sample.cpus));
+        let mut proposals = self.put_in_force(self.plan_weights(now, sample.cpus), sample.cpus);
         self.cut_quotas(&complaints, &is_weight_spent, now);
         self.ease_quotas(now);
         for id in &self.watched {
@@ -223,19 +223,28 @@ impl Tuner {
         proposals
     }
 
-    fn put_in_force(&mut self, Plan { settings, in_force }: Plan) -> Vec<Proposal> {
+    fn put_in_force(&mut self, Plan { settings, in_force }: Plan, cpus: f64) -> Vec<Proposal> {
         for id in &self.watched {
             let Some(member) = self.members.get_mut(id) else { continue };
             let quota = member.loan.as_ref().map_or(f64::INFINITY, Loan::allowed_cores);
             let Some(demotion) = &mut member.demotion else { continue };
             demotion.is_in_force = in_force.contains_key(id);
-            let request = member.entitlement.request.unwrap_or(f64::INFINITY);
-            demotion.full_pace = in_force.get(id).map_or(1.0, |cores| cores.min(quota) / request);
+            let (cores, request) = (in_force.get(id).map_or(0.0, |it| it.min(quota)), member.entitlement.request);
+            (demotion.full_pace, demotion.full_share) = (request.map_or(1.0, |request| cores / request), cores / cpus);
         }
         let before = std::mem::replace(&mut self.settings, settings);
         let endings = std::mem::take(&mut self.endings);
         let changed = self.settings.iter().filter(|(id, now)| before.get(id).is_none_or(|it| it.share != now.share));
-        let mut proposals: Vec<_> = changed.map(|(id, it)| proposal(*id, it.share, it.news, it.subject)).collect();
+        let propose = |(id, it): (&Id, &Setting)| {
+            let is_told = before.get(id).is_some_and(|before| before.news == it.news);
+            proposal(
+                *id,
+                it.share,
+                if is_told { Reason::NeighboursChanged(it.cause.label()) } else { it.news },
+                it.subject,
+            )
+        };
+        let mut proposals: Vec<_> = changed.map(propose).collect();
         for (id, Setting { subject, .. }) in before.into_iter().filter(|(id, _)| !self.settings.contains_key(id)) {
             let Some((_, lever)) = self.levers.values().find(|(known, _)| *known == id) else { continue };
             let demotion = self.members.get(&subject).and_then(|member| member.demotion.as_ref());
@@ -280,7 +289,7 @@ impl Tuner {
     /// Why it is hungry, unless it has just come to ease.
     pub fn hunger(&self, id: Id) -> Option<Hunger> {
         let member = self.members.get(&id).filter(|_| self.is_hungry(id))?;
-        member.habit.hunger(self.now, member.used.at(self.now))
+        member.habit.hunger()
     }
 
     /// In CPU seconds, for a cgroup that has a request.

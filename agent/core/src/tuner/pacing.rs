@@ -29,7 +29,10 @@ impl Tuner {
                 || member.demotion.as_ref().is_some_and(|demotion| demotion.cause.victim().is_some());
             let is_in_doubt = member.habit.kind() == Kind::Doubtful && member.habit.is_flat_out;
             let window = &member.window;
-            let is_at_risk = has_borrower && !member.is_demoted() && !window.is_empty() && (window.is_new() || window.pace(0.0) < 1.0);
+            let is_at_risk = has_borrower
+                && !member.is_demoted()
+                && !window.is_empty()
+                && (window.is_new() || window.pace(0.0) < 1.0);
             let soonest = [
                 member.loan.as_ref().and_then(Loan::attention_within),
                 member.demotion_is_due_within(),

@@ -15,6 +15,8 @@ pub enum Reason {
     AtEase,
     /// It is protected, or holds a cgroup that is.
     Protected,
+    /// Its cause stands, with this label, but those beside it call for another weight.
+    NeighboursChanged(&'static str),
     /// No sibling is left that it should make way for.
     Unopposed,
     Harm {
@@ -42,6 +44,10 @@ pub enum Reason {
         got: f64,
         needed: f64,
     },
+    /// It gives way to work that never lets up, so it could never make up for a lapse.
+    BesideAHog,
+    /// Its quota is at its request, so a low weight could only cost it that.
+    AtRequest,
     /// It gets its request with room to spare, so its weight can go down again.
     OwnRequestPassed {
         got: f64,
@@ -94,10 +100,11 @@ impl Reason {
             Self::Room | Self::Unopposed | Self::AtEase | Self::HostSpare { .. } => "room",
             Self::Hungry { .. } | Self::OwnRequestPassed { .. } => "debt",
             Self::Protected => "protect",
+            Self::NeighboursChanged(label) => label,
             Self::Harm { .. } => "harm",
             Self::HarmEased { .. } | Self::RequestMet { .. } => "harm_eased",
             Self::VictimLeft { .. } => "harm_ended",
-            Self::Request { .. } | Self::OwnRequest { .. } => "request",
+            Self::Request { .. } | Self::OwnRequest { .. } | Self::AtRequest | Self::BesideAHog => "request",
             Self::BorrowingEnded { .. } => "borrowing_ended",
             Self::CreditSpent { .. } => Self::CREDIT_SPENT,
             Self::CreditRefilled { .. } => "credit_refilled",
@@ -124,6 +131,9 @@ impl Reason {
             }
             Self::AtEase => "it is hungry no longer: its threads sleep, or a service calls it".to_owned(),
             Self::Protected => "it is protected, so it comes before its siblings".to_owned(),
+            Self::NeighboursChanged(_) => {
+                "the cause stands, but the cgroups that it competes with have changed".to_owned()
+            }
             Self::Unopposed => "no sibling ranks above it now, or its own weight serves them better".to_owned(),
             Self::Harm { victim, waiting, threshold } => format!(
                 "{} waited {}ms a second behind lower ranks, past the threshold of {}ms",
@@ -145,6 +155,8 @@ impl Reason {
                 "at its lowered weight it got {} cores, and needs {needed:.3} to keep up with its request",
                 down(got.max(0.0))
             ),
+            Self::BesideAHog => "it gives way to a hog, and this weight is predicted to give it its request".to_owned(),
+            Self::AtRequest => "its quota is at its request, which it needs its weight for".to_owned(),
             Self::OwnRequestPassed { got, request } => {
                 format!("it gets {got:.2} cores, so a lower weight still gives it its request of {request}")
             }

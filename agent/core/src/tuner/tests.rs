@@ -47,7 +47,8 @@ impl Host {
         let (path, micros) = (CgroupPath::new(path), |cores: f64| (cores * 1e5).round() as u64);
         let terms = Terms { request: micros(request), limit: micros(limit), period: 100_000, credit: None };
         let (request, limit) = (Some(request), Some(limit));
-        let entitlement = Entitlement { path, request, limit, claims_request: true, may_be_demoted: true, ..Entitlement::default() };
+        let entitlement =
+            Entitlement { path, request, limit, claims_request: true, may_be_demoted: true, ..Entitlement::default() };
         self.tuner.set_entitlement(id, entitlement);
         self.quotas.insert(id, (self.tuner.lend(id, terms, None, true), terms));
         self.loads.insert(id, (wanted, false));
@@ -113,7 +114,10 @@ fn a_loan_grows_back_while_the_victim_is_unharmed_and_is_whole_when_it_leaves() 
 #[test]
 fn only_a_higher_rank_with_no_idle_cpus_open_to_it_causes_a_recall() {
     let recalls = |victim, cpus| !Host { cpus, ..Host::usual(victim) }.run(1.0, &[(VICTIM, HOG, 3.0)]).is_empty();
-    assert!(recalls(Entitlement { request: Some(0.2), ..Entitlement::default() }, 3.0), "a service may pass its request");
+    assert!(
+        recalls(Entitlement { request: Some(0.2), ..Entitlement::default() }, 3.0),
+        "a service may pass its request"
+    );
     assert!(!recalls(Entitlement { priority: -1, ..Entitlement::default() }, 3.0));
     assert!(!recalls(Entitlement { revocable: true, ..Entitlement::default() }, 3.0));
     assert!(!recalls(Entitlement { parent: Some(HOG), ..Entitlement::default() }, 3.0), "it is inside the borrower");
@@ -135,7 +139,8 @@ fn the_quota_is_cut_only_where_no_weight_can_act() {
         let mut host = Host::usual(Entitlement::default());
         host.loads.remove(&BYSTANDER);
         [VICTIM, BYSTANDER].into_iter().for_each(|id| host.tuner.forget(id));
-        host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new(victims_path), ..Entitlement::default() });
+        host.tuner
+            .set_entitlement(VICTIM, Entitlement { path: CgroupPath::new(victims_path), ..Entitlement::default() });
         host.give_lever(HOG, "a/hog", least);
         host.run(0.4, &[(VICTIM, HOG, 60.0)])
     };
@@ -188,7 +193,10 @@ fn a_loan_of_many_threads_that_has_just_returned_is_recalled_without_delay() {
 fn an_elastic_parent_with_tracked_children_keeps_a_calm_quota() {
     let mut host = Host::new(4.0);
     host.add_borrower(HOG, "team", (0.5, 4.0), 0.0);
-    host.tuner.set_entitlement(BYSTANDER, Entitlement { path: CgroupPath::new("team/job"), parent: Some(HOG), ..Entitlement::default() });
+    host.tuner.set_entitlement(
+        BYSTANDER,
+        Entitlement { path: CgroupPath::new("team/job"), parent: Some(HOG), ..Entitlement::default() },
+    );
     host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("api"), ..Entitlement::default() });
     host.loads.extend([(BYSTANDER, (4.0, false)), (VICTIM, (1.0, true))]);
     let mut changes = Vec::new();
@@ -203,6 +211,7 @@ fn an_elastic_parent_with_tracked_children_keeps_a_calm_quota() {
 fn a_sample_costs_nothing_for_cgroups_that_are_idle() {
     let mut host = Host::usual(Entitlement::default());
     (10..1010).for_each(|id| host.add_borrower(id, &id.to_string(), (0.01, 0.1), 0.01));
+    host.loads.iter_mut().filter(|(id, _)| **id >= 10).for_each(|(_, (_, sleeps))| *sleeps = true);
     host.run(STEP, &[]);
     host.loads.retain(|id, _| *id < 10);
     host.run(2.0 * STEP, &[]);

@@ -91,9 +91,7 @@ impl<'a> Planner<'a> {
         self.lower(parent, &branches, branches.len() + own.len() > 1);
         // Those at ease with no request take what they use. The rest may take all that their weights give.
         let is_modest = |members: &[(Id, &Member)]| {
-            members
-                .iter()
-                .all(|(_, it)| !it.entitlement.is_whole() && it.demotion.is_none() && !it.habit.is_flat_out)
+            members.iter().all(|(_, it)| !it.entitlement.is_whole() && it.demotion.is_none() && !it.habit.is_flat_out)
         };
         let (mut weights, mut spare) = (0.0, cores);
         let siblings = branches.iter().map(|it| (&it.members, it.weight));
@@ -166,7 +164,7 @@ impl<'a> Planner<'a> {
     fn has_service_outside(&self, parent: &CgroupPath) -> bool {
         self.competitors.iter().any(|(_, member)| {
             let path = &member.entitlement.path;
-            member.kind() == Kind::Service && member.is_busy(self.now) && !parent.holds(path) && !path.holds(parent)
+            member.habit.is_proven() && member.is_busy(self.now) && !parent.holds(path) && !path.holds(parent)
         })
     }
 
@@ -244,7 +242,7 @@ impl<'a> Planner<'a> {
         is_at_fork || (best.is_some() && (victim.is_some() || !self.has_rival(it, parent, branch)))
     }
 
-    /// Whether its CPU would go to another hog, which keeps its weight.
+    /// Whether its CPU would go to one that ranks no higher, and keeps its weight.
     fn has_rival(&self, member: &Member, parent: &CgroupPath, branch: &CgroupPath) -> bool {
         self.competitors.iter().any(|(_, rival)| {
             let path = &rival.entitlement.path;
@@ -254,8 +252,7 @@ impl<'a> Planner<'a> {
                 let can_be_lowered = |(_, it): &(Id, Lever)| it.can_be_lowered() && rival.demotion.is_some();
                 !lever.is_some_and(|it| it.1.weight <= 1 || can_be_lowered(it))
             };
-            rival.kind() == Kind::Hungry
-                && rival.rank() <= member.rank()
+            rival.rank() <= member.rank()
                 && rival.presses(self.now)
                 && rival.room(self.cpus) > P.margin * rival.request()
                 && is_beside

@@ -188,7 +188,9 @@ impl Simulation<'_> {
         let sample = self.sampler.sample(&mut self.host, &self.cgroups);
         for Proposal { id, adjustment, reason, .. } in self.tuner.step(&sample) {
             check_figures(reason);
-            if std::env::var("TRACE").is_ok() { eprintln!("{:.2} {id} {adjustment:?} {reason:.3?}", self.host.now); }
+            if std::env::var("TRACE").is_ok() {
+                eprintln!("{:.2} {id} {adjustment:?} {reason:.3?}", self.host.now);
+            }
             match adjustment {
                 Adjustment::Quota(quota) => self.write_quota(id as usize - 1, quota),
                 Adjustment::Share(share) => self.write_share(id as usize - 1, share),

@@ -122,10 +122,21 @@ pub struct Scene {
 /// Short enough to read in a failure's message.
 impl std::fmt::Display for Scene {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{} CPUs, parents {:?}", self.cpus, Vec::from_iter(self.parents.iter().map(|it| (it.parent, it.weight))))?;
-        for Workload { load, threads, parent, weight, request, limit, priority, demote, switches, .. } in &self.workloads {
-            let (cores, switches) = ([request, limit].map(|it| it.unwrap_or(f64::NAN)), &switches[..switches.len().min(4)]);
-            write!(f, "; {threads} x {load:.2?} under {parent:?}, {cores:.2?} cores, weight {weight}, priority {priority}")?;
+        write!(
+            f,
+            "{} CPUs, parents {:?}",
+            self.cpus,
+            Vec::from_iter(self.parents.iter().map(|it| (it.parent, it.weight)))
+        )?;
+        for Workload { load, threads, parent, weight, request, limit, priority, demote, switches, .. } in
+            &self.workloads
+        {
+            let (cores, switches) =
+                ([request, limit].map(|it| it.unwrap_or(f64::NAN)), &switches[..switches.len().min(4)]);
+            write!(
+                f,
+                "; {threads} x {load:.2?} under {parent:?}, {cores:.2?} cores, weight {weight}, priority {priority}"
+            )?;
             write!(f, "{}, at {switches:.2?}", if *demote { "" } else { ", no demotion" })?;
         }
         Ok(())

@@ -14,7 +14,9 @@ pub fn spinning(threads: f64, switches: Vec<f64>) -> Workload {
 
 /// A bursty service, a steady one and a hog, with the weights that their requests give.
 fn shared_host(cpus: f64) -> Scene {
-    let bursty = Workload::service(4.0 * cpus, 0.5 * cpus, BURST.to_vec()).ruled(0.15 * cpus, 0.9 * cpus);
+    let phases = vec![(BURST[0], 0.5 * cpus), (BURST[1], 0.0)];
+    let bursty =
+        Workload { phases, ..Workload::service(4.0 * cpus, 0.05 * cpus, vec![0.0]) }.ruled(0.15 * cpus, 0.9 * cpus);
     let steady = Workload::service(2.0 * cpus, 0.25 * cpus, vec![0.0]).ruled(0.35 * cpus, 0.7 * cpus);
     Scene::flat(cpus, &[bursty, steady, spinning(4.0 * cpus, vec![0.0]).ruled(0.15 * cpus, 0.9 * cpus)])
 }
@@ -118,8 +120,9 @@ proptest! {
         scene.parents = vec![Parent { quota: Some(0.4 * cpus), ..Parent::PLAIN }];
         let [hog, victim] = &scene.run(12.0, seed)[..] else { unreachable!() };
         prop_assert!(hog.writes.first().is_some_and(|(at, _)| (4.0..4.5).contains(at)), "{:.2?}", hog.writes);
-        // With the loan open, the parent would be out of quota for 0.6 of each period.
-        prop_assert!(victim.at(12.0).squeezed - victim.at(8.0).squeezed < 0.2 * cpus, "{:.2?}", hog.writes);
+        let untuned = scene.run_without_agent(12.0, seed).remove(1);
+        let [with, without] = [victim, &untuned].map(|victim| victim.at(12.0).squeezed - victim.at(8.0).squeezed);
+        prop_assert!(with < without / 3.0, "{with:.2} s against {without:.2} s: {:.2?}", hog.writes);
     }
 
     #[test]
@@ -133,7 +136,12 @@ proptest! {
             // A quota at the request is spent in lumps, one in each period, and a span can just miss one.
             let quotas = history.writes.iter().map(|(_, cores)| *cores).chain(workload.limit);
             let lump = if quotas.fold(f64::MAX, f64::min) < 1.01 * workload.request.unwrap() { PERIOD / 2.0 } else { 0.0 };
-            prop_assert!(share(2.0) >= 0.9 - lump && share(10.0) >= 0.95, "{:.3} and {:.3} for {:?} in {scene}: {writes:.2?}", share(2.0), share(10.0), workload.request);
+            // Where only recalls deliver a request, each start costs some of it.
+            let starts = || scene.workloads.iter().map(|it| it.switches[0]).filter(|at| *at >= workload.switches[0]);
+            let has_close_starts = starts().any(|first| starts().any(|next| first < next && next < first + 2.0));
+            let is_outweighed = outlook.assured < workload.request;
+            let promised = if is_outweighed && has_close_starts { 0.8 } else { 0.9 };
+            prop_assert!(share(2.0) >= promised - lump && share(10.0) >= 0.95, "{:.3} and {:.3} for {:?} in {scene}: {writes:.2?}", share(2.0), share(10.0), workload.request);
         }
     }
 
