@@ -20,7 +20,7 @@ fn a_pod_is_elastic_from_helm_install_to_helm_uninstall() {
     announce("starting the node");
     let node = Node::start();
     let web = install();
-    borrows_and_is_recalled_for_a_neighbour(&node, web);
+    borrows_and_shares_with_a_neighbour(&node, web);
     follows_its_owner(web);
     web[0].write("cgroup.freeze", 1);
     restarts_leak_nothing();
@@ -60,19 +60,19 @@ fn install() -> Pair {
     web
 }
 
-fn borrows_and_is_recalled_for_a_neighbour(node: &Node, web: Pair) {
+fn borrows_and_shares_with_a_neighbour(node: &Node, web: Pair) {
     announce("borrowing");
     holds_for(seconds(10), "the control plane does not shut the loan", || web[0].quota() > 0.89);
     node.quietly(|| assert_steady("the pod's use", 0.8..=0.95, || web[0].cores_over(seconds(4))));
 
-    // Its small request gives it a small weight, but its limit is its soft limit.
+    // Its limit is no claim on others, so the two hogs share by the weights of their requests.
     let mut neighbour = pod("neighbour", 0.01, 1.5, 2);
     neighbour["metadata"]["annotations"] = serde_json::json!({ "cgflex/cpu-relax": "1" });
     create(&[neighbour]);
     let neighbour = cgroups_of("neighbour");
     node.quietly(|| {
-        eventually(PATIENCE, "the loan is recalled", || web.iter().all(|cgroup| cgroup.quota() < 0.6));
-        assert_steady("the neighbour's use", 1.3..=1.6, || neighbour[0].cores_over(seconds(4)));
+        holds_for(seconds(5), "the loan stays open", || web[0].quota() > 0.89);
+        assert_steady("the pod's use", 0.8..=0.95, || web[0].cores_over(seconds(4)));
     });
     assert_eq!(neighbour.map(Cgroup::quota), [1.5; 2], "it has opted out");
     as_admin("kubectl delete pod neighbour --wait=false");

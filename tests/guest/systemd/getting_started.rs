@@ -34,25 +34,35 @@ fn the_page_leads_from_installing_to_a_protected_database_through_an_incident_an
     let (unit, installed) = (shell("ls /sys/fs/cgroup/system.slice/system-postgresql.slice | grep service"), Installed);
     let [database, runaway] = [format!("system-postgresql.slice/{unit}").as_str(), "batch.service"].map(cgroup_of);
     assert_eq!(follow("1.").0, [0; 3]);
-    shell(&format!("test -d /etc/cgflex/conf.d; {CLIENT}"));
+    shell(CLIENT);
+
+    let (file, first_rule) = ("/etc/cgflex/conf.d/db.toml", PAGE.split("```toml\n").nth(1).unwrap());
+    fs::write(file, first_rule.split("```").next().unwrap()).unwrap();
+    assert_eq!(follow("2.").0, [0]);
+    eventually(PATIENCE, "the runaway is idle-class", || runaway.try_read("cpu.idle").is_ok_and(|it| it.trim() == "1"));
+    shell("systemctl daemon-reload");
+    eventually(PATIENCE, "it is so again", || runaway.try_read("cpu.idle").is_ok_and(|it| it.trim() == "1"));
+    // The rest of the page is for a host with no such rule.
+    shell(&format!("rm {file}; systemctl reload cgflex"));
+    eventually(PATIENCE, "it has its weight back", || runaway.try_read("cpu.idle").is_err() || runaway.weight() == 100);
 
     eventually(PATIENCE, "the runaway is named", || {
-        follow("2.").1.contains("a neighbour, /system.slice/batch.service")
+        follow("3.").1.contains("a neighbour, /system.slice/batch.service")
     });
     eventually(4 * PATIENCE, "it has seen enough", || cgflex(&["recommend"]).stdout.contains("name = \"postgresql@"));
     shell("systemctl restart cgflex");
-    assert_eq!(follow("3.").0, [0, 1, 0, 0], "only diff has something to report");
+    assert_eq!(follow("4.").0, [0, 1, 0, 0], "only diff has something to report");
     let config = fs::read_to_string("/etc/cgflex/config.toml").unwrap();
     assert!(config.contains("batch was always hungry") && config.contains("include = "), "{config}");
 
-    eventually(PATIENCE, "the runaway gives way", || runaway.read("cpu.weight").parse::<u32>().unwrap() <= 10);
+    eventually(PATIENCE, "the runaway gives way", || runaway.weight() <= 10);
     let metrics = installed.metrics();
     let requests = Vec::from_iter(metrics.all("cpu_request_cores", &[]).iter().map(|it| it.labels["cgroup"].as_str()));
     let workloads = [runaway.path(), "/system.slice/guest-command.service", database.path()];
     assert!(requests.contains(&database.path()) && requests.iter().all(|it| workloads.contains(it)), "{requests:?}");
     assert!(metrics.all("cpu_limit_cores", &[]).is_empty() && database.read("cpu.weight") == "100", "{config}");
 
-    let (codes, printed) = follow("3.");
+    let (codes, printed) = follow("4.");
     assert!(codes == [0; 4] && printed.contains("A reload would change nothing."), "{printed}");
 
     assert_eq!(follow("In an incident").0, [0]);

@@ -52,7 +52,7 @@ impl Tuner {
                 }
             } else if !member.entitlement.claims_request || !member.wants_request {
                 member.window.clear();
-            } else if member.window.is_empty() {
+            } else if member.window.is_empty() && !member.was_ready {
                 // It may have been idle for most of this sample.
                 member.window.observe(span, span.elapsed);
             } else {

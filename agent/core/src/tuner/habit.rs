@@ -14,7 +14,7 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Hungry,
-    /// It is flat out with no standing left, but not yet for long.
+    /// It is flat out with no standing left, but not yet for long, and its threads have slept before.
     Doubtful,
     Service,
 }
@@ -31,6 +31,8 @@ pub enum Hunger {
 pub struct Habit {
     standing: f64,
     rested: Average,
+    /// All the CPU seconds that its threads have ever earned by sleeping.
+    ever_rested: f64,
     /// The share of its recent CPU time that its threads had earned by sleeping.
     pub ease: f64,
     pub is_flat_out: bool,
@@ -40,6 +42,7 @@ impl Habit {
     /// `used` is its recent use and `room` the most that it could use, in cores.
     pub fn observe(&mut self, span: Span, latest: Activity, used: f64, room: f64, is_held_back: bool) {
         self.rested.add(span, latest.rested * span.elapsed);
+        self.ever_rested += latest.rested * span.elapsed;
         // A long run is credited all at once when it ends.
         self.rested.cap(span.now, used);
         self.ease = self.rested.at(span.now) / used.max(f64::MIN_POSITIVE);
@@ -49,6 +52,7 @@ impl Habit {
         self.is_flat_out = queues || (!sleeps && latest.demand() * P.plainly >= 1.0);
         let change = match (self.is_flat_out, sleeps && latest.used > 0.0) {
             (true, _) if is_held_back && (sleeps || self.standing > 0.0) => 0.0,
+            (true, _) if self.standing > 0.0 => -span.elapsed,
             // The less it gets of what it could use, the less its backlog tells.
             (true, _) => -span.elapsed * (latest.used / latest.demand().min(room)).clamp(0.5, 1.0),
             (false, true) if self.standing < 0.0 => (span.elapsed / 2.0).min(-self.standing),
@@ -76,7 +80,7 @@ impl Habit {
     pub fn kind(&self) -> Kind {
         match self.standing {
             0.0.. => Kind::Service,
-            standing if standing > -P.doubt_seconds => Kind::Doubtful,
+            standing if standing > -P.doubt_seconds && self.ever_rested > P.least_rest_seconds => Kind::Doubtful,
             _ => Kind::Hungry,
         }
     }

@@ -13,8 +13,8 @@ pub struct Loan {
     pub harmed_at: f64,
     /// The most cores that the victim of its recall was seen to use.
     pub victims_peak: f64,
-    /// The quotas to go back to if the harm returns, in cores, the next one last.
-    fallbacks: Vec<f64>,
+    /// The cores to go back to if a trial fails.
+    fallback: Option<f64>,
     /// How long the last failed trial put the next off, and until when.
     retry: (f64, f64),
     /// The most that harm or a busy host allows, and why.
@@ -35,7 +35,7 @@ impl Loan {
             quota: 0,
             harmed_at: f64::NEG_INFINITY,
             victims_peak: 0.0,
-            fallbacks: Vec::new(),
+            fallback: None,
             retry: (0.0, f64::NEG_INFINITY),
             hold: None,
             release: Reason::Room,
@@ -102,19 +102,17 @@ impl Loan {
         self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
     }
 
-    /// Takes back half of what it last got on trial, then the rest, and then the whole loan. Tells whether there was anything to take.
+    /// Takes back what it last got on trial, or else the whole loan. Tells whether there was anything to take.
     pub fn cut(&mut self, reason: Reason, now: f64) -> bool {
         let had_room = self.has_room();
-        if self.fallbacks.len() > 1 {
+        if self.fallback.is_some() {
             let wait = (2.0 * self.retry.0).clamp(P.first_retry_seconds, P.longest_retry_seconds);
             self.retry = (wait, now + wait);
         }
         if self.held_for().and_then(Reason::victim) != reason.victim() {
             self.victims_peak = 0.0;
         }
-        // A request cannot wait for a second try.
-        self.fallbacks.truncate(if matches!(reason, Reason::Request { .. }) { 1 } else { 2 });
-        let cores = self.fallbacks.pop().unwrap_or(0.0);
+        let cores = self.fallback.take().unwrap_or(0.0);
         self.hold_at(cores, reason);
         self.harmed_at = now;
         had_room
@@ -126,7 +124,9 @@ impl Loan {
             // No hold lies between this and the limit.
             let highest = self.limit_cores() - self.request_cores();
             self.ease_to(if before * P.margin > highest { f64::INFINITY } else { cores }, reason);
-            self.fallbacks = if self.is_held() { vec![before, before.midpoint(cores)] } else { vec![0.0, before] };
+            // The first step is the largest, and its failure need not cost the whole loan.
+            let may_halve = before == self.request_cores() && matches!(reason, Reason::HarmEased { .. });
+            self.fallback = Some(if may_halve { before.midpoint(cores.min(highest)) } else { before });
         }
     }
 
@@ -136,7 +136,7 @@ impl Loan {
 
     pub fn reopen(&mut self, reason: Reason) {
         self.ease_to(f64::INFINITY, reason);
-        (self.fallbacks, self.retry) = (Vec::new(), (0.0, f64::NEG_INFINITY));
+        (self.fallback, self.retry) = (None, (0.0, f64::NEG_INFINITY));
     }
 
     pub fn hold_at(&mut self, cores: f64, reason: Reason) {

@@ -63,6 +63,8 @@ pub struct Member {
     pub habit: Habit,
     /// Until when it counts as the backend of a service that calls it.
     pub called_until: Option<f64>,
+    /// Whether it had work left over from the sample before the last.
+    pub was_ready: bool,
     pub wants_request: bool,
     /// How it keeps up with its request, while it wants that.
     pub window: Window,
@@ -77,7 +79,8 @@ pub struct Member {
 impl Member {
     /// `total` is its use in seconds, sub-cgroups included.
     pub fn observe(&mut self, span: Span, latest: Activity, total: f64, cpus: f64) {
-        self.latest = latest;
+        let before = std::mem::replace(&mut self.latest, latest);
+        self.was_ready = before.demand() > 0.0 && before.rested <= P.rested_share * before.used;
         self.used.add(span, latest.used * span.elapsed);
         self.throttled.add(span, latest.throttled * span.elapsed);
         self.sleeps.add(span, latest.sleeps * span.elapsed);
@@ -157,9 +160,7 @@ impl Member {
         let own = &self.entitlement;
         let is_heeded = own.protected || own.request.is_some() || !other.entitlement.heeds_only_requests;
         let may_ask = other.loan.is_some() || (own.protected && other.entitlement.yields_to_protected);
-        // A newcomer whose threads never sleep has no more to show than the hog that it waits behind.
-        let has_shown = self.habit.is_proven() || self.habit.ease >= P.noticeable || self.called_until.is_some();
-        is_heeded && may_ask && (self.rank().is_set_above(other.rank()) || (has_shown && self.rank() > other.rank()))
+        is_heeded && may_ask && self.rank() > other.rank()
     }
 
     /// Whether it waits for the answers of `other`, or for its lock.

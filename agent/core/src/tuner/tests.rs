@@ -145,8 +145,9 @@ fn the_quota_is_cut_only_where_no_weight_can_act() {
         host.run(0.4, &[(VICTIM, HOG, 60.0)])
     };
     let (cut, lowered) = ((HOG, quota(0.3), "harm"), |share| (HOG, Adjustment::Share(share), "harm"));
+    let restored = (HOG, Adjustment::Share(Share::Weight(100)), "request");
     assert_eq!(changes("a/web/worker", 1), [lowered(Share::Idle)]);
-    assert_eq!(changes("a/web", 40), [lowered(Share::Weight(40)), cut], "the floor holds");
+    assert_eq!(changes("a/web", 40), [lowered(Share::Weight(40)), cut, restored], "the floor holds");
     assert_eq!(changes("a/web", 100), [cut]);
     assert_eq!(changes("b/web", 1), [cut], "a weight does nothing across parents");
 }

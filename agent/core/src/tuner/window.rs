@@ -18,10 +18,9 @@ pub struct Window {
 }
 
 impl Window {
-    /// Before the first sample it is taken to have had just its request.
     pub fn observe(&mut self, Span { now, elapsed }: Span, got: f64) {
         if self.marks.is_empty() {
-            self.marks.extend([(now - elapsed - SPAN, -SPAN), (now - elapsed, 0.0)]);
+            self.marks.push_back((now - elapsed, 0.0));
         }
         // If its pace fell sharply, the sample may hide a good start and then a stretch with nothing.
         let (earlier_pace, total) = (self.pace(0.0), self.got() + got);
@@ -47,13 +46,13 @@ impl Window {
 
     /// Whether it has had one sample at most.
     pub fn is_new(&self) -> bool {
-        self.marks.len() <= 3
+        self.marks.len() <= 2
     }
 
-    /// Takes it to have had just its request so far.
+    /// Begins anew at the last sample.
     pub fn forgive(&mut self) {
         if let Some(&(now, _)) = self.marks.back() {
-            self.marks = VecDeque::from([(now - SPAN, -SPAN), (now, 0.0)]);
+            self.marks = VecDeque::from([(now, 0.0)]);
         }
     }
 

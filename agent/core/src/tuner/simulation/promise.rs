@@ -138,7 +138,7 @@ proptest! {
         let left = came + 12.0;
         let workloads = [
             Workload { weight: 200, ..Workload::hog(4.0 * cpus, 0.1 * cpus, 0.9 * cpus) },
-            Workload::service(2.0 * cpus, 0.6 * cpus, vec![came, left]),
+            Workload { phases: vec![(came, 0.6 * cpus)], ..Workload::service(2.0 * cpus, 0.01, vec![0.0, left]) },
         ];
         let [hog, victim] = &simulate(cpus, &workloads, true, left + 3.0, seed)[..] else { unreachable!() };
         prop_assert!(hog.writes.first().is_some_and(|(at, _)| (came..came + 0.2).contains(at)), "{:?}", hog.writes);
