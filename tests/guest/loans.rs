@@ -96,6 +96,7 @@ fn the_hungry_are_demoted_in_proportion_and_still_share_the_host_by_weight() {
 /// The kernel shares by weight on its own, so this goes by the quotas.
 #[test]
 fn what_a_victim_leaves_is_lent_by_weight() {
+    run_first();
     let [light, heavy, victim] = ["light", "heavy", "victim"].map(Cgroup::create);
     let borrower = |name, weight| {
         rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))

@@ -23,7 +23,8 @@ impl Tuner {
     pub(super) fn follow_requests(&mut self, span: Span, cpus: f64) {
         let demoted = || self.watched().filter(|(_, member)| member.is_demoted());
         let left_over = self.idle_cores + demoted().map(|(_, member)| member.latest.used).sum::<f64>();
-        let reserve = P.reserve * cpus / demoted().filter(|(_, it)| it.entitlement.request.is_none()).count() as f64;
+        let has_only_reserve = |it: &Member| it.gives_way() && it.entitlement.request.is_none();
+        let reserve = P.reserve * cpus / self.watched().filter(|(_, member)| has_only_reserve(member)).count().max(1) as f64;
         let is_taker = |it: &&Member| it.habit.is_flat_out && it.kind() != Kind::Service && it.presses(span.now);
         let takers: Vec<_> =
             self.watched().map(|(_, it)| it).filter(is_taker).map(|it| (it.rank(), it.demotion.is_some())).collect();
@@ -34,7 +35,7 @@ impl Tuner {
             let kind_of = |(other, _): &(Rank, bool)| if other.is_set_above(rank) { Kind::Hungry } else { other.kind };
             let taker = takers.iter().filter(takes).map(kind_of).min().unwrap_or(Kind::Service);
             let (latest, is_demoted) = (member.latest, member.is_demoted());
-            let request = member.entitlement.request.unwrap_or(reserve.min(cpus));
+            let request = member.entitlement.request.unwrap_or(reserve);
             let has_backlog = latest.rested <= P.rested_share * latest.used && latest.demand() >= ENOUGH * request;
             // A wait is counted when it ends, so a starved cgroup looks idle. But none of its threads has gone to sleep.
             let is_starved =
@@ -45,7 +46,7 @@ impl Tuner {
                 let wants = member.wants_request || (is_demoted && left_over < request);
                 let got = if wants { latest.used } else { latest.used.max(left_over).max(request) };
                 member.window.observe(span, got * span.elapsed / request);
-                demotion.taker = taker;
+                demotion.taker = if member.entitlement.request.is_some() { taker } else { Kind::Service };
                 match has_room {
                     true => demotion.deliver_request(&member.window, request, span.now),
                     false => demotion.keep(1.0, Reason::AtRequest, span.now),
@@ -135,7 +136,9 @@ impl Member {
     pub fn short_pace(&self, now: f64) -> Option<f64> {
         // One that runs out of quota is up to a period behind by that alone.
         let lump = if self.throttled.at(now) > P.noticeable * self.request() { P.step_seconds } else { 0.0 };
-        let may_ask = self.entitlement.claims_request && !self.is_demoted() && !self.window.is_empty();
+        // Its own full weight gets its chance first.
+        let awaits_weight = self.gives_way() && self.demotion.as_ref().is_some_and(|it| it.kept < 1.0 || now - it.changed_at < P.step_seconds);
+        let may_ask = self.entitlement.claims_request && !awaits_weight && !self.window.is_empty();
         let pace = self.window.pace(P.step_seconds + 2.0 * lump);
         (may_ask && pace < 1.0 && self.window.shortfall_at(1.0) > P.first_shortfall + lump).then_some(pace.max(0.0))
     }

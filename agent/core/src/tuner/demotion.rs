@@ -106,6 +106,10 @@ impl Demotion {
 }
 
 impl Member {
+    pub fn gives_way(&self) -> bool {
+        self.demotion.as_ref().is_some_and(|demotion| demotion.is_in_force)
+    }
+
     /// Whether its own weight stands between it and its request.
     pub fn is_demoted(&self) -> bool {
         self.demotion.as_ref().is_some_and(|demotion| demotion.is_in_force && demotion.kept < 1.0)
@@ -113,7 +117,7 @@ impl Member {
 
     /// Whether it needs more than its request for a while, to make up for what a low weight cost it.
     pub fn is_catching_up(&self) -> bool {
-        self.demotion.as_ref().is_some_and(|it| it.is_in_force) && self.window.shortfall_at(1.0) > P.first_shortfall
+        self.gives_way() && self.window.shortfall_at(1.0) > P.first_shortfall
     }
 
     /// Seconds until it could be too far behind its request, or could do with less weight.

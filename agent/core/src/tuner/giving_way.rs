@@ -162,8 +162,8 @@ impl Tuner {
             loan.victims_peak = loan.victims_peak.max(victims_cores);
             match step.filter(|_| loan.may_return(now, &self.tuning)) {
                 Some((None, reason)) => loan.reopen(reason),
-                Some((Some(cores), reason)) => loan.try_out(cores, reason, now),
-                None if is_near_harm => loan.put_off_trials(now + P.rest_seconds),
+                Some((Some(cores), reason)) => loan.try_out(cores, reason, self.idle_share.at(now), now),
+                None if is_near_harm => loan.calm_at = now + P.rest_seconds,
                 None => {}
             }
         }

@@ -5,6 +5,15 @@ use super::{
     grants::{Grant, Grants},
 };
 
+/// When a trial that failed is repeated.
+#[derive(Default)]
+struct Retry {
+    wait: f64,
+    at: f64,
+    /// The share of the host that was idle when the trial began. On a far calmer host its failure says nothing.
+    idle_share: f64,
+}
+
 pub struct Loan {
     pub terms: Terms,
     /// In force now.
@@ -15,8 +24,9 @@ pub struct Loan {
     pub victims_peak: f64,
     /// The cores to go back to if a trial fails.
     fallback: Option<f64>,
-    /// How long the last failed trial put the next off, and until when.
-    retry: (f64, f64),
+    /// No trial begins before this time.
+    pub calm_at: f64,
+    retry: Retry,
     /// The most that harm or a busy host allows, and why.
     hold: Option<(u64, Reason)>,
     /// What to say when the quota next rises.
@@ -36,7 +46,8 @@ impl Loan {
             harmed_at: f64::NEG_INFINITY,
             victims_peak: 0.0,
             fallback: None,
-            retry: (0.0, f64::NEG_INFINITY),
+            calm_at: 0.0,
+            retry: Retry::default(),
             hold: None,
             release: Reason::Room,
             drawn: 0.0,
@@ -106,8 +117,8 @@ impl Loan {
     pub fn cut(&mut self, reason: Reason, now: f64) -> bool {
         let had_room = self.has_room();
         if self.fallback.is_some() {
-            let wait = (2.0 * self.retry.0).clamp(P.first_retry_seconds, P.longest_retry_seconds);
-            self.retry = (wait, now + wait);
+            self.retry.wait = (2.0 * self.retry.wait).clamp(P.first_retry_seconds, P.longest_retry_seconds);
+            self.retry.at = now + self.retry.wait;
         }
         if self.held_for().and_then(Reason::victim) != reason.victim() {
             self.victims_peak = 0.0;
@@ -118,9 +129,11 @@ impl Loan {
         had_room
     }
 
-    pub fn try_out(&mut self, cores: f64, reason: Reason, now: f64) {
+    pub fn try_out(&mut self, cores: f64, reason: Reason, idle_share: f64, now: f64) {
         let before = self.allowed_cores();
-        if now >= self.retry.1 && self.wanted() == self.quota {
+        let may_retry = now >= self.retry.at || idle_share > self.retry.idle_share + 2.0 * P.noticeable;
+        if may_retry && now >= self.calm_at && self.wanted() == self.quota {
+            (self.retry.at, self.retry.idle_share) = (now, idle_share);
             // No hold lies between this and the limit.
             let highest = self.limit_cores() - self.request_cores();
             self.ease_to(if before * P.margin > highest { f64::INFINITY } else { cores }, reason);
@@ -130,13 +143,9 @@ impl Loan {
         }
     }
 
-    pub fn put_off_trials(&mut self, until: f64) {
-        self.retry.1 = self.retry.1.max(until);
-    }
-
     pub fn reopen(&mut self, reason: Reason) {
         self.ease_to(f64::INFINITY, reason);
-        (self.fallback, self.retry) = (None, (0.0, f64::NEG_INFINITY));
+        (self.fallback, self.retry) = (None, Retry::default());
     }
 
     pub fn hold_at(&mut self, cores: f64, reason: Reason) {

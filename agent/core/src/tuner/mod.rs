@@ -42,7 +42,7 @@ use std::{
     time::Duration,
 };
 
-use average::Span;
+use average::{Average, Span};
 pub use entitlement::Entitlement;
 pub use grants::Grant;
 pub use habit::Hunger;
@@ -75,8 +75,9 @@ pub struct Tuner {
     tuning: Tuning,
     /// Seconds, summed from the samples.
     now: f64,
-    /// In the last sample.
+    /// In the last sample, and as a share of the host lately.
     idle_cores: f64,
+    idle_share: Average,
     members: Members,
     by_path: BTreeMap<CgroupPath, Id>,
     /// The members that have just run or have something under way. A sample costs nothing for the rest.
@@ -199,6 +200,7 @@ impl Tuner {
         self.now += elapsed;
         self.idle_cores = (sample.cpus - sample.busy / elapsed).max(0.0);
         let (span, now) = (Span { now: self.now, elapsed }, self.now);
+        self.idle_share.add(span, elapsed * self.idle_cores / sample.cpus);
         self.observe(sample, span);
         let mut complaints = Vec::new();
         if sample.delays.is_some() {

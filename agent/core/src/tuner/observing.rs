@@ -106,7 +106,7 @@ impl Tuner {
             let is_crowded_out = latest.used * P.margin < room
                 && latest.waited > P.noticeable * latest.used
                 && earlier.map(|(.., cores)| cores).sum::<f64>() > P.noticeable * room;
-            let is_restrained = member.demotion.as_ref().is_some_and(|demotion| demotion.is_in_force)
+            let is_restrained = member.gives_way()
                 || member.loan.as_ref().is_some_and(|loan| loan.restraint().is_some());
             let is_held_back = is_crowded_out || (is_restrained && member.habit.kind() == Kind::Service);
             member.habit.observe(span, latest, member.used.at(span.now), room, is_held_back);

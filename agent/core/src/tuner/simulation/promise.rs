@@ -104,7 +104,7 @@ proptest! {
     ) {
         let hog = Workload { reloads: Some((gap, factor)), ..Workload::hog(cpus, 0.15 * cpus, 0.15 * cpus * relax) };
         let history = simulate(cpus, &[hog], true, 25.0, seed).remove(0);
-        prop_assert!(history.writes.len() >= 2, "the reloads should take effect");
+        prop_assert!(history.writes.len() >= 2, "the reloads should take effect: {:.2?}", history.writes);
         prop_assert!(history.peak_cores(10.0) <= 1.03 * 0.15 * cpus * relax, "{:.2?}", history.writes);
     }
 
