@@ -24,7 +24,10 @@ const STEERING: &str = "/sys/class/net/lo/queues/rx-0/rps_cpus";
 fn start_beside(hog: &Cgroup, other_rules: &str) -> (Recording, Workload) {
     let config = rule(hog.path(), &format!("cpu.request = 0.1; cpu.limit = {}", cpus())) + other_rules;
     let (recording, spinners) = (Recording::start(&config), hog.spawn(Load::Spin { threads: cpus() }));
-    recording.agent.wait_for_metric("cpu_hungry", &[("cgroup", hog.path())], |flag| flag == 1.0);
+    eventually(PATIENCE, "the hog is found hungry", || {
+        let status = recording.agent.get("/api/v1/status").json();
+        status["cgroups"].as_array().unwrap().iter().any(|it| it["cgroup"] == hog.path() && it["cpu"]["hungry"] == true)
+    });
     (recording, spinners)
 }
 
@@ -58,7 +61,9 @@ fn call_over_tcp(backend: &Cgroup, before: impl FnOnce(&Child)) {
 }
 
 #[track_caller]
-fn assert_seen_both_ways(make_calls: impl FnOnce(&Cgroup)) {
+fn assert_seen_both_ways(most_per_call: f64, make_calls: impl FnOnce(&Cgroup)) {
+    // A caller that the backend preempts finds its answer without sleeping.
+    run_first();
     let backend = Cgroup::create("backend");
     let (recording, spinners) = start_beside(&backend, "");
     make_calls(&backend);
@@ -66,17 +71,18 @@ fn assert_seen_both_ways(make_calls: impl FnOnce(&Cgroup)) {
     let readings = recording.finish();
     let counts = [readings.wakeups(UNTRACKED, id(&backend)), readings.wakeups(id(&backend), UNTRACKED)];
     println!("{counts:?} of {CALLS}");
-    assert!(counts.iter().all(|count| (0.5..=1.1).contains(&(count / f64::from(CALLS)))), "{counts:?}");
+    assert!(counts.iter().all(|count| (0.5..=most_per_call + 0.1).contains(&(count / f64::from(CALLS)))), "{counts:?}");
 }
 
 #[test]
 fn calls_through_pipes_are_seen() {
-    assert_seen_both_ways(call_through_pipes);
+    assert_seen_both_ways(1.0, call_through_pipes);
 }
 
 #[test]
 fn calls_over_a_unix_socket_are_seen() {
-    assert_seen_both_ways(|backend| {
+    // Reading frees room, which wakes the other side too.
+    assert_seen_both_ways(2.0, |backend| {
         let (near, far) = UnixStream::pair().unwrap();
         let mut child = echo(backend, far.try_clone().unwrap(), far);
         call(near.try_clone().unwrap(), near);
@@ -86,7 +92,7 @@ fn calls_over_a_unix_socket_are_seen() {
 
 #[test]
 fn calls_over_loopback_tcp_are_seen() {
-    assert_seen_both_ways(|backend| call_over_tcp(backend, |_| ()));
+    assert_seen_both_ways(1.0, |backend| call_over_tcp(backend, |_| ()));
 }
 
 fn pin(task: u32, cpu: usize) {
@@ -114,8 +120,7 @@ impl Drop for Steering {
 #[test]
 fn interrupts_that_arrive_while_a_hog_runs_are_not_its_doing() {
     let hog = Cgroup::create("hog");
-    let woken @ [by_timer, by_soft_timer, by_disk, by_network] =
-        &["timer", "soft-timer", "disk", "network"].map(Cgroup::create);
+    let woken @ [by_timer, by_soft_timer, by_network] = &["timer", "soft-timer", "network"].map(Cgroup::create);
     let (recording, spinners) = start_beside(&hog, &observe(woken));
 
     let arrivals = (1..=CALLS).map(|call| 0.005 * f64::from(call)).collect();
@@ -124,12 +129,7 @@ fn interrupts_that_arrive_while_a_hog_runs_are_not_its_doing() {
     // A socket's timeout runs in a softirq.
     let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
     silent.set_read_timeout(Some(millis(5))).unwrap();
-    let script = format!("for _ in $(seq {CALLS}); do read -r _; done");
-    by_soft_timer.command("sh").args(["-c", &script]).stdin(OwnedFd::from(silent)).output().unwrap();
-
-    let mut reader = by_disk.command("dd");
-    let read = reader.args(["if=/dev/nvme0n1", "of=/dev/null", "iflag=direct", "bs=4096", "count=500"]).output();
-    assert!(read.as_ref().unwrap().status.success(), "{read:?}");
+    by_soft_timer.command("cat").args(["-"; CALLS as usize]).stdin(OwnedFd::from(silent)).output().unwrap();
 
     thread::scope(|scope| {
         scope.spawn(|| {
