@@ -4,7 +4,7 @@ use cgflex_ebpf::{Control, Cpu, Deed, IDLE, ON_LOAN, PROTECTED, Slot, TURNS, Tal
 
 use crate::{
     kernel::Task,
-    maps::{ALARM, CPUS, ROLES, STATS, cell, spread},
+    maps::{ALARM, CPUS, ONLINE, ROLES, STATS, cell, spread},
     pairs, tallies,
 };
 
@@ -15,12 +15,17 @@ const OCCUPIED_NS: u64 = 20_000_000;
 /// A CPU tells a slot's alarm of its waiting in pieces of this size.
 const WAIT_PIECE_NS: u32 = 500_000;
 
+/// How many CPUs one search for an idle one looks at.
+const IDLE_SEARCH_CPUS: u64 = 16;
+
 /// Time spent behind other tasks.
 pub struct Wait {
     pub slot: u64,
     /// Where the wait began. A task that moved was most likely pulled by an idle CPU at its end.
     pub began_on: u32,
     pub ended_on: u32,
+    /// That of the CPU on which it ended.
+    pub row: u32,
     pub end: u64,
     pub length: u64,
     /// Its length, and that of the short waits which it stands for.
@@ -82,7 +87,7 @@ fn charge(wait: &Wait, culprit: u64, ns: u64, control: &mut Control) -> u64 {
     if culprit == IDLE {
         return 0;
     }
-    pairs::record(wait.ended_on, culprit, wait.deed, wait.slot, ns / 1000, control);
+    pairs::record(wait.row, culprit, wait.deed, wait.slot, ns / 1000, control);
     if role_of(culprit) & ON_LOAN != 0 { ns } else { 0 }
 }
 
@@ -92,13 +97,35 @@ fn charge(wait: &Wait, culprit: u64, ns: u64, control: &mut Control) -> u64 {
 /// One CPU is looked at for each wait, so over many waits each has its share.
 #[inline(always)]
 fn occupier_elsewhere(wait: &Wait, task: Task, control: &Control) -> Option<u64> {
-    let step = 1 + u64::from(spread(wait.end, 1 << 16)).checked_rem(control.cpu_span.saturating_sub(1))?;
-    let number = (u64::from(wait.began_on) + step).checked_rem(control.cpu_span)?;
-    let other = cell(&CPUS, number as u32)?;
+    let last = control.online_cpus.saturating_sub(1);
+    let drawn = online_cpu(u64::from(spread(wait.end, 1 << 16)).checked_rem(last)?)?;
+    let number = if drawn == wait.began_on { online_cpu(last)? } else { drawn };
+    let other = cell(&CPUS, number)?;
     let (slot, held) = (other.running, wait.end.saturating_sub(other.since));
     let is_occupied = held > wait.length.max(OCCUPIED_NS)
         || other.turns.iter().all(|turn| turn.slot != wait.slot && turn.slot != IDLE);
-    (other.synced_at != 0 && slot != wait.slot && is_occupied && task.may_run_on(number)).then_some(slot)
+    let is_in_the_way = other.synced_at != 0 && slot != wait.slot && is_occupied && task.may_run_on(number.into());
+    (is_in_the_way && !has_idle_cpu(wait, task, control)?).then_some(slot)
+}
+
+/// A task that leaves a CPU idle is not kept from running by those who have the others. On a large host, each search
+/// goes on from where the last one ended, so it comes to an idle CPU and stays there.
+#[inline(always)]
+fn has_idle_cpu(wait: &Wait, task: Task, control: &Control) -> Option<bool> {
+    let (place, count) = (&mut cell(&CPUS, wait.ended_on)?.idle_search_at, control.online_cpus);
+    for _ in 0..IDLE_SEARCH_CPUS {
+        let number = online_cpu(place.checked_rem(count)?)?;
+        if cell(&CPUS, number)?.running == IDLE && task.may_run_on(number.into()) {
+            return Some(true);
+        }
+        *place = place.wrapping_add(1);
+    }
+    Some(false)
+}
+
+#[inline(always)]
+fn online_cpu(place: u64) -> Option<u32> {
+    cell(&ONLINE, place as u32).map(|number| *number as u32)
 }
 
 #[inline(always)]

@@ -14,8 +14,13 @@ use cgflex_ebpf::{ABSENT, Offsets};
 // SAFETY: `Offsets` holds only integers.
 static OFFSETS: Global<Offsets> = Global::new(unsafe { core::mem::zeroed() });
 
+/// As the agent itself sees it.
 #[unsafe(no_mangle)]
 static AGENT_PID: Global<u32> = Global::new(0);
+
+/// The inode of its PID namespace, or zero if the kernel has only one.
+#[unsafe(no_mangle)]
+static AGENT_NAMESPACE: Global<u32> = Global::new(0);
 
 const TASK_RUNNING: u32 = 0;
 const PF_EXITING: u32 = 0x4;
@@ -33,6 +38,13 @@ macro_rules! offset {
         // SAFETY: `Global` is transparent. Reading one field spares a copy of the whole.
         unsafe { (&raw const (*offsets).$field).read_volatile() }
     }};
+}
+
+/// How far a clock has moved on. Clocks of different CPUs can disagree by a little, which gives zero.
+/// It takes half the instructions of `saturating_sub`.
+#[inline(always)]
+pub fn elapsed(since: u64, now: u64) -> u64 {
+    (now.wrapping_sub(since) as i64).max(0) as u64
 }
 
 /// Reads through a pointer whose type the verifier knows.
@@ -94,7 +106,7 @@ impl Task {
     pub fn queue(self) -> Queue {
         let cfs_rq = read(self.0, offset!(task_cfs_rq));
         let rq = read(cfs_rq, offset!(cfs_rq_rq));
-        Queue { cfs_rq, rq, cpu: read(rq, offset!(rq_cpu)), clock: read(rq, offset!(rq_clock)) }
+        Queue { cfs_rq, rq, cpu: read(self.0, offset!(task_cpu)), clock: read(rq, offset!(rq_clock)) }
     }
 
     /// [`Task::queue`] for a task that is known to be on the same CPU as `other`.
@@ -108,13 +120,24 @@ impl Task {
         Cgroup(read(read(self.0, offset!(task_cgroups)), offset!(css_set_cgroup)))
     }
 
+    #[inline(always)]
+    fn is_agents(self) -> bool {
+        let ids: Address = read(read(self.0, offset!(task_leader)), offset!(task_ids));
+        let level = u64::from(read::<u32>(ids, offset!(ids_level)));
+        // The verifier of Linux 5.10 knows no bounds for a product.
+        let innermost = offset!(ids_numbers).wrapping_add(level.wrapping_mul(offset!(number_bytes)) & 0xffff);
+        if read_stale::<u32>(ids, innermost.wrapping_add(offset!(number_value))) != AGENT_PID.load() {
+            return false;
+        }
+        let namespace: u64 = read_stale(ids, innermost.wrapping_add(offset!(number_namespace)));
+        let wanted = AGENT_NAMESPACE.load();
+        wanted == 0 || wanted == read_stale::<u32>(namespace as Address, offset!(namespace_inode))
+    }
+
     /// Idle-class work has asked to run last, and the agent must not recall loans for itself or the kernel.
     #[inline(always)]
     pub fn waives_protection(self) -> bool {
-        if self.is_kernel_thread()
-            || read::<u32>(self.0, offset!(task_policy)) == SCHED_IDLE
-            || read::<u32>(self.0, offset!(task_tgid)) == AGENT_PID.load()
-        {
+        if self.is_kernel_thread() || read::<u32>(self.0, offset!(task_policy)) == SCHED_IDLE || self.is_agents() {
             return true;
         }
         if offset!(cfs_rq_idle) == ABSENT {
@@ -138,6 +161,12 @@ impl Task {
 pub struct Cgroup(Address);
 
 impl Cgroup {
+    /// Like the id it is never used again, and it takes one read less.
+    #[inline(always)]
+    pub fn serial(self) -> u64 {
+        read(self.0, offset!(cgroup_serial))
+    }
+
     /// Equal to the inode of the cgroup's directory.
     #[inline(always)]
     pub fn id(self) -> u64 {

@@ -104,36 +104,48 @@ pub struct Turn {
     pub start: u64,
 }
 
-#[repr(C)]
+/// Stands for the row of a CPU that has none, and is not followed.
+pub const NO_ROW: u64 = u64::MAX;
+
+#[repr(C, align(64))]
 pub struct Cpu {
+    /// Which part of the tallies and of the table of pairs is its own. The agent sets it.
+    pub row: u64,
     pub running: u64,
+    /// The slot that it is turning to, during a switch.
+    pub arriving: u64,
+    /// The agent changes it whenever the set of tracked cgroups changes, which voids the lookups that were cached.
+    pub generation: u64,
+    /// When `clock_offset` was taken; zero until this CPU's first switch.
+    pub synced_at: u64,
+    pub newest_turn: u64,
+    /// The cgroup that it last looked up, and the answer.
+    pub last_lookup: u64,
+    pub last_slot: u64,
     /// The start of the open turn, on the runqueue's clock.
     pub since: u64,
     /// The same moment on the task clock, which leaves out interrupts and stolen time.
     pub since_task: u64,
+    pub turns: [Turn; TURNS],
     /// `CLOCK_MONOTONIC` minus the runqueue's clock, wrapping.
     pub clock_offset: u64,
-    /// When the offset was taken; zero until this CPU's first switch.
-    pub synced_at: u64,
-    pub newest_turn: u64,
     /// The address of its runqueue, from which its other variables are found.
     pub runqueue: u64,
     /// Marks the task that raised the softirqs which are pending or running. Zero if an interrupt had a part in them.
     pub softirqs_owner: u64,
-    pub turns: [Turn; TURNS],
+    /// Where in the list of online CPUs its last search for an idle one ended.
+    pub idle_search_at: u64,
 }
 
 /// Settings from the agent, and the probe's account of its own health.
 #[repr(C)]
 pub struct Control {
-    /// Changes whenever the set of tracked cgroups does, which voids the probe's lookup cache.
-    pub generation: u64,
     /// Tolerable waiting in 1024ths of the victim's CPU time.
     pub tolerated_per_run: u64,
     /// Tolerable waiting in 1024ths of wall time.
     pub tolerated_per_wall: u64,
-    /// One more than the highest CPU that is online.
-    pub cpu_span: u64,
+    /// The length of the list of online CPUs.
+    pub online_cpus: u64,
     /// How many cells each CPU has in the table of pairs.
     pub pair_stride: u64,
     /// One less than the number of them in use, which is a power of two. The agent reads
@@ -141,8 +153,8 @@ pub struct Control {
     pub pair_mask: u64,
     /// How many slots have the role [`HUNGRY`].
     pub hungry_slots: u64,
-    /// Keeps the fields below off the cache line that every switch reads.
-    pub padding: u64,
+    /// Keeps the fields below off the cache line that every wake-up reads.
+    pub padding: [u64; 2],
     /// Cleared by the probe when it wakes the agent, and set again by the agent.
     pub armed: u64,
     pub lost_waits: u64,
@@ -210,8 +222,18 @@ pub const ABSENT: u64 = u64::MAX;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Offsets {
     pub task_pid: u64,
-    pub task_tgid: u64,
+    pub task_leader: u64,
+    pub task_ids: u64,
+    pub ids_level: u64,
+    /// An array with a task's number in each PID namespace, from the host's down to its own.
+    pub ids_numbers: u64,
+    /// Not an offset: the size of one entry in that array.
+    pub number_bytes: u64,
+    pub number_value: u64,
+    pub number_namespace: u64,
+    pub namespace_inode: u64,
     pub task_state: u64,
+    pub task_cpu: u64,
     pub task_flags: u64,
     pub task_run_ns: u64,
     pub task_policy: u64,
@@ -227,6 +249,7 @@ pub struct Offsets {
     /// An array of every ancestor, by level. Of these two, the kernel has one and the other is [`ABSENT`].
     pub cgroup_ancestors: u64,
     pub cgroup_ancestor_ids: u64,
+    pub cgroup_serial: u64,
     pub cgroup_node: u64,
     pub node_id: u64,
     pub cfs_rq_rq: u64,
@@ -242,7 +265,6 @@ pub struct Offsets {
     pub rq_throttle_clock_lag: u64,
     pub rq_clock: u64,
     pub rq_clock_task: u64,
-    pub rq_cpu: u64,
     /// The count that tells a task from an interrupt is in the task or with the CPU. Without either, no wake-up is
     /// recorded.
     pub task_preempt_count: u64,

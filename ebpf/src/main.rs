@@ -6,7 +6,8 @@
 //!
 //! The usual switch calls no helper and touches no hash map: times come from the runqueue's
 //! clock, and state lives in arrays, whose lookups the verifier inlines. Nor does it write
-//! a cache line that another CPU writes, but for the waiting task's own.
+//! a cache line that another CPU writes, but for the waiting task's own. Only while
+//! some slot is hungry does a wake-up call helpers, to learn who caused it.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 #![cfg_attr(target_arch = "bpf", feature(core_intrinsics), allow(internal_features))]
@@ -23,9 +24,9 @@ mod wakeups;
 
 use aya_ebpf::{helpers::bpf_ktime_get_ns, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::{debug, warn};
-use cgflex_ebpf::{Control, Cpu, Deed, IDLE, SHARES_QUOTA, TURNS};
+use cgflex_ebpf::{Cpu, Deed, IDLE, NO_ROW, SHARES_QUOTA, TURNS, Tally};
 
-use kernel::{Queue, Task};
+use kernel::{Queue, Task, elapsed};
 use maps::{CONTROL, CPUS, cell};
 
 /// Shorter waits are the cost of switching, not somebody's fault.
@@ -74,36 +75,54 @@ fn switched(context: &BtfTracePointContext) -> Option<()> {
     let preempted = context.arg::<u64>(0) as u8 != 0;
     let previous = Task::new(context.arg(1));
     let next = Task::new(context.arg(2));
-    let control = cell(&CONTROL, 0)?;
 
     let queue = next.queue();
-    let cpu = cell(&CPUS, queue.cpu)?;
-    leave(previous, preempted, queue, cpu);
+    let Some(cpu) = cell(&CPUS, queue.cpu).filter(|cpu| cpu.row != NO_ROW) else {
+        // This CPU has just come online. Its waits do not end, and must not be taken up again elsewhere.
+        let pid = previous.pid();
+        return waiters::cancel(waiters::home_of(pid)?, pid);
+    };
+    let mut tally = tallies::of(cpu.row as u32, cpu.running);
+    leave(previous, preempted, queue, tally.as_deref_mut());
 
     let pid = next.pid();
-    let mut slot = IDLE;
-    if pid != 0 {
-        slot = slots::of(next, control.generation);
-        if let Some(start) = waiters::end(pid) {
-            end_wait(&start, next, queue, slot, control);
+    cpu.arriving = if pid == 0 { IDLE } else { slots::of_next(next, cpu) };
+    if arriving(cpu) != cpu.running {
+        let task_clock = queue.task_clock();
+        let ran = elapsed(core::mem::replace(&mut cpu.since_task, task_clock), task_clock);
+        if let Some(tally) = tally {
+            tallies::add_run(tally, ran);
         }
+        tally = tallies::of(cpu.row as u32, arriving(cpu));
     }
-    let first_switch = cpu.synced_at == 0;
-    if first_switch || cpu.running != slot {
-        begin_turn(cpu, queue, slot, first_switch);
+    if let Some(tally) = tally
+        && let Some(start) = waiters::end(pid)
+    {
+        end_wait(&start, next, queue, cpu, tally);
     }
-    if first_switch || queue.clock.wrapping_sub(cpu.synced_at) > CLOCK_SYNC_NS {
+    if arriving(cpu) != cpu.running {
+        begin_turn(cpu, queue.clock, arriving(cpu));
+    }
+    if queue.clock.wrapping_sub(cpu.synced_at) > CLOCK_SYNC_NS {
+        let first_switch = cpu.synced_at == 0;
         (cpu.synced_at, cpu.runqueue) = (queue.clock, queue.runqueue_address());
         // SAFETY: the helper takes no arguments and is allowed in every tracing program.
         cpu.clock_offset = unsafe { bpf_ktime_get_ns() }.wrapping_sub(cpu.synced_at);
-        report_health(context, control, queue.cpu, first_switch);
+        report_health(context, queue.cpu, first_switch);
     }
     Some(())
 }
 
+/// Were the slot kept in a register, the verifier would go through the rest once for each way of finding it.
+#[inline(always)]
+fn arriving(cpu: &Cpu) -> u64 {
+    // SAFETY: the reference is valid.
+    unsafe { (&raw const cpu.arriving).read_volatile() }
+}
+
 /// A throttled task stays runnable, also where the kernel throttles each task by itself.
 #[inline(always)]
-fn leave(task: Task, preempted: bool, queue: Queue, cpu: &Cpu) -> Option<()> {
+fn leave(task: Task, preempted: bool, queue: Queue, tally: Option<&mut Tally>) -> Option<()> {
     let pid = task.pid();
     if pid == 0 {
         return None;
@@ -114,30 +133,27 @@ fn leave(task: Task, preempted: bool, queue: Queue, cpu: &Cpu) -> Option<()> {
     }
     waiters::cancel(home, pid);
     if !task.is_exiting() {
-        rest::sleep(home, task, pid, queue.clock, &mut tallies::of(queue.cpu, cpu.running)?.counts);
+        rest::sleep(home, task, pid, queue.clock, &mut tally?.counts);
     }
     Some(())
 }
 
 #[inline(always)]
-fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control: &mut Control) -> Option<()> {
+fn end_wait(start: &waiters::Start, task: Task, queue: Queue, cpu: &Cpu, tally: &mut Tally) -> Option<()> {
     let now = queue.clock;
-    // Clocks of different CPUs can disagree by a little.
-    let wait = now.saturating_sub(start.since);
+    let mut contention = elapsed(start.since, now);
     let throttled_total = if queue.address() == start.queue {
         queue.throttled_total()
     } else {
         // Tasks are not moved to or from a throttled queue, so it was throttled where it began.
         kernel::throttled_total_at(start.queue)
     };
-    let throttled = throttled_total.saturating_sub(start.throttled_total).min(wait);
-    let contention = wait - throttled;
-
-    let tally = tallies::of(queue.cpu, slot)?;
-    if throttled != 0 {
+    if throttled_total > start.throttled_total && contention != 0 {
+        let throttled = (throttled_total - start.throttled_total).min(contention);
+        contention -= throttled;
         tallies::observe(&mut tally.counts.throttled, throttled);
-        if blame::role_of(slot) & SHARES_QUOTA != 0 && !task.is_kernel_thread() {
-            blame::wake_agent(now, control);
+        if blame::role_of(tally.slot) & SHARES_QUOTA != 0 && !task.is_kernel_thread() {
+            blame::wake_agent(now, cell(&CONTROL, 0)?);
         }
     }
     tallies::observe(&mut tally.counts.contention, contention);
@@ -151,22 +167,14 @@ fn end_wait(start: &waiters::Start, task: Task, queue: Queue, slot: u64, control
         tallies::gather(&mut tally.unblamed_ns, contention, BLAMED_PIECE_NS)?
     };
     let deed = if task.waives_protection() { Deed::DelayedWaived } else { Deed::Delayed };
-    let (began_on, ended_on) = (start.cpu, queue.cpu);
-    let wait = blame::Wait { slot, began_on, ended_on, end: now, length: contention, charged, deed };
-    blame::assign(&wait, task, tally, control)
+    let (slot, began_on, ended_on, row) = (tally.slot, start.cpu, queue.cpu, cpu.row as u32);
+    let wait = blame::Wait { slot, began_on, ended_on, row, end: now, length: contention, charged, deed };
+    blame::assign(&wait, task, tally, cell(&CONTROL, 0)?)
 }
 
 #[inline(always)]
-fn begin_turn(cpu: &mut Cpu, queue: Queue, slot: u64, first_switch: bool) {
-    let task_clock = queue.task_clock();
-    if !first_switch
-        && cpu.running != IDLE
-        && let Some(tally) = tallies::of(queue.cpu, cpu.running)
-    {
-        tallies::add_run(tally, task_clock.saturating_sub(cpu.since_task));
-    }
-    cpu.since = queue.clock;
-    cpu.since_task = task_clock;
+fn begin_turn(cpu: &mut Cpu, now: u64, slot: u64) {
+    cpu.since = now;
     cpu.running = slot;
     let newest = cpu.newest_turn.wrapping_add(1);
     let turn = &mut cpu.turns[newest as usize % TURNS];
@@ -178,11 +186,11 @@ fn begin_turn(cpu: &mut Cpu, queue: Queue, slot: u64, first_switch: bool) {
 static mut LOSS_REPORTED: bool = false;
 
 #[inline(always)]
-fn report_health(context: &BtfTracePointContext, control: &Control, cpu: u32, first_switch: bool) {
+fn report_health(context: &BtfTracePointContext, cpu: u32, first_switch: bool) {
     if first_switch {
         debug!(context, "following the scheduler on CPU {}", cpu);
     }
-    let lost = control.lost_waits.wrapping_add(control.lost_delays);
+    let lost = cell(&CONTROL, 0).map_or(0, |control| control.lost_waits.wrapping_add(control.lost_delays));
     // SAFETY: a race between CPUs only repeats the warning.
     if lost != 0 && !unsafe { (&raw mut LOSS_REPORTED).replace(true) } {
         warn!(context, "a table is full and samples are being lost; see cgflex_probe_lost_samples_total");

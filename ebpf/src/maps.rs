@@ -52,9 +52,13 @@ pub static STATS: Array<Slot> = Array::with_max_entries(SLOTS, BPF_F_MMAPABLE);
 #[map]
 pub static ROLES: Array<u64> = Array::with_max_entries(SLOTS, BPF_F_MMAPABLE);
 
-/// The agent sizes this and the next two to the host's CPUs.
+/// By a CPU's number. The agent sizes it to the highest that is online.
 #[map]
 pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// The numbers of the online CPUs. The agent gives this and the next two a row for each.
+#[map]
+pub static ONLINE: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static PAIRS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);

@@ -6,11 +6,11 @@ use crate::maps::{PAIRS, add, cell, spread};
 
 const PLACES_TRIED: u32 = 4;
 
-/// Only `cpu` itself may call this, with interrupts off, as they are in a switch and in a wake-up.
+/// Only the CPU that has `row` may call this, with interrupts off, as they are in a switch and in a wake-up.
 #[inline(always)]
-pub fn record(cpu: u32, doer: u64, deed: Deed, target: u64, amount: u64, control: &mut Control) {
+pub fn record(row: u32, doer: u64, deed: Deed, target: u64, amount: u64, control: &mut Control) {
     let key = PairCell::key_of(doer, deed, target);
-    let (own_cells, first) = (cpu.wrapping_mul(control.pair_stride as u32), spread(key, 1 << 16));
+    let (own_cells, first) = (row.wrapping_mul(control.pair_stride as u32), spread(key, 1 << 16));
     for step in 0..PLACES_TRIED {
         let Some(place) = cell(&PAIRS, own_cells.wrapping_add((first + step) & control.pair_mask as u32)) else {
             break;

@@ -5,7 +5,7 @@
 use cgflex_ebpf::{Counts, MOST_REST_NS, RUN_PER_SLEEP};
 
 use crate::{
-    kernel::Task,
+    kernel::{Task, elapsed},
     maps::{WAITER_CELLS, Waiter},
 };
 
@@ -25,7 +25,7 @@ pub fn begin_life(home: &mut Waiter) {
 #[inline(always)]
 pub fn wake(home: &mut Waiter, task: Task, pid: u32, now: u64) {
     if home.asleep_since != 0 {
-        let slept = now.saturating_sub(core::mem::take(&mut home.asleep_since));
+        let slept = elapsed(core::mem::take(&mut home.asleep_since), now);
         home.earned_ns = slept.wrapping_mul(RUN_PER_SLEEP).wrapping_add(home.earned_ns.into()).min(MOST_REST_NS) as u32;
         (home.last_woken, home.run_ns_at_waking) = (tag(pid), task.run_ns());
     }

@@ -1,6 +1,6 @@
 //! Finds the slot of a task: that of the nearest tracked cgroup at or above its own.
 
-use cgflex_ebpf::{DEEPEST_LEVEL, UNTRACKED};
+use cgflex_ebpf::{Cpu, DEEPEST_LEVEL, UNTRACKED};
 
 use crate::{
     kernel::{Cgroup, Task},
@@ -11,16 +11,32 @@ use crate::{
 const NEAREST: usize = 32;
 const SLOT_MASK: u64 = 0xffff;
 
+/// For the task that a CPU turns to, which is often in the same cgroup as the last one.
+#[inline(always)]
+pub fn of_next(task: Task, cpu: &mut Cpu) -> u64 {
+    let cgroup = task.cgroup();
+    let (serial, generation) = (cgroup.serial(), cpu.generation);
+    let lookup = serial ^ (generation << 40);
+    if cpu.last_lookup != lookup {
+        (cpu.last_lookup, cpu.last_slot) = (lookup, look_up(cgroup, serial, generation));
+    }
+    cpu.last_slot
+}
+
 #[inline(always)]
 pub fn of(task: Task, generation: u64) -> u64 {
     let cgroup = task.cgroup();
-    let id = cgroup.id();
-    let Some(cached) = cell(&SLOT_CACHE, spread(id, CACHE_CELLS)) else {
+    look_up(cgroup, cgroup.serial(), generation)
+}
+
+#[inline(always)]
+fn look_up(cgroup: Cgroup, serial: u64, generation: u64) -> u64 {
+    let Some(cached) = cell(&SLOT_CACHE, spread(serial, CACHE_CELLS)) else {
         return UNTRACKED;
     };
-    // Tag and slot share a word, so no CPU sees half an entry. The index vouches for the id's
+    // Tag and slot share a word, so no CPU sees half an entry. The index vouches for the serial's
     // high bits.
-    let tag = (id << 40) | ((generation & 0xff_ffff) << 16);
+    let tag = (serial << 40) | ((generation & 0xff_ffff) << 16);
     let entry = *cached;
     if entry & !SLOT_MASK == tag {
         return entry & SLOT_MASK;

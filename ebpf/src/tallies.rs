@@ -1,17 +1,20 @@
 //! Counts running and waiting on the CPU where they happen, so that CPUs do not pass cache lines back and forth.
 
-use cgflex_ebpf::{BUCKET_BOUNDS_NS, Counts, Histogram, Tally};
+use cgflex_ebpf::{BUCKET_BOUNDS_NS, Counts, Histogram, IDLE, Tally};
 
 use crate::maps::{STATS, TALLIES, add, cell};
 
 /// A CPU tells a slot's alarm of its running in pieces of this size.
 const RUN_PIECE_NS: u64 = 2_000_000;
 
-/// Only `cpu` itself may call this, and only in a switch, which nothing interrupts.
+/// Only the CPU that has `row` may call this, and only in a switch, which nothing interrupts.
 #[inline(always)]
-pub fn of(cpu: u32, slot: u64) -> Option<&'static mut Tally> {
+pub fn of(row: u32, slot: u64) -> Option<&'static mut Tally> {
+    if slot == IDLE {
+        return None;
+    }
     let tally =
-        cell(&TALLIES, cpu.wrapping_mul(cgflex_ebpf::TALLIES).wrapping_add(slot as u32 % cgflex_ebpf::TALLIES))?;
+        cell(&TALLIES, row.wrapping_mul(cgflex_ebpf::TALLIES).wrapping_add(slot as u32 % cgflex_ebpf::TALLIES))?;
     if tally.slot != slot {
         hand_in(tally, &mut cell(&STATS, tally.slot as u32)?.counts);
         // SAFETY: the reference is valid. The agent must not see the new slot beside the old one's counts.

@@ -17,20 +17,19 @@ const NET_RX_SOFTIRQ: u32 = 3;
 
 /// `None` while no wake-up is of interest, which spares the calls of helpers.
 #[inline(always)]
-fn watched_cpu() -> Option<(u32, &'static mut Cpu, &'static mut Control)> {
-    let control = cell(&CONTROL, 0).filter(|control| Here::is_known() && control.hungry_slots != 0)?;
-    let number = this_cpu();
-    Some((number, cell(&CPUS, number).filter(|cpu| cpu.runqueue != 0)?, control))
+fn watched_cpu() -> Option<(&'static mut Cpu, &'static mut Control)> {
+    let control = cell(&CONTROL, 0).filter(|control| control.hungry_slots != 0 && Here::is_known())?;
+    Some((cell(&CPUS, this_cpu()).filter(|cpu| cpu.runqueue != 0)?, control))
 }
 
 #[inline(always)]
 pub fn note_wakeup(task: Task) -> Option<()> {
-    let (number, cpu, control) = watched_cpu()?;
+    let (cpu, control) = watched_cpu()?;
     let waker = cpu.running;
     if waker == IDLE {
         return None;
     }
-    let woken = slots::of(task, control.generation);
+    let woken = slots::of(task, cpu.generation);
     if woken == waker || (role_of(woken) | role_of(waker)) & HUNGRY == 0 || task.is_kernel_thread() {
         return None;
     }
@@ -41,7 +40,7 @@ pub fn note_wakeup(task: Task) -> Option<()> {
         Context::Hardirq => false,
     };
     if is_own_act && !here.runs_kernel_thread() {
-        pairs::record(number, waker, Deed::Woke, woken, 1, control);
+        pairs::record(cpu.row as u32, waker, Deed::Woke, woken, 1, control);
     }
     Some(())
 }
@@ -49,7 +48,7 @@ pub fn note_wakeup(task: Task) -> Option<()> {
 /// Every softirq is raised before it runs, so whoever raises one ends the last owner's claim.
 #[inline(always)]
 pub fn note_softirq(vector: u32) -> Option<()> {
-    let (_, cpu, _) = watched_cpu()?;
+    let (cpu, _) = watched_cpu()?;
     let owner = core::mem::take(&mut cpu.softirqs_owner);
     if vector == NET_RX_SOFTIRQ {
         let here = Here::new(cpu.runqueue);

@@ -27,6 +27,7 @@ mod modes;
 mod parents;
 mod pods;
 mod probe;
+mod processors;
 mod protection;
 mod ranks;
 mod refusals;

@@ -1,6 +1,6 @@
 //! The probe. These tests run on every kernel series.
 
-mod readings;
+pub mod readings;
 mod rest;
 mod waivers;
 mod wakeups;
@@ -14,7 +14,7 @@ use cgflex_tests::{
 const REPORTS_VERIFIER_STEPS: (u32, u32) = (5, 16);
 
 #[track_caller]
-fn assert_total_is_accurate(waits: &Waits) {
+pub fn assert_total_is_accurate(waits: &Waits) {
     println!("{waits:.3?}");
     assert!(waits.by_schedstat > 1.0, "the load hardly waited: {waits:?}");
     assert!(waits.error() <= 0.1, "the total is more than 10% from schedstat's: {waits:?}");

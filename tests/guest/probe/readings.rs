@@ -50,21 +50,23 @@ impl Recording {
         stop(&mut self.agent);
         let lines =
             BufReader::new(GzDecoder::new(File::open(self.directory.path().join("recording")).unwrap())).lines();
-        let lines = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        let readings = Vec::from_iter(
-            lines.filter(|line| line["Answer"][1] == "read_probe").map(|line| line["Answer"][2].clone()),
-        );
+        let lines = Vec::from_iter(lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()));
+        let answers = lines.iter().map(|line| &line["Answer"]);
+        let readings = Vec::from_iter(answers.filter(|answer| answer[1] == "read_probe").map(|it| it[2].clone()));
         assert!(!readings.is_empty(), "the probe was never read");
-        Readings(readings)
+        Readings { readings, alarms: lines.iter().filter(|line| line["Event"][1] == "Alarm").count() }
     }
 }
 
 /// Each figure is a sum over the whole recording.
-pub struct Readings(Vec<Value>);
+pub struct Readings {
+    readings: Vec<Value>,
+    pub alarms: usize,
+}
 
 impl Readings {
     fn sum(&self, list: &str, ids: &[(&str, u64)], field: &str) -> f64 {
-        let entries = self.0.iter().flat_map(|reading| reading[list].as_array().unwrap());
+        let entries = self.readings.iter().flat_map(|reading| reading[list].as_array().unwrap());
         let matching = entries.filter(|entry| ids.iter().all(|(key, id)| entry[key].as_u64().unwrap() == *id));
         matching.map(|entry| entry[field].as_f64().unwrap()).sum()
     }

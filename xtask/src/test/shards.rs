@@ -73,7 +73,7 @@ const SHARDS: &[Shard] = &[
     Shard { name: "cpus-8", cpus: 8, ..HOME }
         .with(&["elastic::", "modes::", "weights::", "harness::", "loans::waiting_behind"]),
     Shard { name: "cpus-4", cpus: 4, ..HOME }
-        .with(&["shares::", "model::the_model_agrees_with_the_kernel_on", "probe::", "ranks::one_thread"]),
+        .with(&["shares::", "model::the_model_agrees_with_the_kernel_on", "probe::", "processors::", "ranks::one_thread"]),
     Shard { name: "matrix-5.10", kernel: "5.10", prefixes: &["probe::"], ..SLOW_REPEAT },
     Shard { name: "matrix-6.12", kernel: "6.12", prefixes: &["probe::"], ..SLOW_REPEAT },
     Shard { name: "tools", system: Tools, ..HOME }.with(&["dashboards::", "metrics::", "top::", "churn::any_name"]),

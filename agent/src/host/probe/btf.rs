@@ -107,7 +107,8 @@ impl<'a> Btf<'a> {
     /// `path` is like `task_struct.se.cfs_rq`. Anonymous members are searched too.
     pub fn field(&self, path: &str) -> Option<Field> {
         let mut names = path.split('.');
-        let whole = Field { offset: 0, size: 0, type_id: *self.structs.get(names.next()?.as_bytes())? };
+        let type_id = *self.structs.get(names.next()?.as_bytes())?;
+        let whole = Field { offset: 0, size: self.resolve(type_id)?.size_or_type.into(), type_id };
         names.try_fold(whole, |outer, name| self.member(outer, name, 0))
     }
 

@@ -1,6 +1,6 @@
 //! Loads the probe into the kernel, and says what is lacking if that fails.
 
-use std::{fs, io::ErrorKind};
+use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt};
 
 use anyhow::{Context, Result};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, Pod, programs::BtfTracePoint};
@@ -8,7 +8,7 @@ use cgflex_core::model::Problem;
 use cgflex_ebpf::{Offsets, TALLIES};
 use procfs::process::Process;
 
-use super::offsets;
+use super::{hotplug::CpuSet, offsets};
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 pub const SCALED_THROTTLE_CLOCK: &str =
@@ -23,7 +23,8 @@ struct PlainOffsets(Offsets);
 // SAFETY: `Offsets` is `repr(C)` and holds only `u64`s.
 unsafe impl Pod for PlainOffsets {}
 
-pub fn load() -> Result<Ebpf> {
+/// With room for these CPUs. Nothing runs until [`attach`].
+pub fn load(cpus: &CpuSet) -> Result<Ebpf> {
     // The loader parses the kernel's BTF for itself. Dropping that copy first halves the peak.
     let mut loader = EbpfLoader::new();
     loader.btf(None);
@@ -31,26 +32,38 @@ pub fn load() -> Result<Ebpf> {
         Problem::new(format!("cannot read {VMLINUX}: {error}"), "use a kernel built with CONFIG_DEBUG_INFO_BTF")
     })?;
     let (offsets, pid) = (PlainOffsets(offsets::read(&vmlinux)?), std::process::id());
-    let possible_cpus = aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count CPUs")?;
+    let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino() as u32);
+    let (rows, highest) = (cpus.len() as u32, cpus.last().context("no CPU is online")?);
     let mut ebpf = loader
         .override_global("OFFSETS", &offsets, true)
         .override_global("AGENT_PID", &pid, true)
-        .map_max_entries("CPUS", possible_cpus as u32)
-        .map_max_entries("TALLIES", possible_cpus as u32 * TALLIES)
-        .map_max_entries("PAIRS", (possible_cpus * pair_cells_of_each(possible_cpus)) as u32)
+        .override_global("AGENT_NAMESPACE", &namespace, true)
+        .map_max_entries("CPUS", highest + 1)
+        .map_max_entries("ONLINE", rows)
+        .map_max_entries("TALLIES", rows * TALLIES)
+        .map_max_entries("PAIRS", rows * pair_cells_of_each(rows))
         .load(aya::include_bytes_aligned!("../../../../ebpf/prebuilt/probe.o"))?;
     let btf = Btf::parse(&vmlinux, Endianness::default())?;
     drop(vmlinux);
     for hook in HOOKS {
-        let program: &mut BtfTracePoint = ebpf.program_mut(hook).context("the probe lacks a program")?.try_into()?;
-        program.load(hook, &btf)?;
-        program.attach()?;
+        program(&mut ebpf, hook)?.load(hook, &btf)?;
     }
     Ok(ebpf)
 }
 
+pub fn attach(ebpf: &mut Ebpf) -> Result<()> {
+    for hook in HOOKS {
+        program(ebpf, hook)?.attach()?;
+    }
+    Ok(())
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, hook: &str) -> Result<&'a mut BtfTracePoint> {
+    Ok(ebpf.program_mut(hook).context("the probe lacks a program")?.try_into()?)
+}
+
 /// With few CPUs, each sees more pairs of cgroups.
-fn pair_cells_of_each(cpus: usize) -> usize {
+fn pair_cells_of_each(cpus: u32) -> u32 {
     ((1 << 16) / cpus).next_power_of_two().max(1 << 12)
 }
 

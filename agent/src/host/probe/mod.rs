@@ -1,6 +1,8 @@
 //! The only code that touches eBPF: tells the probe which cgroups matter, and reads what it saw.
 
 mod btf;
+mod hotplug;
+mod instance;
 mod load;
 mod mapped;
 mod offsets;
@@ -10,26 +12,20 @@ use std::{
     collections::{HashMap, VecDeque},
     mem::offset_of,
     os::fd::{AsRawFd, RawFd},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
+    sync::atomic::Ordering::Relaxed,
 };
 
-use anyhow::Context;
-use aya::{
-    Ebpf,
-    maps::{MapData, RingBuf},
-};
-use aya_log::EbpfLogger;
 use cgflex_core::{
     model::{Delay, Id, Problem, Role, Tuning, UNTRACKED, Wakeups},
     port::{Activity, Reading},
 };
-use cgflex_ebpf::{Control, Cpu, Deed, HUNGRY, ON_LOAN, PROTECTED, PairCell, SHARES_QUOTA, SLOTS};
+use cgflex_ebpf::{Control, Deed, HUNGRY, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
+use hotplug::Hotplug;
+use instance::Instance;
 pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel_has_field, lacking_capabilities};
-use mapped::Mapped;
-use nix::time::{ClockId, clock_gettime};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustc_hash::FxHashMap;
-use totals::{Details, Totals};
+use totals::Details;
 
 const MOST_CGROUPS: usize = SLOTS as usize - 1;
 
@@ -42,15 +38,10 @@ struct Tenant {
 }
 
 pub struct Probe {
-    _programs: Ebpf,
-    logger: Option<EbpfLogger<&'static dyn log::Log>>,
-    alarm: RingBuf<MapData>,
-    tracked: aya::maps::HashMap<MapData, u64, u64>,
-    totals: Totals,
-    roles: Mapped<u64>,
-    cpus: Mapped<Cpu>,
-    pairs: Mapped<u64>,
-    control: Mapped<Control>,
+    instance: Instance,
+    hotplug: Hotplug,
+    /// Passes on the alarm of whichever instance there is.
+    alarm: Epoll,
     tenants: Vec<Tenant>,
     slots: HashMap<Id, usize>,
     /// Oldest first, so that what is still on its way to a slot rarely reaches its next tenant.
@@ -60,64 +51,48 @@ pub struct Probe {
 
 impl Probe {
     pub fn load() -> Result<Self, Problem> {
-        load::load().and_then(Self::new).map_err(load::diagnose)
+        Self::start().map_err(load::diagnose)
     }
 
-    fn new(mut ebpf: Ebpf) -> anyhow::Result<Self> {
-        let map_bytes = map_bytes();
-        let mut take = |name| ebpf.take_map(name).context("the probe lacks a map");
-        let (alarm, tracked) = (take("ALARM")?.try_into()?, take("TRACKED")?.try_into()?);
+    fn start() -> anyhow::Result<Self> {
         let probe = Self {
-            logger: EbpfLogger::init(&mut ebpf).inspect_err(|error| log::warn!("the probe cannot log: {error}")).ok(),
-            alarm,
-            tracked,
-            totals: Totals::new(&ebpf)?,
-            roles: Mapped::new(&ebpf, "ROLES")?,
-            cpus: Mapped::new(&ebpf, "CPUS")?,
-            pairs: Mapped::new(&ebpf, "PAIRS")?,
-            control: Mapped::new(&ebpf, "CONTROL")?,
+            instance: Instance::start(hotplug::online_cpus()?)?,
+            hotplug: Hotplug::default(),
+            alarm: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             tenants: vec![Tenant { id: Some(UNTRACKED), ..Tenant::default() }],
             slots: HashMap::from([(UNTRACKED, cgflex_ebpf::UNTRACKED as usize)]),
             free: VecDeque::new(),
-            map_bytes,
-            _programs: ebpf,
+            map_bytes: map_bytes(),
         };
-        probe.void_cache();
-        probe.control(offset_of!(Control, pair_stride)).store(probe.pair_stride() as u64, Relaxed);
-        probe.size_pair_table();
-        probe.arm();
+        probe.listen_to(&probe.instance)?;
         Ok(probe)
     }
 
-    fn control(&self, offset: usize) -> &AtomicU64 {
-        self.control.word(0, offset)
+    fn listen_to(&self, instance: &Instance) -> nix::Result<()> {
+        self.alarm.add(instance.alarm(), EpollEvent::new(EpollFlags::EPOLLIN, 0))
     }
 
-    fn void_cache(&self) {
-        self.control(offset_of!(Control, generation)).fetch_add(1, Relaxed);
-    }
-
-    fn pair_stride(&self) -> usize {
-        self.pairs.len() / self.cpus.len()
-    }
-
-    /// Several cells for every pair of slots that were ever in use, up to all that a CPU has.
-    fn pair_cells(&self) -> usize {
-        (16 * self.tenants.len().pow(2)).next_power_of_two().min(self.pair_stride())
-    }
-
-    fn size_pair_table(&self) {
-        self.control(offset_of!(Control, pair_mask)).store(self.pair_cells() as u64 - 1, Relaxed);
-    }
-
-    /// The probe calls once, and then not again until this is done.
-    fn arm(&self) {
-        self.control(offset_of!(Control, armed)).store(1, Relaxed);
+    /// The old instance must have just been read, since what it has counted goes with it.
+    fn switch_to(&mut self, mut successor: Instance) -> anyhow::Result<()> {
+        for (id, slot) in self.slots.iter().filter(|(id, _)| **id != UNTRACKED) {
+            successor.track(*id, *slot)?;
+        }
+        successor.inherit(&self.instance, self.tenants.len());
+        self.listen_to(&successor)?;
+        // The kernel frees a map some time after it is closed, and until then it could still call.
+        let _ = self.alarm.delete(self.instance.alarm());
+        self.instance = successor;
+        self.map_bytes = map_bytes();
+        self.tenants.iter_mut().for_each(|tenant| *tenant = Tenant { id: tenant.id, ..Tenant::default() });
+        // What both saw has been told already.
+        self.read_activity();
+        log::info!("the probe now follows {} CPUs", self.instance.followed.len());
+        Ok(())
     }
 
     /// Readable when harm may have begun.
     pub fn alarm_descriptor(&self) -> RawFd {
-        self.alarm.as_raw_fd()
+        self.alarm.0.as_raw_fd()
     }
 
     /// Fails only when every slot is taken.
@@ -126,28 +101,25 @@ impl Probe {
             return true;
         }
         let slot = self.free.front().copied().unwrap_or(self.tenants.len());
-        if slot > MOST_CGROUPS || self.tracked.insert(id, slot as u64, 0).is_err() {
+        if slot > MOST_CGROUPS || self.instance.track(id, slot).is_err() {
             return false;
         }
         if self.free.pop_front().is_none() {
             self.tenants.push(Tenant::default());
-            self.size_pair_table();
+            self.instance.make_room_for_pairs(self.tenants.len());
         }
-        let run_ns = self.totals.run_ns_of(slot).max(self.tenants[slot].run_ns);
-        self.tenants[slot] = Tenant { id: Some(id), run_ns, details: self.totals.details(slot) };
+        let run_ns = self.instance.totals.run_ns_of(slot).max(self.tenants[slot].run_ns);
+        self.tenants[slot] = Tenant { id: Some(id), run_ns, details: self.instance.totals.details(slot) };
         self.slots.insert(id, slot);
-        self.void_cache();
         true
     }
 
     pub fn untrack(&mut self, id: Id) {
         self.set_role(id, Role::default());
         if let Some(slot) = self.slots.remove(&id) {
-            // The only failure is a key that is gone already.
-            let _ = self.tracked.remove(&id);
+            self.instance.untrack(id);
             self.tenants[slot].id = None;
             self.free.push_back(slot);
-            self.void_cache();
         }
     }
 
@@ -164,43 +136,30 @@ impl Probe {
             (role.hungry, HUNGRY),
         ];
         let bits = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum();
-        let word = self.roles.word(*slot, 0);
-        // A needless store would take the cache line from the CPUs that read it.
-        if word.load(Relaxed) != bits {
-            let was_hungry = word.swap(bits, Relaxed) & HUNGRY != 0;
-            let change = u64::from(role.hungry).wrapping_sub(was_hungry.into());
-            self.control(offset_of!(Control, hungry_slots)).fetch_add(change, Relaxed);
-        }
+        self.instance.set_role(*slot, bits);
     }
 
     pub fn configure(&self, tuning: &Tuning) {
-        let highest = aya::util::online_cpus().ok().and_then(|cpus| cpus.into_iter().max()).unwrap_or(0);
-        self.control(offset_of!(Control, cpu_span)).store(u64::from(highest) + 1, Relaxed);
-        let set = |offset, share: f64| self.control(offset).store((share * 1024.0) as u64, Relaxed);
+        let set = |offset, share: f64| self.instance.control(offset).store((share * 1024.0) as u64, Relaxed);
         set(offset_of!(Control, tolerated_per_run), tuning.tolerated_slowdown);
         set(offset_of!(Control, tolerated_per_wall), tuning.tolerated_wait.as_secs_f64());
     }
 
     /// Waits that were not measured, and delays or wake-ups that were not put down to anyone.
     pub fn lost(&self) -> (u64, u64) {
-        let count = |offset| self.control(offset).load(Relaxed);
+        let count = |offset| self.instance.control(offset).load(Relaxed);
         (count(offset_of!(Control, lost_waits)), count(offset_of!(Control, lost_delays)))
     }
 
     /// Everything since the last reading. Arms the alarm again.
     pub fn read(&mut self) -> Reading {
-        if let Some(logger) = &mut self.logger {
-            logger.flush();
-        }
-        while self.alarm.next().is_some() {}
-        self.arm();
+        self.instance.flush_log();
+        self.instance.arm();
         let mut reading = Reading { activity: self.read_activity(), ..Reading::default() };
         let mut sums = FxHashMap::<_, u64>::default();
-        let in_use = self.pairs.words().chunks(self.pair_stride()).flat_map(|of_cpu| &of_cpu[..self.pair_cells()]);
-        for word in in_use.filter(|word| word.load(Relaxed) != 0) {
-            let cell = PairCell(word.swap(0, Relaxed));
+        for cell in self.instance.take_pairs() {
             let id = |slot: u32| self.tenants.get(slot as usize)?.id;
-            if let (true, Some(doer), Some(target)) = (cell.key() != 0, id(cell.doer()), id(cell.target())) {
+            if let (Some(doer), Some(target)) = (id(cell.doer()), id(cell.target())) {
                 *sums.entry((doer, cell.deed(), target)).or_default() += u64::from(cell.amount());
             }
         }
@@ -212,28 +171,18 @@ impl Probe {
                 Deed::Woke => reading.wakeups.push(Wakeups { woken: target, waker: doer, count: amount }),
             }
         }
+        if let Some(successor) = self.hotplug.follow(&self.instance) {
+            self.switch_to(successor).unwrap_or_else(|error| self.hotplug.fail(error));
+        }
         reading
     }
 
     fn read_activity(&mut self) -> Vec<Activity> {
-        // Closed turns are read before open ones. A turn that ends in between is then missed
-        // until the next reading, rather than counted twice.
-        let mut run_ns = self.totals.run_ns(self.tenants.len());
-        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64);
-        for cpu in 0..self.cpus.len() {
-            let field = |offset| self.cpus.word(cpu, offset).load(Relaxed);
-            if field(offset_of!(Cpu, synced_at)) != 0
-                && let Some(total) = run_ns.get_mut(field(offset_of!(Cpu, running)) as usize)
-            {
-                *total += now
-                    .wrapping_sub(field(offset_of!(Cpu, clock_offset)))
-                    .saturating_sub(field(offset_of!(Cpu, since)));
-            }
-        }
+        let run_ns = self.instance.run_ns(self.tenants.len());
         let mut activity = Vec::new();
         for (slot, run_ns) in run_ns.into_iter().enumerate() {
             let Some(id) = self.tenants[slot].id.filter(|_| run_ns > self.tenants[slot].run_ns) else { continue };
-            let details = self.totals.details(slot).at_least(&self.tenants[slot].details);
+            let details = self.instance.totals.details(slot).at_least(&self.tenants[slot].details);
             let before = std::mem::replace(&mut self.tenants[slot], Tenant { id: Some(id), run_ns, details });
             activity.push(Activity {
                 id,

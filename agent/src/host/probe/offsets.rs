@@ -25,9 +25,17 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
     };
     let mut offsets = Offsets {
         task_pid: need("task_struct.pid", 4)?,
-        task_tgid: need("task_struct.tgid", 4)?,
+        task_leader: need("task_struct.group_leader", 8)?,
+        task_ids: need("task_struct.thread_pid", 8)?,
+        ids_level: need("pid.level", 4)?,
+        ids_numbers: btf.field("pid.numbers").context("this kernel has no pid.numbers")?.offset,
+        number_bytes: btf.field("upid").context("this kernel has no upid")?.size,
+        number_value: need("upid.nr", 4)?,
+        number_namespace: need("upid.ns", 8)?,
+        namespace_inode: need("pid_namespace.ns.inum", 4)?,
         // Before 5.14 it is a long, of which the probe reads the low half.
         task_state: need("task_struct.__state", 4).or_else(|_| need("task_struct.state", 8))?,
+        task_cpu: need("task_struct.thread_info.cpu", 4).or_else(|_| need("task_struct.cpu", 4))?,
         task_flags: need("task_struct.flags", 4)?,
         task_run_ns: need("task_struct.se.sum_exec_runtime", 8)?,
         task_policy: need("task_struct.policy", 4)?,
@@ -42,6 +50,7 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         cgroup_parent_css: need("cgroup.self.parent", 8)?,
         cgroup_ancestors: btf.field("cgroup.ancestors").map_or(ABSENT, |field| field.offset),
         cgroup_ancestor_ids: btf.field("cgroup.ancestor_ids").map_or(ABSENT, |field| field.offset),
+        cgroup_serial: need("cgroup.self.serial_nr", 8)?,
         cgroup_node: need("cgroup.kn", 8)?,
         node_id: need("kernfs_node.id", 8)?,
         cfs_rq_rq: need("cfs_rq.rq", 8)?,
@@ -49,7 +58,6 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         cfs_rq_throttle_count: find("cfs_rq.throttle_count", 4).unwrap_or(ABSENT),
         rq_clock: need("rq.clock", 8)?,
         rq_clock_task: need("rq.clock_task", 8)?,
-        rq_cpu: need("rq.cpu", 4)?,
         task_preempt_count: btf.field("task_struct.thread_info.preempt_count").map_or(ABSENT, |field| field.offset),
         cpu_preempt_count: beside_runqueue(&["__preempt_count", "pcpu_hot.preempt_count"]),
         cpu_pending_softirqs: beside_runqueue(&[
