@@ -20,6 +20,20 @@ use super::readings::{Recording, UNTRACKED, id, observe};
 const CALLS: u32 = 100;
 const STEERING: &str = "/sys/class/net/lo/queues/rx-0/rps_cpus";
 
+/// Debian's Linux 5.10 does not, and there the probe cannot tell a task from an interrupt.
+fn btf_has_per_cpu_variables() -> bool {
+    let name = b"\0.data..percpu\0";
+    let has_them = fs::read("/sys/kernel/btf/vmlinux").unwrap().windows(name.len()).any(|bytes| bytes == name);
+    assert!(has_them || kernel_version() < (6, 1), "Linux {} should have them", kernel_release());
+    has_them
+}
+
+#[track_caller]
+fn assert_counted(count: f64, most_per_call: f64) {
+    let expected = if btf_has_per_cpu_variables() { 0.5..=most_per_call + 0.1 } else { 0.0..=0.0 };
+    assert!(expected.contains(&(count / f64::from(CALLS))), "{count} wake-ups in {CALLS} calls");
+}
+
 /// Spins on every CPU until it is found hungry.
 fn start_beside(hog: &Cgroup, other_rules: &str) -> (Recording, Workload) {
     let config = rule(hog.path(), &format!("cpu.request = 0.1; cpu.limit = {}", cpus())) + other_rules;
@@ -69,9 +83,8 @@ fn assert_seen_both_ways(most_per_call: f64, make_calls: impl FnOnce(&Cgroup)) {
     make_calls(&backend);
     drop(spinners);
     let readings = recording.finish();
-    let counts = [readings.wakeups(UNTRACKED, id(&backend)), readings.wakeups(id(&backend), UNTRACKED)];
-    println!("{counts:?} of {CALLS}");
-    assert!(counts.iter().all(|count| (0.5..=most_per_call + 0.1).contains(&(count / f64::from(CALLS)))), "{counts:?}");
+    assert_counted(readings.wakeups(UNTRACKED, id(&backend)), most_per_call);
+    assert_counted(readings.wakeups(id(&backend), UNTRACKED), most_per_call);
 }
 
 #[test]
@@ -140,10 +153,11 @@ fn interrupts_that_arrive_while_a_hog_runs_are_not_its_doing() {
     });
 
     // This shows that the hog's true wake-ups were being counted.
+    run_first();
     call_through_pipes(&hog);
     drop(spinners);
     let readings = recording.finish();
-    assert!(readings.wakeups(id(&hog), UNTRACKED) >= f64::from(CALLS / 2));
+    assert_counted(readings.wakeups(id(&hog), UNTRACKED), 1.0);
     for group in woken {
         let (sleeps, wakeups) = (readings.activity(group, "sleeps"), readings.wakeups(id(&hog), id(group)));
         assert!(sleeps >= f64::from(CALLS / 2) && wakeups == 0.0, "{}: {wakeups} of {sleeps}", group.path());
