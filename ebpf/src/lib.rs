@@ -59,6 +59,7 @@ pub struct Counts {
     pub run_ns: u64,
     /// The running that threads had earned by sleeping. It grows when they next sleep.
     pub rested_ns: u64,
+    /// Exits count too, so that a cgroup whose tasks are gone does not pass for a starved one.
     pub sleeps: u64,
     pub contention: Histogram,
     pub throttled: Histogram,

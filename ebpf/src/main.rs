@@ -132,8 +132,10 @@ fn leave(task: Task, preempted: bool, queue: Queue, tally: Option<&mut Tally>) -
         return waiters::begin(home, pid, task.queue_beside(queue), false);
     }
     waiters::cancel(home, pid);
+    let counts = &mut tally?.counts;
+    counts.sleeps = counts.sleeps.wrapping_add(1);
     if !task.is_exiting() {
-        rest::sleep(home, task, pid, queue.clock, &mut tally?.counts);
+        rest::sleep(home, task, pid, queue.clock, counts);
     }
     Some(())
 }

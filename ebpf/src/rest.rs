@@ -40,5 +40,4 @@ pub fn sleep(home: &mut Waiter, task: Task, pid: u32, now: u64, counts: &mut Cou
         counts.rested_ns = counts.rested_ns.wrapping_add(rested);
     }
     home.asleep_since = now;
-    counts.sleeps = counts.sleeps.wrapping_add(1);
 }

@@ -105,7 +105,9 @@ fn what_a_victim_leaves_is_lent_by_weight() {
     let mut neighbour = victim.prepare(Load::poisson(0.8, seconds(60)));
     let watches = [&light, &heavy].map(Cgroup::watch);
     let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
-    agent.wait_for_metric("cpu_debt_seconds", &[("group", "light")], |debt| debt > 1.0);
+    for group in ["light", "heavy"] {
+        agent.wait_for_metric("cpu_hungry", &[("group", group)], |flag| flag == 1.0);
+    }
     neighbour.go();
     let [light, heavy] = watches.each_ref().map(|watch| {
         eventually(PATIENCE, "the loan is cut, and grows again", || watch.writes_to("cpu.max").len() > 1);

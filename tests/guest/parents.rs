@@ -57,7 +57,7 @@ fn whoever_hurts_protected_work_gives_way_and_gets_everything_back() {
     let _late = [late.spawn(HOG), ssh.spawn(Load::Pulse { threads: 1, on: millis(20), off: millis(200) })];
     let gave_way = within(PATIENCE, || weights(&[&batch, &late, &user]).iter().all(|weight| *weight < 30));
     assert!(gave_way && db.cores_over(seconds(3)) > 1.05, "{}", agent.log());
-    assert!(untouched.writes().is_empty(), "a daemon of the host never gives way");
+    assert!(untouched.is_untuned(), "a daemon of the host never gives way");
     assert_eq!([db.quota(), batch.quota()], [f64::INFINITY; 2]);
 
     surge.kill();

@@ -26,7 +26,7 @@ fn a_long_surge_keeps_its_rank_and_a_hog_that_starts_in_it_gives_way() {
     eventually(PATIENCE, "the hog is idle-class", || hog.weight() == 0);
     let (served, left) = (api.cores_over(seconds(3)), hog.cores_over(seconds(2)));
     assert!(served > 1.15 && left > 0.45, "{served:.2} and {left:.2} cores\n{}", agent.log());
-    assert!(watch.writes().is_empty() && hog.quota() == 1.8, "{}", agent.log());
+    assert!(watch.is_untuned() && hog.quota() == 1.8, "{}", agent.log());
     assert_eq!([&api, &hog].map(|group| is_hungry(&agent, group)), [false, true]);
 }
 
@@ -60,7 +60,7 @@ fn a_backend_is_not_recalled_for_the_client_that_calls_it() {
     eventually(PATIENCE, "its spinners make it hungry", || is_hungry(&agent, &backend));
     calls.go();
     let answered = calls.latencies().len();
-    assert!(answered > 400 && watch.writes().is_empty(), "{}", agent.log());
+    assert!(answered > 400 && watch.is_untuned(), "{}", agent.log());
 }
 
 #[test]
@@ -72,11 +72,12 @@ fn the_compose_example_demotes_the_worker_and_never_the_web_server() {
         + &rule("web", "cpu.request = 'inherit'; cpu.relax = 3")
         + &rule("database", "");
     let agent = Agent::start(&rules);
+    web.wait_for("cpu.max", "89999 100000");
     let (watch, loads) = (web.watch(), [Load::poisson(0.5, seconds(60)), HOG, Load::poisson(0.7, seconds(60))]);
     let _loads: Vec<_> = groups.iter().zip(loads).map(|(group, load)| group.spawn(load)).collect();
     eventually(PATIENCE, "the worker gives way", || worker.weight() < 10);
     let used = worker.cores_over(seconds(6));
-    assert!(used > 0.95 * 0.5 && watch.writes().is_empty(), "{used:.2} cores\n{}", agent.log());
+    assert!(used > 0.95 * 0.5 && watch.is_untuned(), "{used:.2} cores\n{}", agent.log());
 }
 
 /// Linux 7.3 multiplies a cgroup's weight by the number of its running threads.

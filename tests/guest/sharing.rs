@@ -40,7 +40,7 @@ fn a_hog_with_no_rule_gets_nobody_recalled() {
     std::thread::sleep(seconds(3));
     let (watch, _spinners) = (batch.watch(), batch.spawn(HOG));
     wait_for_hunger(&agent, "batch");
-    holds_for(seconds(3), "the two share by weight", || watch.writes().is_empty());
+    holds_for(seconds(3), "the two share by weight", || watch.is_untuned());
 }
 
 #[test]

@@ -59,6 +59,11 @@ impl Watch {
         self.writes.lock().unwrap().len()
     }
 
+    /// Whether none of its CPU settings was written.
+    pub fn is_untuned(&self) -> bool {
+        ["cpu.max", "cpu.weight", "cpu.idle"].iter().all(|knob| self.writes_to(knob).is_empty())
+    }
+
     pub fn writes_to(&self, knob: &str) -> Vec<Write> {
         self.writes().into_iter().filter(|write| write.knob == knob).collect()
     }

@@ -20,7 +20,7 @@ use queues::Queues;
 
 /// Between the entries of [`Group::log`].
 pub const LOG_GAP: f64 = TICK * TICKS_PER_LOG as f64;
-const TICK: f64 = 0.004;
+pub const TICK: f64 = 0.004;
 const TICKS_PER_LOG: u64 = 5;
 /// A tick lets a thread go on until it has run this long.
 const SLICE: f64 = 0.003;

@@ -29,7 +29,7 @@ pub struct Usage {
     pub own: f64,
     /// The part of `own` that its threads had earned by sleeping. It is counted when they next go to sleep.
     pub rested: f64,
-    /// How often those threads went to sleep, and how long they waited for a CPU.
+    /// How often those threads went to sleep or exited, and how long they waited for a CPU.
     pub sleeps: u64,
     pub waited: f64,
     pub throttled: f64,

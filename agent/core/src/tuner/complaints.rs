@@ -21,10 +21,8 @@ pub struct Complaint {
 impl Tuner {
     /// Records how each cgroup that wants its request keeps up with it.
     pub(super) fn follow_requests(&mut self, span: Span, cpus: f64) {
-        let demoted = || self.watched().filter(|(_, member)| member.is_demoted());
-        let left_over = self.idle_cores + demoted().map(|(_, member)| member.latest.used).sum::<f64>();
-        let has_only_reserve = |it: &Member| it.gives_way() && it.entitlement.request.is_none();
-        let reserve = P.reserve * cpus / self.watched().filter(|(_, member)| has_only_reserve(member)).count().max(1) as f64;
+        let giving_way = self.watched().filter(|(_, member)| member.gives_way());
+        let left_over = self.idle_cores + giving_way.map(|(_, member)| member.latest.used).sum::<f64>();
         let is_taker = |it: &&Member| it.habit.is_flat_out && it.kind() != Kind::Service && it.presses(span.now);
         let takers: Vec<_> =
             self.watched().map(|(_, it)| it).filter(is_taker).map(|it| (it.rank(), it.demotion.is_some())).collect();
@@ -35,16 +33,19 @@ impl Tuner {
             let kind_of = |(other, _): &(Rank, bool)| if other.is_set_above(rank) { Kind::Hungry } else { other.kind };
             let taker = takers.iter().filter(takes).map(kind_of).min().unwrap_or(Kind::Service);
             let (latest, is_demoted) = (member.latest, member.is_demoted());
-            let request = member.entitlement.request.unwrap_or(reserve);
+            // Those with no request have the reserve between them.
+            let (request, used) =
+                member.entitlement.request.map_or((P.reserve * cpus, left_over), |it| (it, latest.used));
             let has_backlog = latest.rested <= P.rested_share * latest.used && latest.demand() >= ENOUGH * request;
             // A wait is counted when it ends, so a starved cgroup looks idle. But none of its threads has gone to sleep.
             let is_starved =
                 latest.sleeps == 0.0 && self.idle_cores < request && span.now - member.active_at < P.rest_seconds;
-            member.wants_request = has_backlog || (member.wants_request && is_starved);
+            let has_waiting_thread = member.was_ready && latest.demand() * P.margin < request.min(1.0);
+            member.wants_request = has_backlog || (is_starved && (member.wants_request || has_waiting_thread));
             let has_room = member.loan.as_ref().is_none_or(Loan::has_room);
             if let Some(demotion) = member.demotion.as_mut().filter(|demotion| demotion.is_in_force) {
                 let wants = member.wants_request || (is_demoted && left_over < request);
-                let got = if wants { latest.used } else { latest.used.max(left_over).max(request) };
+                let got = if wants { used } else { used.max(left_over).max(request) };
                 member.window.observe(span, got * span.elapsed / request);
                 demotion.taker = if member.entitlement.request.is_some() { taker } else { Kind::Service };
                 match has_room {
@@ -95,24 +96,27 @@ impl Tuner {
         let culprits = self.culprits(victim, now, |culprit| victim.outranks(culprit));
         let (waiting, tolerated) = (culprits.iter().map(|(.., it)| it).sum::<f64>(), self.tolerated_by(victim, now));
         let complain = |(culprit, member, _): (Id, &Member, f64)| {
-            // One in doubt may yet be a service, which a quota would leave with a backlog.
-            let is_grave =
-                waiting > tolerated && (member.kind() == Kind::Hungry || victim.rank().is_set_above(member.rank()));
-            let threshold =
-                if waiting > tolerated || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
+            // One in doubt may yet be a service, which a recall would leave with a backlog.
+            let is_certain = member.kind() == Kind::Hungry || victim.rank().is_set_above(member.rank());
+            let may_be_demoted = is_certain || member.habit.ease < P.rested_share;
+            let is_grave = is_certain && waiting > tolerated;
+            let threshold = if is_grave || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
             let reason = Reason::Harm { victim: id, waiting, threshold };
-            (waiting > threshold).then_some(Complaint { victim: id, culprit, reason, is_grave })
+            (may_be_demoted && waiting > threshold).then_some(Complaint { victim: id, culprit, reason, is_grave })
         };
         culprits.into_iter().filter_map(complain).collect()
     }
 
     /// A request comes before any rank, but the lowest ranks are asked first.
     fn of_shortfall(&self, id: Id, victim: &Member, now: f64) -> Vec<Complaint> {
-        let Some(pace) = victim.short_pace(now) else { return Vec::new() };
+        let Some(pace) = victim.short_pace(now).filter(|_| victim.entitlement.claims_request) else {
+            return Vec::new();
+        };
         let request = victim.request();
         let reason = Reason::Request { victim: id, got: pace * request, request };
         let can_give = |it: &Member| {
-            it.loan.as_ref().is_some_and(|loan| loan.has_room()) && it.cores(now) > it.request() && !it.is_catching_up()
+            it.loan.as_ref().is_some_and(|loan| loan.has_room())
+                && it.cores(now) > if it.is_catching_up() { P.plainly } else { 1.0 } * it.request()
         };
         let culprits = self.culprits(victim, now, can_give);
         let (mut complaints, mut lacking) = (Vec::new(), 2.0 * (P.margin - pace) * request);
@@ -134,11 +138,17 @@ impl Member {
 
     /// The share of its request that it gets, if that is too little and its own weight is not the cause.
     pub fn short_pace(&self, now: f64) -> Option<f64> {
-        // One that runs out of quota is up to a period behind by that alone.
-        let lump = if self.throttled.at(now) > P.noticeable * self.request() { P.step_seconds } else { 0.0 };
+        // One that runs out of quota is up to a period behind by that alone, and pays back what it overran.
+        let lump = if self.throttled.at(now) > P.noticeable * self.request() {
+            P.step_seconds.max(self.grants.overrun_seconds() / self.request())
+        } else {
+            0.0
+        };
         // Its own full weight gets its chance first.
-        let awaits_weight = self.gives_way() && self.demotion.as_ref().is_some_and(|it| it.kept < 1.0 || now - it.changed_at < P.step_seconds);
-        let may_ask = self.entitlement.claims_request && !awaits_weight && !self.window.is_empty();
+        let awaits_weight = self.gives_way()
+            && self.demotion.as_ref().is_some_and(|it| it.kept < 1.0 || now - it.changed_at < P.step_seconds);
+        let is_owed = self.entitlement.claims_request || (self.gives_way() && self.entitlement.request.is_none());
+        let may_ask = is_owed && !awaits_weight && !self.window.is_empty();
         let pace = self.window.pace(P.step_seconds + 2.0 * lump);
         (may_ask && pace < 1.0 && self.window.shortfall_at(1.0) > P.first_shortfall + lump).then_some(pace.max(0.0))
     }

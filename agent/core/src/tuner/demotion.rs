@@ -52,6 +52,7 @@ impl Demotion {
     /// The pace at which it is trusted to make up for a lapse. Falling behind is worth it only for a burst that will end.
     fn catching_up(&self) -> f64 {
         let trust = match self.taker {
+            _ if self.is_for_a_request() => 0.0,
             Kind::Service => 1.0,
             Kind::Doubtful => 0.5,
             Kind::Hungry => 0.0,

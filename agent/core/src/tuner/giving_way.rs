@@ -23,6 +23,7 @@ impl Tuner {
             return true;
         };
         let reason = complaint.reason;
+        let lowest = if member.loan.as_ref().is_none_or(Loan::has_room) { 0.0 } else { 1.0 };
         let standing = member.demotion.as_mut().filter(|demotion| demotion.is_in_force);
         match (reason, standing) {
             (Reason::Request { got, request, .. }, standing) => {
@@ -42,7 +43,7 @@ impl Tuner {
             (_, Some(demotion)) if !demotion.is_for_a_request() => {
                 (demotion.cause, demotion.needed_at, demotion.victims_peak) = (reason, now, 0.0);
             }
-            _ => member.demotion = Some(Demotion::new(reason, 0.0, now)),
+            _ => member.demotion = Some(Demotion::new(reason, lowest, now)),
         }
         false
     }
@@ -84,9 +85,14 @@ impl Tuner {
         // Nobody waits behind a hog that is demoted, so what tells is whether the victim still runs.
         let stays = match demotion.is_for_a_request() {
             true => victim.needs_request(now),
-            false if member.kind() == Kind::Hungry => now - victim.active_at < P.rest_seconds,
+            false if member.kind() != Kind::Service => now - victim.active_at < P.rest_seconds,
             false => victim.used.at(now) > LEFT * demotion.victims_peak && member.presses(now),
         };
+        // A sibling that is demoted like it needs only to raise its own weight.
+        let are_siblings = victim.entitlement.path.parent() == member.entitlement.path.parent();
+        if demotion.is_for_a_request() && are_siblings && victim.gives_way() && victim.rank() == member.rank() {
+            return Some(left);
+        }
         // A victim that has lost its rank may still need this for its request.
         let (got, request) = (victim.used.at(now), victim.request());
         if stays
@@ -98,6 +104,8 @@ impl Tuner {
             demotion.cause = Reason::Request { victim: victims_id, got, request };
         }
         if !stays || !(demotion.is_for_a_request() || victim.outranks(member)) {
+            // A service that is short of its request in one burst would be so in the next.
+            let is_due = is_due && (!demotion.is_for_a_request() || now - demotion.needed_at >= P.rest_seconds);
             return is_due.then_some(if member.presses(now) { left } else { at_rest });
         }
         if !demotion.is_for_a_request() {
@@ -111,6 +119,22 @@ impl Tuner {
             demotion.needed_at = now;
         }
         (demotion.kept == 1.0 && demotion.news == met).then_some(met)
+    }
+
+    /// Weights do not always share the CPU as they should, so protected work is lifted less while others go short.
+    pub(super) fn review_lift(&mut self, now: f64) {
+        let is_protected = |id| self.members.get(&id).is_some_and(|member| member.entitlement.protected);
+        let is_crowded_out =
+            |it: &Member| it.short_pace(now).is_some() && it.behind.all(now).any(|(id, _)| is_protected(id));
+        let short: Vec<_> = self.watched().filter(|(_, member)| is_crowded_out(member)).map(|(id, _)| id).collect();
+        if !short.is_empty() {
+            self.halved_lifts = self.halved_lifts.saturating_add(1);
+        } else if !self.watched().any(|(_, member)| member.entitlement.protected && member.habit.is_flat_out) {
+            self.halved_lifts = 0;
+        }
+        for id in short {
+            self.members.entry(id).and_modify(|member| member.window.forgive());
+        }
     }
 
     /// `is_weight_spent` has an entry for each complaint.
@@ -163,7 +187,9 @@ impl Tuner {
             match step.filter(|_| loan.may_return(now, &self.tuning)) {
                 Some((None, reason)) => loan.reopen(reason),
                 Some((Some(cores), reason)) => loan.try_out(cores, reason, self.idle_share.at(now), now),
-                None if is_near_harm => loan.calm_at = now + P.rest_seconds,
+                None if is_near_harm && matches!(loan.held_for(), Some(Reason::Harm { .. })) => {
+                    loan.calm_at = now + P.rest_seconds
+                }
                 None => {}
             }
         }

@@ -87,6 +87,10 @@ impl Grants {
         self.excess = since_earlier.max(within_sample);
     }
 
+    pub fn overrun_seconds(&self) -> f64 {
+        self.overrun / 1e6
+    }
+
     /// Whether a sample with no use in it would change nothing that matters.
     pub fn are_settled(&self) -> bool {
         self.excess + self.unsampled == 0.0

@@ -1,6 +1,6 @@
 //! Tells a hungry cgroup from a service.
 //!
-//! A cgroup is *at ease* while its threads sleep between their pieces of work and do not queue for its CPUs. Otherwise
+//! A cgroup is *at ease* while its threads sleep between their pieces of work and do not queue for all the CPU that it can get. Otherwise
 //! it is *flat out*. Work at ease builds up its *standing*, in seconds, and time flat out runs that down. A service
 //! that something holds back has a backlog through no fault of its own, so its standing then keeps.
 
@@ -14,7 +14,7 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Hungry,
-    /// It is flat out with no standing left, but not yet for long, and its threads have slept before.
+    /// It is flat out with no standing left, but not yet for long, and its threads have slept lately.
     Doubtful,
     Service,
 }
@@ -27,27 +27,35 @@ pub enum Hunger {
     AlwaysQueues,
 }
 
+/// What a cgroup was offered in one sample.
+pub struct Room {
+    /// The cores that its limits allow.
+    pub most: f64,
+    /// The cores that lay idle, or went to those that give way to it.
+    pub slack: f64,
+    pub is_held_back: bool,
+}
+
 #[derive(Default)]
 pub struct Habit {
     standing: f64,
     rested: Average,
-    /// All the CPU seconds that its threads have ever earned by sleeping.
-    ever_rested: f64,
     /// The share of its recent CPU time that its threads had earned by sleeping.
     pub ease: f64,
     pub is_flat_out: bool,
 }
 
 impl Habit {
-    /// `used` is its recent use and `room` the most that it could use, in cores.
-    pub fn observe(&mut self, span: Span, latest: Activity, used: f64, room: f64, is_held_back: bool) {
+    /// `used` is its recent use in cores.
+    pub fn observe(&mut self, span: Span, latest: Activity, used: f64, Room { most: room, slack, is_held_back }: Room) {
         self.rested.add(span, latest.rested * span.elapsed);
-        self.ever_rested += latest.rested * span.elapsed;
         // A long run is credited all at once when it ends.
         self.rested.cap(span.now, used);
         self.ease = self.rested.at(span.now) / used.max(f64::MIN_POSITIVE);
         let sleeps = self.ease >= P.rested_share;
-        let queues = latest.demand() > P.plainly * room.max(1.0);
+        // On few CPUs a service queues at any load, but leaves some of what it could have.
+        let takes_all = slack.min(room - latest.used) < P.noticeable * latest.used;
+        let queues = takes_all && latest.demand() > P.plainly * room.max(1.0);
         // Work that never runs out always has a thread that is ready to run.
         self.is_flat_out = queues || (!sleeps && latest.demand() * P.plainly >= 1.0);
         let change = match (self.is_flat_out, sleeps && latest.used > 0.0) {
@@ -80,7 +88,7 @@ impl Habit {
     pub fn kind(&self) -> Kind {
         match self.standing {
             0.0.. => Kind::Service,
-            standing if standing > -P.doubt_seconds && self.ever_rested > P.least_rest_seconds => Kind::Doubtful,
+            standing if standing > -P.doubt_seconds && self.ease > P.least_ease => Kind::Doubtful,
             _ => Kind::Hungry,
         }
     }

@@ -63,7 +63,7 @@ pub struct Member {
     pub habit: Habit,
     /// Until when it counts as the backend of a service that calls it.
     pub called_until: Option<f64>,
-    /// Whether it had work left over from the sample before the last.
+    /// Whether it ran in the sample before the last, and none of its threads stopped.
     pub was_ready: bool,
     pub wants_request: bool,
     /// How it keeps up with its request, while it wants that.
@@ -80,7 +80,7 @@ impl Member {
     /// `total` is its use in seconds, sub-cgroups included.
     pub fn observe(&mut self, span: Span, latest: Activity, total: f64, cpus: f64) {
         let before = std::mem::replace(&mut self.latest, latest);
-        self.was_ready = before.demand() > 0.0 && before.rested <= P.rested_share * before.used;
+        self.was_ready = before.demand() > 0.0 && before.sleeps == 0.0;
         self.used.add(span, latest.used * span.elapsed);
         self.throttled.add(span, latest.throttled * span.elapsed);
         self.sleeps.add(span, latest.sleeps * span.elapsed);

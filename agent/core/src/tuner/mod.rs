@@ -92,8 +92,11 @@ pub struct Tuner {
     /// Until when each lever is left alone that could not be written.
     stuck: BTreeMap<Id, f64>,
     settings: BTreeMap<Id, Setting>,
+    /// How often the factor that lifts protected work has been halved.
+    halved_lifts: u8,
     /// Why demotions have ended in this step.
     endings: BTreeMap<Id, Reason>,
+    has_just_acted: bool,
     alarm_gap: Duration,
 }
 
@@ -207,6 +210,7 @@ impl Tuner {
             self.follow_requests(span, sample.cpus);
             self.review_demotions(now);
             complaints = self.complaints(now);
+            self.review_lift(now);
         } else {
             self.share_spare(sample);
         }

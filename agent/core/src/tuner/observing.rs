@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Delay, Id, P, Sample, Tuner,
     average::Span,
-    habit::Kind,
+    habit::{Kind, Room},
     member::{Activity, Member},
 };
 use crate::model::{Squeeze, Wakeups};
@@ -99,17 +99,21 @@ impl Tuner {
             (member.habit.is_flat_out && cores > 0.0).then_some((id, ease, cores))
         };
         let flat: Vec<_> = self.watched().filter_map(surplus).collect();
+        let demoted: Vec<_> =
+            self.watched().filter(|(_, it)| it.is_demoted()).map(|(_, it)| (it.rank(), it.latest.used)).collect();
         for id in &self.watched {
             let Some(member) = self.members.get_mut(id) else { continue };
+            let below = demoted.iter().filter(|(rank, _)| *rank < member.rank());
+            let slack = self.idle_cores + below.map(|(_, cores)| cores).sum::<f64>();
             let (latest, room) = (member.latest, member.room(cpus));
             let earlier = flat.iter().filter(|(other, ease, _)| other != id && *ease < member.habit.ease);
             let is_crowded_out = latest.used * P.margin < room
                 && latest.waited > P.noticeable * latest.used
                 && earlier.map(|(.., cores)| cores).sum::<f64>() > P.noticeable * room;
-            let is_restrained = member.gives_way()
-                || member.loan.as_ref().is_some_and(|loan| loan.restraint().is_some());
+            let is_restrained =
+                member.gives_way() || member.loan.as_ref().is_some_and(|loan| loan.restraint().is_some());
             let is_held_back = is_crowded_out || (is_restrained && member.habit.kind() == Kind::Service);
-            member.habit.observe(span, latest, member.used.at(span.now), room, is_held_back);
+            member.habit.observe(span, latest, member.used.at(span.now), Room { most: room, slack, is_held_back });
         }
     }
 }

@@ -11,6 +11,7 @@ const LONGEST_ALARM_GAP: Duration = Duration::from_millis(120);
 
 impl Tuner {
     pub(super) fn pace_alarms(&mut self, sample: &Sample, had_nothing_to_do: bool) {
+        self.has_just_acted = !had_nothing_to_do;
         let was_in_vain = had_nothing_to_do && sample.elapsed < self.alarm_gap() + LEAST_INTERVAL / 2;
         self.alarm_gap = if was_in_vain { self.alarm_gap().mul_f64(P.plainly) } else { LEAST_INTERVAL };
     }
@@ -44,7 +45,9 @@ impl Tuner {
         };
         // The probe does not call about waiting that is tolerable, which can still cost such a cgroup its request.
         let watch = (has_borrower && !self.outweighed.is_empty()).then_some(P.last_shortfall);
-        let soonest = self.watched().filter_map(needs).chain(watch).reduce(f64::min)?;
+        // One that a new weight starves rings no alarm until its wait has ended.
+        let check = self.has_just_acted.then_some(P.step_seconds / 2.0);
+        let soonest = self.watched().filter_map(needs).chain(watch).chain(check).reduce(f64::min)?;
         Some(Duration::from_secs_f64(soonest.clamp(0.0, 3600.0)).max(LEAST_INTERVAL))
     }
 

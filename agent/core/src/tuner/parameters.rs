@@ -14,8 +14,8 @@ pub struct Parameters {
 
     /// Threads are at ease if they have earned this share of their CPU time by sleeping.
     pub rested_share: f64,
-    /// A cgroup that has never done this much work at ease, in CPU seconds, gets no benefit of the doubt.
-    pub least_rest_seconds: f64,
+    /// Under this share, a cgroup with no habit gets no benefit of the doubt.
+    pub least_ease: f64,
     /// For how many seconds a cgroup with no habit may be flat out before it is hungry.
     pub doubt_seconds: f64,
     /// For how many more the best habit covers it.
@@ -52,7 +52,7 @@ pub const P: Parameters = Parameters {
     plainly: 1.25,
     noticeable: 0.1,
     rested_share: 0.5,
-    least_rest_seconds: 0.01,
+    least_ease: 0.01,
     doubt_seconds: 1.0,
     habit_seconds: 4.0,
     habit_gain: 20.0,

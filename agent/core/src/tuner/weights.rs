@@ -141,6 +141,7 @@ impl<'a> Planner<'a> {
             per_core.fold(f64::INFINITY, f64::min) * spare / lifted.iter().map(|(_, it)| it.weight).sum::<f64>();
         let ceiling = lifted.iter().filter_map(|(_, it)| it.lever).map(|(_, it)| it.most as f64 / it.weight as f64);
         let factor = ceiling.filter(|it| *it > 1.0).fold(affordable, f64::min).min((1.0 - P.reserve) / P.reserve);
+        let factor = factor / 2f64.powi(self.tuner.halved_lifts.into());
         for (subject, branch) in lifted {
             let Some((id, lever)) = branch.lever else { continue };
             let weight = ((lever.weight as f64 * factor).round() as u64).min(lever.most);

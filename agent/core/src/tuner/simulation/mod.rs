@@ -145,7 +145,7 @@ impl Simulation<'_> {
         }
     }
 
-    /// Puts the limits of the moment in force, and says whether the tuner allowed that.
+    /// Puts the limits of the moment in force, and says whether the quota is at the limit now.
     fn reload(&mut self, workload: usize) -> bool {
         let (index, workload) = (self.scene.parents.len() + workload, &self.scene.workloads[workload]);
         let Some((gap, factor)) = workload.reloads else { return true };
@@ -160,7 +160,7 @@ impl Simulation<'_> {
         if quota != before && self.tuner.may_write(id, &self.grant(index, quota), self.since_sample()) {
             self.write_quota(index, quota);
         }
-        quota == micros(self.host.groups[index].quota())
+        limit.map(micros) == Some(micros(self.host.groups[index].quota()))
     }
 
     fn grant(&self, index: usize, quota: u64) -> Grant {
@@ -188,9 +188,6 @@ impl Simulation<'_> {
         let sample = self.sampler.sample(&mut self.host, &self.cgroups);
         for Proposal { id, adjustment, reason, .. } in self.tuner.step(&sample) {
             check_figures(reason);
-            if std::env::var("TRACE").is_ok() {
-                eprintln!("{:.2} {id} {adjustment:?} {reason:.3?}", self.host.now);
-            }
             match adjustment {
                 Adjustment::Quota(quota) => self.write_quota(id as usize - 1, quota),
                 Adjustment::Share(share) => self.write_share(id as usize - 1, share),

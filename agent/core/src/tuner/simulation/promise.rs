@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cgflex_tests::cfs::{OVERRUN, PERIOD};
+use cgflex_tests::cfs::{PERIOD, TICK};
 use proptest::prelude::*;
 
 use super::{History, Load, Scene, Workload, simulate};
@@ -53,7 +53,7 @@ fn check_bounds(workloads: &[Workload], histories: &[History], seconds: f64) -> 
             context()
         );
         // One write's overrun cannot be avoided, and only a limit of a few ticks has no room for it.
-        let overrun = workload.threads * OVERRUN;
+        let overrun = workload.threads * TICK;
         let unavoidable = if overrun > (limit - request) * PERIOD { overrun } else { 0.0 };
         prop_assert!(
             history.peak_cores(1.0) <= 1.2001 * limit + unavoidable,

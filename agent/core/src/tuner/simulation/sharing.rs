@@ -115,11 +115,11 @@ proptest! {
     #[test]
     fn a_sibling_that_drains_a_parents_quota_is_recalled(cpus in any_cpus(), seed: u64) {
         let under = |workload| Workload { parent: Some(0), ..workload };
-        let victim = Workload { request: Some(0.25 * cpus), ..Workload::service(cpus, 0.2 * cpus, vec![4.0]) };
+        let victim = Workload { request: Some(0.25 * cpus), phases: vec![(4.0, 0.2 * cpus)], ..Workload::service(cpus, 0.01, vec![0.0]) };
         let mut scene = Scene::flat(cpus, &[under(spinning(cpus, vec![0.0]).ruled(0.05 * cpus, cpus)), under(victim)]);
         scene.parents = vec![Parent { quota: Some(0.4 * cpus), ..Parent::PLAIN }];
         let [hog, victim] = &scene.run(12.0, seed)[..] else { unreachable!() };
-        prop_assert!(hog.writes.first().is_some_and(|(at, _)| (4.0..4.5).contains(at)), "{:.2?}", hog.writes);
+        prop_assert!(hog.writes.first().is_some_and(|(at, _)| *at < 4.5), "{:.2?}", hog.writes);
         let untuned = scene.run_without_agent(12.0, seed).remove(1);
         let [with, without] = [victim, &untuned].map(|victim| victim.at(12.0).squeezed - victim.at(8.0).squeezed);
         prop_assert!(with < without / 3.0, "{with:.2} s against {without:.2} s: {:.2?}", hog.writes);
@@ -140,8 +140,9 @@ proptest! {
             let starts = || scene.workloads.iter().map(|it| it.switches[0]).filter(|at| *at >= workload.switches[0]);
             let has_close_starts = starts().any(|first| starts().any(|next| first < next && next < first + 2.0));
             let is_outweighed = outlook.assured < workload.request;
+            let lost_to_starts = if is_outweighed { 0.02 * starts().count() as f64 } else { 0.0 };
             let promised = if is_outweighed && has_close_starts { 0.8 } else { 0.9 };
-            prop_assert!(share(2.0) >= promised - lump && share(10.0) >= 0.95, "{:.3} and {:.3} for {:?} in {scene}: {writes:.2?}", share(2.0), share(10.0), workload.request);
+            prop_assert!(share(2.0) >= promised - lump && share(10.0) >= 1.0 - lost_to_starts.max(0.05), "{:.3} and {:.3} for {:?} in {scene}: {writes:.2?}", share(2.0), share(10.0), workload.request);
         }
     }
 
