@@ -42,6 +42,11 @@ impl Tuner {
                 latest.sleeps == 0.0 && self.idle_cores < request && span.now - member.active_at < P.rest_seconds;
             let has_waiting_thread = member.was_ready && latest.demand() * P.margin < request.min(1.0);
             member.wants_request = has_backlog || (is_starved && (member.wants_request || has_waiting_thread));
+            // What its own low weight cost it is nobody else's doing.
+            let gives_way = member.gives_way();
+            if std::mem::replace(&mut member.gave_way, gives_way) && !gives_way {
+                member.window.clear();
+            }
             let has_room = member.loan.as_ref().is_none_or(Loan::has_room);
             if let Some(demotion) = member.demotion.as_mut().filter(|demotion| demotion.is_in_force) {
                 let wants = member.wants_request || (is_demoted && left_over < request);

@@ -1,16 +1,6 @@
-//! Answers complaints, with weights where those can act and otherwise with quotas, and ends what is no longer needed.
+//! Begins and ends demotions.
 
-use super::{
-    Id, P, Reason, Tuner,
-    complaints::Complaint,
-    demotion::Demotion,
-    habit::Kind,
-    loan::Loan,
-    member::{Member, Rank},
-};
-
-/// A victim has left once it uses less than this share of what it did.
-const LEFT: f64 = 0.5;
+use super::{P, Reason, Tuner, complaints::Complaint, demotion::Demotion, habit::Kind, loan::Loan, member::Member};
 
 impl Tuner {
     /// Tells whether the weight had already done all that it can for a request.
@@ -71,7 +61,7 @@ impl Tuner {
 
     /// Gives the reason for its end, if that has come.
     fn review(&self, demotion: &mut Demotion, member: &Member, now: f64) -> Option<Reason> {
-        let is_due = now - demotion.needed_at >= self.tuning.return_after.as_secs_f64();
+        let return_after = self.tuning.return_after.as_secs_f64();
         let at_rest = Reason::BorrowingEnded { used: member.cores(now), request: member.request() };
         if now - member.active_at > P.rest_seconds && (self.idle_cores > member.request() || demotion.kept == 1.0) {
             return Some(at_rest);
@@ -86,7 +76,7 @@ impl Tuner {
         let stays = match demotion.is_for_a_request() {
             true => victim.needs_request(now),
             false if member.kind() != Kind::Service => now - victim.active_at < P.rest_seconds,
-            false => victim.used.at(now) > LEFT * demotion.victims_peak && member.presses(now),
+            false => victim.used.at(now) > P.left * demotion.victims_peak && member.presses(now),
         };
         // A sibling that is demoted like it needs only to raise its own weight.
         let are_siblings = victim.entitlement.path.parent() == member.entitlement.path.parent();
@@ -105,18 +95,17 @@ impl Tuner {
         }
         if !stays || !(demotion.is_for_a_request() || victim.outranks(member)) {
             // A service that is short of its request in one burst would be so in the next.
-            let is_due = is_due && (!demotion.is_for_a_request() || now - demotion.needed_at >= P.rest_seconds);
-            return is_due.then_some(if member.presses(now) { left } else { at_rest });
+            let wait = if demotion.is_for_a_request() { return_after.max(P.rest_seconds) } else { return_after };
+            return (now - demotion.needed_at >= wait).then_some(if member.presses(now) { left } else { at_rest });
         }
+        demotion.needed_at = now;
         if !demotion.is_for_a_request() {
-            demotion.needed_at = now;
             return None;
         }
         let (used, request) = (victim.used.at(now).min(victim.latest.used), victim.request());
         let met = Reason::RequestMet { victim: victims_id, used, request };
-        if is_due && used > P.plainly * request {
+        if now - demotion.changed_at >= return_after && used > P.plainly * request {
             demotion.keep(demotion.kept.max(P.depth.powi(-2)) * used / (P.margin * request), met, now);
-            demotion.needed_at = now;
         }
         (demotion.kept == 1.0 && demotion.news == met).then_some(met)
     }
@@ -135,94 +124,5 @@ impl Tuner {
         for id in short {
             self.members.entry(id).and_modify(|member| member.window.forgive());
         }
-    }
-
-    /// `is_weight_spent` has an entry for each complaint.
-    pub(super) fn cut_quotas(&mut self, complaints: &[Complaint], is_weight_spent: &[bool], now: f64) {
-        let mut cut_at: Option<(Id, Rank)> = None;
-        for (complaint @ &Complaint { victim, culprit, reason, .. }, is_spent) in complaints.iter().zip(is_weight_spent)
-        {
-            let (Some(waiter), Some(member)) = (self.members.get(&victim), self.members.get(&culprit)) else {
-                continue;
-            };
-            let (rank, is_for_harm) = (member.rank(), matches!(reason, Reason::Harm { .. }));
-            // The next rank is cut only if the harm remains.
-            let must_wait = is_for_harm && cut_at.is_some_and(|(earlier, lowest)| earlier == victim && lowest < rank);
-            let needs_quota = complaint.is_grave
-                && (*is_spent || waiter.entitlement.shares_quota || !self.weight_can_act(member, waiter, is_for_harm))
-                && !(is_for_harm
-                    && (waiter.depends_on(culprit, now)
-                        || member.is_catching_up()
-                        || self.has_idle_cpus(waiter, member)));
-            let Some(loan) = self.members.get_mut(&culprit).and_then(|it| it.loan.as_mut()) else { continue };
-            if needs_quota && !must_wait && loan.cut(reason, now) {
-                cut_at = Some((victim, rank));
-                self.members.entry(victim).and_modify(|victim| victim.behind.forget(culprit));
-            }
-        }
-        // The next step needs fresh evidence.
-        for complaint in complaints.iter().filter(|complaint| matches!(complaint.reason, Reason::Request { .. })) {
-            self.members.entry(complaint.victim).and_modify(|victim| victim.window.forgive());
-        }
-    }
-
-    /// A culprit that runs out of quota fills the host for a part of each period, however idle that is on average.
-    fn has_idle_cpus(&self, victim: &Member, culprit: &Member) -> bool {
-        let may_use_them = !victim.entitlement.is_confined && !victim.entitlement.shares_quota;
-        may_use_them && culprit.latest.throttled == 0.0 && self.idle_cores >= victim.latest.waited.max(1.0)
-    }
-
-    /// Lends what lies idle, half at a time and by weight, until the loans are whole or the harm is back.
-    pub(super) fn ease_quotas(&mut self, now: f64) {
-        let held = || self.watched().filter_map(|(id, it)| Some((id, it, it.loan.as_ref()?.held_for()?.victim()?)));
-        let weights: f64 = held().map(|(_, member, _)| self.weight_of(&member.entitlement.path)).sum();
-        let steps: Vec<_> =
-            held().map(|(id, member, victim)| (id, victim, self.easing(id, member, victim, weights, now))).collect();
-        for (id, victim, step) in steps {
-            let is_near = |victim| 2.0 * self.harm_to(victim, now) >= self.tolerated_by(victim, now);
-            let is_near_harm = self.members.get(&victim).is_some_and(is_near);
-            let victims_cores = self.members.get(&victim).map_or(0.0, |victim| victim.used.at(now));
-            let Some(loan) = self.members.get_mut(&id).and_then(|member| member.loan.as_mut()) else { continue };
-            loan.victims_peak = loan.victims_peak.max(victims_cores);
-            match step.filter(|_| loan.may_return(now, &self.tuning)) {
-                Some((None, reason)) => loan.reopen(reason),
-                Some((Some(cores), reason)) => loan.try_out(cores, reason, self.idle_share.at(now), now),
-                None if is_near_harm && matches!(loan.held_for(), Some(Reason::Harm { .. })) => {
-                    loan.calm_at = now + P.rest_seconds
-                }
-                None => {}
-            }
-        }
-    }
-
-    /// The quota to try next in cores, or `None` for the whole loan.
-    fn easing(&self, id: Id, member: &Member, of: Id, weights: f64, now: f64) -> Option<(Option<f64>, Reason)> {
-        let loan = member.loan.as_ref()?;
-        let is_for_harm = matches!(loan.held_for()?, Reason::Harm { .. });
-        let stays = |victim: &&Member| {
-            let is_as_busy = victim.used.at(now) >= LEFT * loan.victims_peak;
-            let may_ask = is_as_busy && victim.outranks(member) && !victim.depends_on(id, now);
-            if is_for_harm { may_ask } else { victim.needs_request(now) }
-        };
-        let Some(victim) = self.members.get(&of).filter(stays) else {
-            return Some((None, Reason::VictimLeft { victim: of }));
-        };
-        let (used, allowed) = (member.cores(now), Loan::allowed_cores(loan));
-        if !member.presses(now) && used * P.plainly < allowed {
-            return Some((None, Reason::BorrowingEnded { used, request: member.request() }));
-        }
-        let share = self.weight_of(&member.entitlement.path) / weights;
-        // A shared quota runs out however idle the host is.
-        let idle = if victim.entitlement.shares_quota { 0.0 } else { share * self.idle_cores / 2.0 };
-        if is_for_harm {
-            let (waiting, threshold) = (self.harm_to(victim, now), self.tolerated_by(victim, now));
-            let step =
-                (Some((allowed + idle).max(P.plainly * allowed)), Reason::HarmEased { victim: of, waiting, threshold });
-            return (2.0 * waiting < threshold).then_some(step);
-        }
-        let (used, request) = (victim.used.at(now), victim.request());
-        let spare = idle + share * (used.min(victim.latest.used) - P.margin * request).max(0.0);
-        (spare > P.noticeable * allowed)
-            .then_some((Some(allowed + spare), Reason::RequestMet { victim: of, used, request }))
     }
 }

@@ -113,7 +113,7 @@ impl Loan {
         self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
     }
 
-    /// Takes back what it last got on trial, or else the whole loan. Tells whether there was anything to take.
+    /// Takes back what it last got on trial, or else half of a loan that is held, or else all of it. Tells whether there was anything to take.
     pub fn cut(&mut self, reason: Reason, now: f64) -> bool {
         let had_room = self.has_room();
         if self.fallback.is_some() {
@@ -123,7 +123,11 @@ impl Loan {
         if self.held_for().and_then(Reason::victim) != reason.victim() {
             self.victims_peak = 0.0;
         }
-        let cores = self.fallback.take().unwrap_or(0.0);
+        // Harm at a quota that had been harmless for a while is mild, or it will soon be back.
+        let is_mild =
+            self.is_held() && now - self.harmed_at > 2.0 * P.memory_seconds && matches!(reason, Reason::Harm { .. });
+        let half = self.request_cores().midpoint(self.allowed_cores());
+        let cores = self.fallback.take().unwrap_or(if is_mild { half } else { 0.0 });
         self.hold_at(cores, reason);
         self.harmed_at = now;
         had_room

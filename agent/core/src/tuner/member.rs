@@ -66,6 +66,8 @@ pub struct Member {
     /// Whether it ran in the sample before the last, and none of its threads stopped.
     pub was_ready: bool,
     pub wants_request: bool,
+    /// At the last sample.
+    pub gave_way: bool,
     /// How it keeps up with its request, while it wants that.
     pub window: Window,
     pub demotion: Option<Demotion>,

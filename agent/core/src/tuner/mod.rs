@@ -10,7 +10,7 @@
 //! 3. Giving way is a lower weight, or the idle class, where the two branches of the tree part ([`weights`]). That
 //!    leaves no CPU idle. It keeps as much weight as its own request needs ([`demotion`]).
 //! 4. Only where no weight can act is the quota cut to the request. It grows back for as long as the victim stays
-//!    unharmed, and is whole again when the victim leaves ([`loan`]).
+//!    unharmed, and is whole again when the victim leaves ([`recalls`]).
 //!
 //! Credit closes a loan too, and without the probe only CPU that is plainly spare is lent ([`cautious`]). Every change
 //! of a quota passes [`grants`], because writing one hands out CPU time. The figures are all in [`parameters`].
@@ -29,6 +29,7 @@ mod observing;
 mod pacing;
 mod parameters;
 mod reason;
+mod recalls;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]

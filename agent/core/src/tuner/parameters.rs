@@ -38,6 +38,8 @@ pub struct Parameters {
 
     /// Seconds between samples while a decision is near.
     pub step_seconds: f64,
+    /// A victim has left once it uses less than this share of what it did.
+    pub left: f64,
     /// Seconds of rest after which a hungry cgroup gets its weight back.
     pub rest_seconds: f64,
     /// Seconds until a quota that caused harm is tried again. Each failure doubles the first, up to the second.
@@ -63,6 +65,7 @@ pub const P: Parameters = Parameters {
     last_shortfall: 0.14,
     fastest_pace: 2.0,
     step_seconds: 0.1,
+    left: 0.5,
     rest_seconds: 3.0,
     first_retry_seconds: 15.0,
     longest_retry_seconds: 240.0,

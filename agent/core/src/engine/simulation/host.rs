@@ -145,13 +145,15 @@ impl Host for Simulated<'_> {
     fn read_probe(&mut self) -> Reading {
         let Self { machine, adapters } = self;
         let elapsed = (machine.now - std::mem::replace(&mut adapters.last_reading, machine.now)).as_secs_f64();
-        let victims = Activity { id: UNTRACKED, run_seconds: 0.05 * elapsed, ..Activity::default() };
+        let (run_seconds, rested_seconds) = (0.05 * elapsed, 0.05 * elapsed);
+        let victims = Activity { id: UNTRACKED, run_seconds, rested_seconds, ..Activity::default() };
         let mut reading = Reading { activity: vec![victims], ..Reading::default() };
         for node in machine.kernel.nodes.values().filter(|node| node.is_busy && adapters.tracked.contains(&node.id)) {
             let run_seconds = node.values[&Knob::CpuMax].bandwidth().unwrap().cores().unwrap_or(2.0) * elapsed;
             let mut waits = Waits::default();
             waits.throttled.sum_ns = ((2.0 * elapsed - run_seconds) * 1e9) as u64;
             reading.activity.push(Activity { id: node.id, run_seconds, waits, ..Activity::default() });
+            reading.activity[0].waits.contention.sum_ns += (run_seconds / 2.0 * 1e9) as u64;
             reading.delays.push(Delay { victim: UNTRACKED, culprit: node.id, seconds: run_seconds / 2.0 });
         }
         reading

@@ -238,7 +238,7 @@ fn a_units_originals_outlive_two_cgroups_and_a_failed_save() {
 fn a_cgroup_is_made_again_and_leaves_no_entry_whenever_it_goes() {
     let rule = Rule { cpu: Cpu::Unset, memory_mib: None, kill_to_fit: false, yields: false };
     for (calls, mishap) in (0..30).flat_map(|calls| [Mishap::Remove, Mishap::Rebirth].map(|it| (calls, it("made/c")))) {
-        let steps = vec![Step::Later(calls, mishap), Step::Wait(Duration::from_secs(3))];
+        let steps = vec![Step::Later(calls, mishap), Step::Wait(Duration::from_secs(10))];
         let world = after(Rules([None, None, Some(rule), None], Pods::Unwatched), steps);
         assert!(world.machine.kernel.id_at(&CgroupPath::new("made/c")).is_ok(), "after {calls} calls");
         world.assert_settled();
