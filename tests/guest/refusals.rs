@@ -91,7 +91,7 @@ fn a_dry_run_reports_what_it_would_do_and_writes_nothing() {
     let mut agent =
         Launch::new().config(&(rule("limited", LIMITS) + &rule("made", "create = true"))).arg("--dry-run").start();
     agent.wait_for_log("would set memory.max max -> 67108864");
-    agent.wait_for_metric("cpu_quota_changes_total", &[("reason", "harm")], |count| count > 0.0);
+    agent.wait_for_log("would set cpu.idle 0 -> 1 (harm: ");
     assert_eq!((agent.metrics().value("dry_run", &[]), agent.metrics().sum("drift_total", &[])), (1.0, 0.0));
     agent.stop();
     assert!(watch.writes().is_empty() && !made.exists() && !agent.state_dir().exists());

@@ -123,7 +123,20 @@ impl Tuner {
             it.loan.as_ref().is_some_and(|loan| loan.has_room())
                 && it.cores(now) > if it.is_catching_up() { P.plainly } else { 1.0 } * it.request()
         };
-        let culprits = self.culprits(victim, now, can_give);
+        let mut culprits = self.culprits(victim, now, can_give);
+        // Until its first wait has ended, any borrower on a full host may be the cause.
+        if culprits.is_empty()
+            && victim.latest.waited < P.noticeable * request
+            && victim.latest.throttled == 0.0
+            && self.idle_cores < request
+        {
+            let is_apart = |other: Id| {
+                self.members.apart(other, id).next().is_some() && self.members.apart(id, other).next().is_some()
+            };
+            let suspects = self.watched().filter(|(other, it)| is_apart(*other) && can_give(it) && it.presses(now));
+            culprits.extend(suspects.map(|(other, it)| (other, it, 0.0)));
+            culprits.sort_by_key(|(_, culprit, _)| culprit.rank());
+        }
         let (mut complaints, mut lacking) = (Vec::new(), 2.0 * (P.margin - pace) * request);
         for rank in culprits.chunk_by(|(_, first, _), (_, second, _)| first.rank() == second.rank()) {
             for &(culprit, member, _) in if lacking > 0.0 { rank } else { &[] } {

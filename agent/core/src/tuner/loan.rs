@@ -10,8 +10,8 @@ use super::{
 struct Retry {
     wait: f64,
     at: f64,
-    /// The share of the host that was idle when the trial began. On a far calmer host its failure says nothing.
-    idle_share: f64,
+    /// The share of the host that was spare when the trial began. On a far calmer host its failure says nothing.
+    spare_share: f64,
 }
 
 pub struct Loan {
@@ -133,11 +133,11 @@ impl Loan {
         had_room
     }
 
-    pub fn try_out(&mut self, cores: f64, reason: Reason, idle_share: f64, now: f64) {
+    pub fn try_out(&mut self, cores: f64, reason: Reason, spare_share: f64, now: f64) {
         let before = self.allowed_cores();
-        let may_retry = now >= self.retry.at || idle_share > self.retry.idle_share + 2.0 * P.noticeable;
+        let may_retry = now >= self.retry.at || spare_share > self.retry.spare_share + 2.0 * P.noticeable;
         if may_retry && now >= self.calm_at && self.wanted() == self.quota {
-            (self.retry.at, self.retry.idle_share) = (now, idle_share);
+            (self.retry.at, self.retry.spare_share) = (now, spare_share);
             // No hold lies between this and the limit.
             let highest = self.limit_cores() - self.request_cores();
             self.ease_to(if before * P.margin > highest { f64::INFINITY } else { cores }, reason);

@@ -76,9 +76,10 @@ pub struct Tuner {
     tuning: Tuning,
     /// Seconds, summed from the samples.
     now: f64,
-    /// In the last sample, and as a share of the host lately.
+    /// In the last sample.
     idle_cores: f64,
-    idle_share: Average,
+    /// The share of the host that has lately lain idle, or gone to the hungry.
+    spare_share: Average,
     members: Members,
     by_path: BTreeMap<CgroupPath, Id>,
     /// The members that have just run or have something under way. A sample costs nothing for the rest.
@@ -204,7 +205,6 @@ impl Tuner {
         self.now += elapsed;
         self.idle_cores = (sample.cpus - sample.busy / elapsed).max(0.0);
         let (span, now) = (Span { now: self.now, elapsed }, self.now);
-        self.idle_share.add(span, elapsed * self.idle_cores / sample.cpus);
         self.observe(sample, span);
         let mut complaints = Vec::new();
         if sample.delays.is_some() {

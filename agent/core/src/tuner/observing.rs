@@ -28,6 +28,9 @@ impl Tuner {
             delays.iter().chain(&squeezes).for_each(|delay| self.note_delay(delay, span));
             self.note_wakeups(&sample.wakeups, span);
             self.follow_habits(span, sample.cpus);
+            let hungry = self.watched().filter(|(_, member)| member.kind() == Kind::Hungry);
+            let spare = self.idle_cores + hungry.map(|(_, member)| member.latest.used).sum::<f64>();
+            self.spare_share.add(span, span.elapsed * spare / sample.cpus);
         }
     }
 

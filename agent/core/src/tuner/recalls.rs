@@ -56,7 +56,7 @@ impl Tuner {
             loan.victims_peak = loan.victims_peak.max(victims_cores);
             match step.filter(|_| loan.may_return(now, &self.tuning)) {
                 Some((None, reason)) => loan.reopen(reason),
-                Some((Some(cores), reason)) => loan.try_out(cores, reason, self.idle_share.at(now), now),
+                Some((Some(cores), reason)) => loan.try_out(cores, reason, self.spare_share.at(now), now),
                 None if is_near_harm && loan.has_room() && matches!(loan.held_for(), Some(Reason::Harm { .. })) => {
                     loan.calm_at = now + P.rest_seconds
                 }
