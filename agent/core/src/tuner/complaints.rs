@@ -40,7 +40,7 @@ impl Tuner {
             // A wait is counted when it ends, so a starved cgroup looks idle. But none of its threads has gone to sleep.
             let is_starved =
                 latest.sleeps == 0.0 && self.idle_cores < request && span.now - member.active_at < P.rest_seconds;
-            let has_waiting_thread = member.was_ready && latest.demand() * P.margin < request.min(1.0);
+            let has_waiting_thread = member.was_ready && latest.used + latest.throttled < ENOUGH * request.min(1.0);
             member.wants_request = has_backlog || (is_starved && (member.wants_request || has_waiting_thread));
             // What its own low weight cost it is nobody else's doing.
             let gives_way = member.gives_way();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Id, P, Role, Sample, Tuner, habit::Kind, loan::Loan, member::Member};
-use crate::model::LEAST_INTERVAL;
+use crate::model::{ENOUGH, LEAST_INTERVAL};
 
 /// On a full host the probe can call without end about waiting that no recall would ease, and the agent's
 /// own CPU time then adds to it. So each call in a row that changes nothing is answered later, up to this.
@@ -33,7 +33,7 @@ impl Tuner {
             let is_at_risk = has_borrower
                 && !member.is_demoted()
                 && !window.is_empty()
-                && (window.is_new() || window.pace(0.0) < 1.0);
+                && (window.is_new() || window.pace(0.0) < ENOUGH);
             let soonest = [
                 member.loan.as_ref().and_then(Loan::attention_within),
                 member.demotion_is_due_within(),
