@@ -110,7 +110,6 @@ fn storm_until(done: &AtomicBool, parent: &Cgroup) {
     }
 }
 
-/// The hog has not yet borrowed for so long that tasks with no rule could be the reason.
 fn millis_to_recall(hog: &Cgroup, victim: &Cgroup) -> f64 {
     let (watch, mut service) = (hog.watch(), victim.prepare(Load::poisson(1.0, seconds(2))));
     let mut spinners = hog.spawn(HOG);

@@ -129,9 +129,12 @@ pub fn writes_per_minute(watch: &Watch, elapsed: Duration) -> (Figure, f64) {
 /// From the victim's start, which is the earliest that harm can begin, until the quota or the
 /// weight is lowered. It is 0 if the weight was low already.
 pub fn millis_to_first_cut(writes: &[Write], came: Instant, mut quota: f64, weight: u64) -> f64 {
-    let demotes = |write: &Write| write.knob == "cpu.weight" && write.value.parse().is_ok_and(|new: u64| new < weight);
+    let demotes = |write: &Write| match write.knob.as_str() {
+        "cpu.weight" => write.value.parse().is_ok_and(|new: u64| new < weight),
+        knob => knob == "cpu.idle" && write.value == "1",
+    };
     let (before, after) = writes.split_at(writes.partition_point(|write| write.at < came));
-    if before.iter().rfind(|write| write.knob == "cpu.weight").is_some_and(demotes) {
+    if before.iter().rfind(|write| ["cpu.weight", "cpu.idle"].contains(&write.knob.as_str())).is_some_and(demotes) {
         return 0.0;
     }
     for write in after {
@@ -155,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lower_weight_is_a_cut_too() {
+    fn a_lower_weight_or_the_idle_class_is_a_cut_too() {
         let start = Instant::now();
         let cut = |writes: &[(u64, &str, &str)]| {
             let write = |&(at, knob, value): &(u64, &str, &str)| Write {
@@ -167,6 +170,8 @@ mod tests {
         };
         assert_eq!(cut(&[(0, "cpu.weight", "7")]), 0.0);
         assert_eq!(cut(&[(0, "cpu.weight", "7"), (1, "cpu.weight", "100")]), f64::INFINITY);
+        assert_eq!(cut(&[(0, "cpu.idle", "1")]), 0.0);
+        assert_eq!(cut(&[(0, "cpu.idle", "1"), (1, "cpu.idle", "0"), (3, "cpu.idle", "1")]), 1000.0);
         assert_eq!(cut(&[(3, "cpu.weight", "7"), (4, "cpu.max", "30000 100000")]), 1000.0);
         assert_eq!(cut(&[(3, "cpu.max", "180000 100000"), (4, "cpu.max", "30000 100000")]), 2000.0);
     }

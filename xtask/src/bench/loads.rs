@@ -154,23 +154,23 @@ fn neighbours() -> Vec<Load> {
             "A hog of 8 spinning threads (request {REQUEST}, limit {LIMIT}, weight {weight}) runs for {warm_up} s, and \
              is then joined for {seconds} s by a victim with {standing} and weight 100 (Poisson, 200 requests a second \
              of 5 ms, 4 threads). {remark} Latency is the victim's. The first cut is \
-             the first lowering of the hog's weight or quota after the victim starts, and the return counts from its end."
+             the first lowering of the hog's weight or quota after the victim starts, or 0 if the weight is low already. \
+             The return counts from the victim's end."
         );
         Load::new(name, Scenario::Neighbour { warm_up, seconds, hog, victim_managed }, policies, description)
     };
     let (usual, quota_only) = (Terms::USUAL, Terms { management: Management::QuotaOnly, ..Terms::USUAL });
     let equal = "The weights are equal, so they do not protect the victim.";
     let undemoted = "The weights are equal, and the hog has `cpu.demote = false`, so only its quota can be cut.";
-    let lasting = "The hog starts that early because tasks with no rule are protected only from lasting borrowers.";
     let (warm_up, seconds) = (7.0, 3);
     let borrowers = format!(
         "Three groups of 4 spinning threads, each with a request of 0.2 and a limit of {LIMIT}, are measured for \
-         {seconds} s after a warm-up of {warm_up} s, in which their debts level out."
+         {seconds} s after a warm-up of {warm_up} s."
     );
     vec![
         neighbour("neighbour", usual, true, &[Strict, Relaxed, Elastic], equal),
         neighbour("neighbour-quota", quota_only, true, &[Strict, Elastic], undemoted),
-        neighbour("neighbour-unmanaged", usual, false, &[Strict, Elastic], lasting),
+        neighbour("neighbour-unmanaged", usual, false, &[Strict, Elastic], equal),
         Load::new("borrowers", Scenario::Borrowers { warm_up, seconds }, &[Relaxed, Elastic], borrowers),
     ]
 }

@@ -67,6 +67,9 @@ fn mistakes_are_refused_with_their_line_and_remedy() {
         ("cpu.request = 1; cpu.priority = 0.5", 5, &["whole number"]),
         ("cpu.request = 1; cpu.priority = 'high'", 5, &["-100 to 100"]),
         ("cpu.demote = 'sometimes'", 4, &["true"]),
+        ("protect = 'cpu'", 4, &["protect", "true"]),
+        ("protect = true; cpu.revocable = true", 4, &["protect", "cpu.revocable", "keep one"]),
+        ("protected = true", 4, &["protect"]),
         ("memory.limit = 512", 4, &["\"512MiB\""]),
         ("memory.limit = 0", 4, &["[floor]"]),
         ("cpu.request = 2; cpu.limit = 1", 4, &["cpu.request", "cpu.limit"]),
@@ -101,6 +104,7 @@ fn names_and_paths_are_checked() {
     let cases = [
         (rules(&[("a", "../../etc", "")]), true, "\"..\""),
         (rules(&[("a", "/", "cpu.limit = 1")]), true, "whole host"),
+        (rules(&[("a", "/", "protect = true")]), true, "name a cgroup below it"),
         (rules(&[("a", "a", ""), ("a", "b", "")]), true, "also names"),
         (rules(&[("a", "a", ""), ("b", "/a/", "")]), true, "also belongs"),
         (rules(&[("a", "a/*", "create = true")]), true, "pattern"),
@@ -320,4 +324,17 @@ fn a_share_of_the_host_follows_its_cpus_and_a_bare_percentage_is_of_one_core() {
     assert_eq!(limits(policy(&text)), Some((Some(0.25), Some(1.0))));
     let larger = super::config::Machine { cpus: 16, millicores: 16_000, ..MACHINE };
     assert_eq!(limits(policy(&text).on(larger)), Some((Some(0.25), Some(4.0))));
+}
+
+#[test]
+fn credit_that_is_too_little_to_borrow_from_is_warned_of_with_the_least_that_will_do() {
+    let found = |credit| diagnostics(&keys(&format!("cpu.request = 3; cpu.limit = 4; cpu.credit = '{credit}'")));
+    let [warning] = &found("500ms")[..] else { panic!("{:#?}", found("500ms")) };
+    let said = warning.located_in("f");
+    assert!(!warning.is_error() && said.contains("too little to borrow") && said.contains("at least 600ms"), "{said}");
+    assert!(found("600ms").is_empty());
+
+    let policy = policy(&keys("cpu.request = 'inherit'; cpu.relax = 2; cpu.credit = '1s'"));
+    let spec = policy.spec(0, &CgroupPath::new("g"), owned(Bandwidth { quota: Bound::At(800_000), period: 100_000 }));
+    assert!(spec.warning.as_ref().is_some_and(|warning| warning.contains("too little to borrow")), "{spec:?}");
 }

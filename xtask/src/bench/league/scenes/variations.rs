@@ -80,5 +80,6 @@ fn runaway() -> Scene {
     let load = Load::Runaway { threads: 16, work: millis(REQUEST_MILLIS), arrivals, from };
     let text = "`worker` (1.5 to 7, 16 threads) serves 100 requests a second for 7 s, until second 4, and then all its \
                 threads spin. It counts as the hog, which the oracle knows from the start.";
-    surge_beside("runaway", vec![hog_of("worker", load).between(REQUEST, LIMIT)], text).judged_by(Targets::SUDDEN_HOG)
+    // For its first seconds a runaway looks like a burst, and giving way in a burst would be worse than no agent.
+    surge_beside("runaway", vec![hog_of("worker", load).between(REQUEST, LIMIT)], text).judged_by(Targets::NO_HARM)
 }
