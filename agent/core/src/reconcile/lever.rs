@@ -3,7 +3,7 @@
 use super::{Knobs, Pass, ledger::Wanted};
 use crate::{
     inventory::Cgroup,
-    model::{Knob, Lever, MOST_WEIGHT, Share, Value, Values, layout},
+    model::{DEFAULT_WEIGHT, Knob, Lever, MOST_WEIGHT, Share, Value, Values, layout},
     port::Context,
     spec::Policy,
 };
@@ -31,8 +31,10 @@ impl Knobs {
         }
         let weight = ruled.or_else(|| self.ledger.amend(cx, |ledger| ledger.owners_weight(&pass.found)))?;
         let least = if spec.keeps_weight { weight } else { policy.least_weight().min(weight) };
-        // A runtime or kubelet could not change the weight of a cgroup that is idle.
-        let has_other_writer = is_pod || (ruled.is_none() && layout::container_digits(path).is_some());
+        // A runtime or kubelet could not change the weight of a cgroup that is idle. A runtime that has set none writes
+        // none unless it is asked to, and protected work is worth that.
+        let is_runtimes = ruled.is_none() && layout::container_digits(path).is_some();
+        let has_other_writer = is_pod || (is_runtimes && (weight != DEFAULT_WEIGHT || !policy.protects()));
         let has_free_knob = pass.found.contains_key(&Knob::CpuIdle) && !fixed.contains_key(&Knob::CpuIdle);
         Some(Lever {
             weight,

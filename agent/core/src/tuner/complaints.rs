@@ -23,9 +23,13 @@ impl Tuner {
     pub(super) fn follow_requests(&mut self, span: Span, cpus: f64) {
         let giving_way = self.watched().filter(|(_, member)| member.gives_way());
         let left_over = self.idle_cores + giving_way.map(|(_, member)| member.latest.used).sum::<f64>();
-        let is_taker = |it: &&Member| it.habit.is_flat_out && it.kind() != Kind::Service && it.presses(span.now);
-        let takers: Vec<_> =
-            self.watched().map(|(_, it)| it).filter(is_taker).map(|it| (it.rank(), it.demotion.is_some())).collect();
+        let is_taker = |it: &&Member| {
+            let has_room = it.loan.as_ref().is_none_or(Loan::has_room);
+            it.habit.is_flat_out && it.kind() != Kind::Service && has_room && it.competes(span.now, cpus)
+        };
+        let is_lowered = |it: &Member| it.demotion.as_ref().map_or(it.gives_way_unasked(), |it| it.kept < 1.0);
+        let taker = |it: &Member| (it.rank(), is_lowered(it));
+        let takers: Vec<_> = self.watched().map(|(_, it)| it).filter(is_taker).map(taker).collect();
         for id in &self.watched {
             let Some(member) = self.members.get_mut(id) else { continue };
             let rank = member.rank();
@@ -38,20 +42,16 @@ impl Tuner {
                 member.entitlement.request.map_or((P.reserve * cpus, left_over), |it| (it, latest.used));
             let has_backlog = latest.rested <= P.rested_share * latest.used && latest.demand() >= ENOUGH * request;
             // A wait is counted when it ends, so a starved cgroup looks idle. But none of its threads has gone to sleep.
-            let is_starved =
-                latest.sleeps == 0.0 && self.idle_cores < request && span.now - member.active_at < P.rest_seconds;
+            let is_kept_off = self.idle_cores < request || member.runs_out_of_quota(span.now);
+            let is_starved = latest.sleeps == 0.0 && is_kept_off && span.now - member.active_at < P.rest_seconds;
             let has_waiting_thread = member.was_ready && latest.used + latest.throttled < ENOUGH * request.min(1.0);
             member.wants_request = has_backlog || (is_starved && (member.wants_request || has_waiting_thread));
-            // What its own low weight cost it is nobody else's doing.
-            let gives_way = member.gives_way();
-            if std::mem::replace(&mut member.gave_way, gives_way) && !gives_way {
-                member.window.clear();
-            }
+            member.follow_demotion();
             let has_room = member.loan.as_ref().is_none_or(Loan::has_room);
             if let Some(demotion) = member.demotion.as_mut().filter(|demotion| demotion.is_in_force) {
                 let wants = member.wants_request || (is_demoted && left_over < request);
                 let got = if wants { used } else { used.max(left_over).max(request) };
-                member.window.observe(span, got * span.elapsed / request);
+                member.window.observe_warily(span, got * span.elapsed / request);
                 demotion.taker = if member.entitlement.request.is_some() { taker } else { Kind::Service };
                 match has_room {
                     true => demotion.deliver_request(&member.window, request, span.now),
@@ -99,17 +99,19 @@ impl Tuner {
     /// A low weight costs a hog nothing while nobody waits, so far less waiting calls for that than for a quota.
     fn of_waiting(&self, id: Id, victim: &Member, now: f64) -> Vec<Complaint> {
         let culprits = self.culprits(victim, now, |culprit| victim.outranks(culprit));
-        let (waiting, tolerated) = (culprits.iter().map(|(.., it)| it).sum::<f64>(), self.tolerated_by(victim, now));
-        let complain = |(culprit, member, _): (Id, &Member, f64)| {
+        let tolerated = self.tolerated_by(victim, now);
+        let complain = |&(culprit, member, _): &(Id, &Member, f64)| {
+            // Lower ranks give way first, so it does not answer for what they cause.
+            let waiting = culprits.iter().filter(|(_, it, _)| it.rank() >= member.rank()).map(|(.., it)| it).sum();
             // One in doubt may yet be a service, which a recall would leave with a backlog.
             let is_certain = member.kind() == Kind::Hungry || victim.rank().is_set_above(member.rank());
-            let may_be_demoted = is_certain || member.habit.ease < P.rested_share;
+            let may_be_demoted = is_certain || !member.habit.sleeps();
             let is_grave = is_certain && waiting > tolerated;
             let threshold = if is_grave || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;
             let reason = Reason::Harm { victim: id, waiting, threshold };
             (may_be_demoted && waiting > threshold).then_some(Complaint { victim: id, culprit, reason, is_grave })
         };
-        culprits.into_iter().filter_map(complain).collect()
+        culprits.iter().filter_map(complain).collect()
     }
 
     /// A request comes before any rank, but the lowest ranks are asked first.
@@ -139,7 +141,10 @@ impl Tuner {
         }
         let (mut complaints, mut lacking) = (Vec::new(), 2.0 * (P.margin - pace) * request);
         for rank in culprits.chunk_by(|(_, first, _), (_, second, _)| first.rank() == second.rank()) {
-            for &(culprit, member, _) in if lacking > 0.0 { rank } else { &[] } {
+            // What the lower ranks give up would go to a hog that nothing limits.
+            let takes_it = |it: &Member| it.kind() != Kind::Service && it.throttled.at(now) < P.busy_cores;
+            let is_needed = lacking > 0.0;
+            for &(culprit, member, _) in rank.iter().filter(|(_, it, _)| is_needed || takes_it(it)) {
                 lacking -= member.cores(now) - member.request();
                 complaints.push(Complaint { victim: id, culprit, reason, is_grave: true });
             }
@@ -154,10 +159,18 @@ impl Member {
         self.entitlement.claims_request && (self.wants_request || self.cores(now) * P.plainly > self.request())
     }
 
+    fn runs_out_of_quota(&self, now: f64) -> bool {
+        self.throttled.at(now) > P.noticeable * self.request().max(self.latest.demand())
+    }
+
     /// The share of its request that it gets, if that is too little and its own weight is not the cause.
     pub fn short_pace(&self, now: f64) -> Option<f64> {
         // One that runs out of quota is up to a period behind by that alone, and pays back what it overran.
-        let lump = if self.throttled.at(now) > P.noticeable * self.request() {
+        let quota = self.loan.as_ref().map(Loan::quota_cores).or(self.entitlement.limit);
+        // Its first throttling is counted only when it ends.
+        let may_be_throttled =
+            quota.is_some_and(|it| it < P.plainly * self.request()) && 2.0 * self.latest.used < self.request();
+        let lump = if may_be_throttled || self.runs_out_of_quota(now) {
             P.step_seconds.max(self.grants.overrun_seconds() / self.request())
         } else {
             0.0
@@ -168,6 +181,8 @@ impl Member {
         let is_owed = self.entitlement.claims_request || (self.gives_way() && self.entitlement.request.is_none());
         let may_ask = is_owed && !awaits_weight && !self.window.is_empty();
         let pace = self.window.pace(P.step_seconds + 2.0 * lump);
-        (may_ask && pace < 1.0 && self.window.shortfall_at(1.0) > P.first_shortfall + lump).then_some(pace.max(0.0))
+        // What it lost before its last complaint still counts against the promise.
+        let allowed = (P.first_shortfall + lump) * if self.window.was_just_forgiven(now) { 0.5 } else { 1.0 };
+        (may_ask && pace < ENOUGH && self.window.shortfall_at(1.0) > allowed).then_some(pace.max(0.0))
     }
 }

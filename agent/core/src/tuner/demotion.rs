@@ -111,6 +111,19 @@ impl Member {
         self.demotion.as_ref().is_some_and(|demotion| demotion.is_in_force)
     }
 
+    /// Whether it is to be demoted ahead of any harm.
+    pub fn gives_way_unasked(&self) -> bool {
+        self.kind() == Kind::Hungry && self.loan.is_some() && self.entitlement.may_be_demoted
+    }
+
+    /// What its own low weight cost it is nobody else's doing, so that is forgotten when it stops giving way.
+    pub fn follow_demotion(&mut self) {
+        let gives_way = self.gives_way();
+        if std::mem::replace(&mut self.gave_way, gives_way) && !gives_way {
+            self.window.clear();
+        }
+    }
+
     /// Whether its own weight stands between it and its request.
     pub fn is_demoted(&self) -> bool {
         self.demotion.as_ref().is_some_and(|demotion| demotion.is_in_force && demotion.kept < 1.0)

@@ -24,6 +24,9 @@ impl Tuner {
                     return false;
                 };
                 demotion.needed_at = now;
+                if demotion.is_for_a_request() {
+                    demotion.cause = reason;
+                }
                 if demotion.is_spent() {
                     return true;
                 }
@@ -43,7 +46,7 @@ impl Tuner {
         for id in self.watched.clone() {
             let Some(mut demotion) = self.members.get_mut(&id).map(|member| member.demotion.take()) else { continue };
             let member = &self.members[&id];
-            let is_hungry = member.kind() == Kind::Hungry && member.loan.is_some();
+            let is_hungry = member.gives_way_unasked();
             let hunger = Reason::Hungry { cores: member.cores(now) };
             let ending = demotion.as_mut().and_then(|demotion| self.review(demotion, member, now));
             if let Some((ending, ended)) = ending.zip(demotion.take_if(|_| ending.is_some())) {
@@ -55,7 +58,10 @@ impl Tuner {
                 demotion = Some(Demotion::new(hunger, 0.0, now));
             }
             let demotion = demotion.filter(|_| member.entitlement.may_be_demoted);
-            self.members.entry(id).and_modify(|member| member.demotion = demotion);
+            self.members.entry(id).and_modify(|member| {
+                member.demotion = demotion;
+                member.follow_demotion();
+            });
         }
     }
 
@@ -63,11 +69,15 @@ impl Tuner {
     fn review(&self, demotion: &mut Demotion, member: &Member, now: f64) -> Option<Reason> {
         let return_after = self.tuning.return_after.as_secs_f64();
         let at_rest = Reason::BorrowingEnded { used: member.cores(now), request: member.request() };
-        if now - member.active_at > P.rest_seconds && (self.idle_cores > member.request() || demotion.kept == 1.0) {
+        // On a full host, one that does not run may be starved.
+        let could_run = self.idle_cores > member.request().max(P.noticeable) || demotion.kept == 1.0;
+        if now - member.active_at > P.rest_seconds && could_run {
             return Some(at_rest);
         }
         let Some(victims_id) = demotion.cause.victim() else {
-            return (member.kind() != Kind::Hungry || member.loan.is_none()).then_some(Reason::AtEase);
+            let is_at_ease =
+                member.kind() == Kind::Service || (member.kind() == Kind::Doubtful && member.habit.sleeps());
+            return (is_at_ease || member.loan.is_none()).then_some(Reason::AtEase);
         };
         let left = Reason::VictimLeft { victim: victims_id };
         let Some(victim) = self.members.get(&victims_id) else { return Some(left) };
@@ -80,7 +90,7 @@ impl Tuner {
         };
         // A sibling that is demoted like it needs only to raise its own weight.
         let are_siblings = victim.entitlement.path.parent() == member.entitlement.path.parent();
-        if demotion.is_for_a_request() && are_siblings && victim.gives_way() && victim.rank() == member.rank() {
+        if demotion.is_for_a_request() && are_siblings && victim.is_demoted() && victim.rank() == member.rank() {
             return Some(left);
         }
         // A victim that has lost its rank may still need this for its request.

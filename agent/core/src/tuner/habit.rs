@@ -1,8 +1,8 @@
 //! Tells a hungry cgroup from a service.
 //!
-//! A cgroup is *at ease* while its threads sleep between their pieces of work and do not queue for all the CPU that it can get. Otherwise
-//! it is *flat out*. Work at ease builds up its *standing*, in seconds, and time flat out runs that down. A service
-//! that something holds back has a backlog through no fault of its own, so its standing then keeps.
+//! A cgroup is *at ease* while its threads sleep between their pieces of work and do not queue for all the CPU that it
+//! can get. Otherwise it is *flat out*. Work at ease builds up its *standing*, in seconds, and time flat out runs that
+//! down. A service that something holds back has a backlog through no fault of its own, so its standing then keeps.
 
 use super::{
     P,
@@ -42,17 +42,26 @@ pub struct Habit {
     rested: Average,
     /// The share of its recent CPU time that its threads had earned by sleeping.
     pub ease: f64,
+    rested_at_ease: Average,
+    /// Its ease, without what a few threads still earn once most have stopped sleeping. This is the lower, the longer
+    /// ago they stopped and the more its use has grown since.
+    pub trace_of_ease: f64,
     pub is_flat_out: bool,
 }
 
 impl Habit {
     /// `used` is its recent use in cores.
     pub fn observe(&mut self, span: Span, latest: Activity, used: f64, Room { most: room, slack, is_held_back }: Room) {
+        let slept = self.sleeps();
         self.rested.add(span, latest.rested * span.elapsed);
         // A long run is credited all at once when it ends.
         self.rested.cap(span.now, used);
         self.ease = self.rested.at(span.now) / used.max(f64::MIN_POSITIVE);
-        let sleeps = self.ease >= P.rested_share;
+        let sleeps = self.sleeps();
+        if sleeps || slept {
+            self.rested_at_ease = self.rested;
+        }
+        self.trace_of_ease = self.rested_at_ease.at(span.now) / used.max(f64::MIN_POSITIVE);
         // On few CPUs a service queues at any load, but leaves some of what it could have.
         let takes_all = slack.min(room - latest.used) < P.noticeable * latest.used;
         let queues = takes_all && latest.demand() > P.plainly * room.max(1.0);
@@ -73,11 +82,11 @@ impl Habit {
 
     /// Why it is flat out, if it is.
     pub fn hunger(&self) -> Option<Hunger> {
-        if self.ease >= P.rested_share {
-            self.is_flat_out.then_some(Hunger::AlwaysQueues)
-        } else {
-            Some(Hunger::NeverSleeps)
-        }
+        if self.sleeps() { self.is_flat_out.then_some(Hunger::AlwaysQueues) } else { Some(Hunger::NeverSleeps) }
+    }
+
+    pub fn sleeps(&self) -> bool {
+        self.ease >= P.rested_share
     }
 
     /// Whether it has shown itself to be a service, and is not just taken for one.

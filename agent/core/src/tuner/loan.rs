@@ -10,7 +10,7 @@ use super::{
 struct Retry {
     wait: f64,
     at: f64,
-    /// The share of the host that was spare when the trial began. On a far calmer host its failure says nothing.
+    /// The least share of the host that was spare since the trial began. On a far calmer host its failure says nothing.
     spare_share: f64,
 }
 
@@ -113,24 +113,37 @@ impl Loan {
         self.terms.cores(self.hold.map_or(self.terms.limit, |(quota, _)| quota))
     }
 
-    /// Takes back what it last got on trial, or else half of a loan that is held, or else all of it. Tells whether there was anything to take.
+    /// Takes back what it last got on trial, or else the whole loan; for mild harm, half of that. Tells whether there
+    /// was anything to take.
     pub fn cut(&mut self, reason: Reason, now: f64) -> bool {
         let had_room = self.has_room();
-        if self.fallback.is_some() {
+        // Waiting that the loan does not cause must not decide when it returns.
+        if !had_room && self.is_held() && matches!(reason, Reason::Harm { .. }) {
+            self.harmed_at = now;
+            return false;
+        }
+        if self.fallback.is_some() && now >= self.retry.at {
             self.retry.wait = (2.0 * self.retry.wait).clamp(P.first_retry_seconds, P.longest_retry_seconds);
             self.retry.at = now + self.retry.wait;
         }
         if self.held_for().and_then(Reason::victim) != reason.victim() {
             self.victims_peak = 0.0;
         }
+        let harmless = self.fallback.unwrap_or(self.request_cores());
         // Harm at a quota that had been harmless for a while is mild, or it will soon be back.
-        let is_mild =
-            self.is_held() && now - self.harmed_at > 2.0 * P.memory_seconds && matches!(reason, Reason::Harm { .. });
-        let half = self.request_cores().midpoint(self.allowed_cores());
-        let cores = self.fallback.take().unwrap_or(if is_mild { half } else { 0.0 });
-        self.hold_at(cores, reason);
+        let is_mild = matches!(reason, Reason::Harm { .. })
+            && self.is_held()
+            && now - self.harmed_at > P.memory_seconds
+            && self.allowed_cores() > P.plainly * harmless;
+        self.fallback.take_if(|_| !is_mild);
+        self.hold_at(if is_mild { harmless.midpoint(self.allowed_cores()) } else { harmless }, reason);
         self.harmed_at = now;
         had_room
+    }
+
+    pub fn note_load(&mut self, victims_cores: f64, spare_share: f64) {
+        self.victims_peak = self.victims_peak.max(victims_cores);
+        self.retry.spare_share = self.retry.spare_share.min(spare_share);
     }
 
     pub fn try_out(&mut self, cores: f64, reason: Reason, spare_share: f64, now: f64) {

@@ -57,6 +57,7 @@ pub struct Member {
     pub throttled: Average,
     pub sleeps: Average,
     pub active_at: f64,
+    busy_at: f64,
     /// Its waiting by culprit, and its wake-ups by waker.
     pub behind: Averages,
     pub woken_by: Averages,
@@ -88,6 +89,9 @@ impl Member {
         self.sleeps.add(span, latest.sleeps * span.elapsed);
         if latest.used > 0.0 {
             self.active_at = span.now;
+        }
+        if latest.used > P.busy_cores {
+            self.busy_at = span.now;
         }
         self.called_until.take_if(|until| *until < span.now);
         let throttled = self.throttled.at(span.now).max(latest.throttled);
@@ -129,6 +133,11 @@ impl Member {
         self.cores(now) > P.busy_cores
     }
 
+    /// Whether the kernel, whose memory is shorter than ours, still counts it as busy.
+    pub fn is_running(&self, now: f64) -> bool {
+        now - self.busy_at < 2.0 * P.step_seconds
+    }
+
     pub fn request(&self) -> f64 {
         self.entitlement.request.unwrap_or(0.0)
     }
@@ -142,6 +151,11 @@ impl Member {
     pub fn presses(&self, now: f64) -> bool {
         let wanted = (self.used.at(now) + self.throttled.at(now)).max(self.latest.demand());
         wanted > (P.margin * self.request()).max(P.busy_cores)
+    }
+
+    /// Whether it wants more than its request, and its limit allows that.
+    pub fn competes(&self, now: f64, cpus: f64) -> bool {
+        self.presses(now) && self.room(cpus) > P.margin * self.request()
     }
 
     pub fn kind(&self) -> Kind {

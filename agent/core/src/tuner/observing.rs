@@ -97,7 +97,7 @@ impl Tuner {
     /// Of two that are flat out together, the one whose threads stopped sleeping first is taken to hold the other back.
     fn follow_habits(&mut self, span: Span, cpus: f64) {
         let surplus = |(id, member): (Id, &Member)| {
-            let ease = if member.habit.kind() == Kind::Service { member.habit.ease } else { f64::MIN };
+            let ease = if member.habit.kind() == Kind::Service { member.habit.trace_of_ease } else { f64::MIN };
             let cores = member.latest.used - P.margin * member.request();
             (member.habit.is_flat_out && cores > 0.0).then_some((id, ease, cores))
         };
@@ -109,7 +109,7 @@ impl Tuner {
             let below = demoted.iter().filter(|(rank, _)| *rank < member.rank());
             let slack = self.idle_cores + below.map(|(_, cores)| cores).sum::<f64>();
             let (latest, room) = (member.latest, member.room(cpus));
-            let earlier = flat.iter().filter(|(other, ease, _)| other != id && *ease < member.habit.ease);
+            let earlier = flat.iter().filter(|(other, ease, _)| other != id && *ease < member.habit.trace_of_ease);
             let is_crowded_out = latest.used * P.margin < room
                 && latest.waited > P.noticeable * latest.used
                 && earlier.map(|(.., cores)| cores).sum::<f64>() > P.noticeable * room;

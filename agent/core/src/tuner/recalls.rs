@@ -5,6 +5,7 @@ use super::{
     complaints::Complaint,
     member::{Member, Rank},
 };
+use crate::model::ENOUGH;
 
 impl Tuner {
     /// `is_weight_spent` has an entry for each complaint.
@@ -25,7 +26,9 @@ impl Tuner {
                         || member.is_catching_up()
                         || self.has_idle_cpus(waiter, member)));
             let Some(loan) = self.members.get_mut(&culprit).and_then(|it| it.loan.as_mut()) else { continue };
-            if needs_quota && !must_wait && loan.cut(reason, now) {
+            // The write would hand out more than so small a loan.
+            let is_worth_it = loan.limit_cores() - loan.request_cores() > P.busy_cores;
+            if needs_quota && is_worth_it && !must_wait && loan.cut(reason, now) {
                 cut_at = Some((victim, rank));
                 self.members.entry(victim).and_modify(|victim| victim.behind.forget(culprit));
             }
@@ -53,7 +56,7 @@ impl Tuner {
             let is_near_harm = self.members.get(&victim).is_some_and(is_near);
             let victims_cores = self.members.get(&victim).map_or(0.0, |victim| victim.used.at(now));
             let Some(loan) = self.members.get_mut(&id).and_then(|member| member.loan.as_mut()) else { continue };
-            loan.victims_peak = loan.victims_peak.max(victims_cores);
+            loan.note_load(victims_cores, self.spare_share.at(now));
             match step.filter(|_| loan.may_return(now, &self.tuning)) {
                 Some((None, reason)) => loan.reopen(reason),
                 Some((Some(cores), reason)) => loan.try_out(cores, reason, self.spare_share.at(now), now),
@@ -92,7 +95,7 @@ impl Tuner {
         }
         let (used, request) = (victim.used.at(now), victim.request());
         let spare = idle + share * (used.min(victim.latest.used) - P.margin * request).max(0.0);
-        (spare > P.noticeable * allowed)
+        (spare > P.noticeable * allowed && (used >= ENOUGH * request || !victim.wants_request))
             .then_some((Some(allowed + spare), Reason::RequestMet { victim: of, used, request }))
     }
 }

@@ -13,8 +13,8 @@ const STEP: f64 = 0.1;
 struct Host {
     tuner: Tuner,
     cpus: f64,
-    /// What each cgroup would use, and whether its threads sleep.
-    loads: BTreeMap<Id, (f64, bool)>,
+    /// What each cgroup would use, and the share of that which its threads earn by sleeping.
+    loads: BTreeMap<Id, (f64, f64)>,
     quotas: BTreeMap<Id, (u64, Terms)>,
     wakeups: Vec<Wakeups>,
 }
@@ -38,7 +38,7 @@ impl Host {
         host.add_borrower(HOG, "a/hog", (0.3, 1.8), 1.8);
         host.add_borrower(BYSTANDER, "a/bystander", (0.1, 1.8), 0.9);
         host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("a/victim"), ..victim });
-        host.loads.insert(VICTIM, (1.0, true));
+        host.loads.insert(VICTIM, (1.0, 1.0));
         assert_eq!(host.run(3.0, &[]), []);
         host
     }
@@ -51,7 +51,7 @@ impl Host {
             Entitlement { path, request, limit, claims_request: true, may_be_demoted: true, ..Entitlement::default() };
         self.tuner.set_entitlement(id, entitlement);
         self.quotas.insert(id, (self.tuner.lend(id, terms, None, true), terms));
-        self.loads.insert(id, (wanted, false));
+        self.loads.insert(id, (wanted, 0.0));
     }
 
     fn give_lever(&mut self, id: Id, path: &str, least: u64) {
@@ -61,11 +61,11 @@ impl Host {
 
     fn sample(&self, waits: &[(Id, Id, f64)]) -> Sample {
         let mut sample = Sample { elapsed: Duration::from_secs_f64(STEP), cpus: self.cpus, ..Sample::default() };
-        for (&id, &(wanted, sleeps)) in &self.loads {
+        for (&id, &(wanted, ease)) in &self.loads {
             let allowed = self.tuner.members.lineage(id).filter_map(|(id, _)| self.quotas.get(&id));
             let own = allowed.map(|(quota, terms)| terms.cores(*quota)).fold(wanted, f64::min) * STEP;
             let waited = waits.iter().filter(|(victim, ..)| *victim == id).map(|(.., rate)| rate * STEP).sum();
-            let (rested, sleeps) = if sleeps { (own, 10) } else { (0.0, 0) };
+            let (rested, sleeps) = (ease * own, (10.0 * ease) as u64);
             let usage = sample.usage.entry(id).or_default();
             *usage = Usage { own, rested, sleeps, waited, throttled: wanted * STEP - own, ..*usage };
             self.tuner.members.lineage(id).for_each(|(id, _)| sample.usage.entry(id).or_default().total += own);
@@ -170,7 +170,7 @@ fn a_tiny_sidecar_does_not_hide_a_large_hog() {
     host.add_borrower(HOG, "hog", (4.0, 48.0), 48.0);
     host.add_borrower(BYSTANDER, "sidecar", (0.01, 0.1), 0.012);
     host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("api"), ..Entitlement::default() });
-    host.loads.insert(VICTIM, (4.0, true));
+    host.loads.insert(VICTIM, (4.0, 1.0));
     host.run(3.0, &[]);
     assert_eq!(host.run(0.5, &[(VICTIM, BYSTANDER, 0.025), (VICTIM, HOG, 4.0)]), [(HOG, quota(4.0), "harm")]);
 }
@@ -182,7 +182,7 @@ fn a_loan_of_many_threads_that_has_just_returned_is_recalled_without_delay() {
     host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("api"), ..Entitlement::default() });
     host.run(3.0, &[]);
     for _ in 0..3 {
-        host.loads.insert(VICTIM, (1.0, true));
+        host.loads.insert(VICTIM, (1.0, 1.0));
         let delay = (1..100).find(|_| !host.run(STEP, &[(VICTIM, HOG, 6.0)]).is_empty());
         assert!(delay.is_some_and(|steps| steps <= 10), "{delay:?} periods");
         host.loads.remove(&VICTIM);
@@ -199,7 +199,7 @@ fn an_elastic_parent_with_tracked_children_keeps_a_calm_quota() {
         Entitlement { path: CgroupPath::new("team/job"), parent: Some(HOG), ..Entitlement::default() },
     );
     host.tuner.set_entitlement(VICTIM, Entitlement { path: CgroupPath::new("api"), ..Entitlement::default() });
-    host.loads.extend([(BYSTANDER, (4.0, false)), (VICTIM, (1.0, true))]);
+    host.loads.extend([(BYSTANDER, (4.0, 0.0)), (VICTIM, (1.0, 1.0))]);
     let mut changes = Vec::new();
     for _ in 0..550 {
         let wait = 0.6 * (host.quotas[&HOG].1.cores(host.quotas[&HOG].0) - 0.5);
@@ -212,9 +212,41 @@ fn an_elastic_parent_with_tracked_children_keeps_a_calm_quota() {
 fn a_sample_costs_nothing_for_cgroups_that_are_idle() {
     let mut host = Host::usual(Entitlement::default());
     (10..1010).for_each(|id| host.add_borrower(id, &id.to_string(), (0.01, 0.1), 0.01));
-    host.loads.iter_mut().filter(|(id, _)| **id >= 10).for_each(|(_, (_, sleeps))| *sleeps = true);
+    host.loads.iter_mut().filter(|(id, _)| **id >= 10).for_each(|(_, (_, ease))| *ease = 1.0);
     host.run(STEP, &[]);
     host.loads.retain(|id, _| *id < 10);
     host.run(2.0 * STEP, &[]);
     assert_eq!(Vec::from_iter(host.tuner.watched), [HOG, VICTIM, BYSTANDER]);
+}
+
+#[test]
+fn a_runaway_whose_other_threads_still_serve_loses_its_rank_and_its_victim_does_not() {
+    let mut host = Host::new(4.0);
+    for (id, path, cores) in [(HOG, "runaway", 0.5), (VICTIM, "api", 2.5)] {
+        host.add_borrower(id, path, (0.5, 4.0), cores);
+        host.give_lever(id, path, 1);
+        host.loads.insert(id, (cores, 1.0));
+    }
+    assert_eq!(host.run(6.0, &[]), []);
+    host.loads.extend([(HOG, (2.0, 0.25)), (VICTIM, (2.0, 0.0))]);
+    let changes = host.run(8.0, &[(VICTIM, HOG, 6.0), (HOG, VICTIM, 6.0)]);
+    assert!(!changes.is_empty() && changes.iter().all(|(id, ..)| *id == HOG), "{changes:?}");
+}
+
+#[test]
+fn a_hog_that_is_starved_on_a_full_host_is_not_taken_to_be_at_rest() {
+    let mut host = Host::new(2.0);
+    let cgroup = |path| Entitlement { path: CgroupPath::new(path), ..Entitlement::default() };
+    host.tuner.set_entitlement(VICTIM, Entitlement { protected: true, ..cgroup("db") });
+    for (id, path) in [(HOG, "build"), (BYSTANDER, "login")] {
+        host.tuner.set_entitlement(id, Entitlement { may_be_demoted: true, yields_to_protected: true, ..cgroup(path) });
+        host.give_lever(id, path, 1);
+    }
+    host.loads.extend([(VICTIM, (1.0, 1.0)), (HOG, (0.5, 0.0)), (BYSTANDER, (0.5, 0.0))]);
+    host.run(1.0, &[(VICTIM, HOG, 1.0), (VICTIM, BYSTANDER, 1.0), (HOG, VICTIM, 1.0), (BYSTANDER, VICTIM, 1.0)]);
+    host.loads.remove(&HOG);
+    host.loads.insert(BYSTANDER, (0.99, 0.0));
+    assert_eq!((host.run(5.0, &[]), host.tuner.share(HOG).map(|(share, _)| share)), (vec![], Some(Share::Idle)));
+    host.loads.remove(&BYSTANDER);
+    assert_eq!(host.run(STEP, &[]), [(HOG, Adjustment::Share(Share::Weight(100)), "borrowing_ended")]);
 }

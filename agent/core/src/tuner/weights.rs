@@ -54,7 +54,7 @@ impl Tuner {
         let ids: BTreeSet<_> = active.map(|(id, _)| id).chain(self.protected.union(&self.daemons).copied()).collect();
         let competitors: Vec<_> = ids.into_iter().filter_map(|id| Some((id, self.members.get(&id)?))).collect();
         let mut planner = Planner { tuner: self, now, cpus, competitors: &competitors, plan: Plan::default() };
-        planner.descend(&CgroupPath::root(), &competitors, cpus);
+        planner.descend(&CgroupPath::root(), &competitors, cpus, false);
         planner.plan
     }
 
@@ -83,9 +83,10 @@ impl Tuner {
 }
 
 impl<'a> Planner<'a> {
-    /// `cores` is what `parent` would get if all had their full weights.
-    fn descend(&mut self, parent: &CgroupPath, members: &[(Id, &'a Member)], cores: f64) {
+    /// `cores` is what `parent` would get if all had their full weights. It is a guess if some of those are not known.
+    fn descend(&mut self, parent: &CgroupPath, members: &[(Id, &'a Member)], cores: f64, is_guess: bool) {
         let mut branches = self.branches(parent, members);
+        let is_guess = is_guess || (branches.len() > 1 && branches.iter().any(|it| it.lever.is_none()));
         self.raise(parent, &mut branches);
         let own = Vec::from_iter(members.iter().filter(|(_, member)| member.entitlement.path == *parent).copied());
         self.lower(parent, &branches, branches.len() + own.len() > 1);
@@ -103,10 +104,11 @@ impl<'a> Planner<'a> {
         }
         for branch in &branches {
             let cores = spare.max(0.0) * branch.weight / weights.max(branch.weight);
-            for (id, _) in branch.members.iter().filter(|(_, member)| member.entitlement.path == branch.path) {
-                self.plan.in_force.entry(*id).and_modify(|assured| *assured = cores);
+            for (id, member) in branch.members.iter().filter(|(_, member)| member.entitlement.path == branch.path) {
+                let most = if is_guess && member.entitlement.is_outweighed { member.request() } else { cores };
+                self.plan.in_force.entry(*id).and_modify(|assured| *assured = cores.min(most));
             }
-            self.descend(&branch.path, &branch.members, cores);
+            self.descend(&branch.path, &branch.members, cores, is_guess);
         }
     }
 
@@ -126,6 +128,9 @@ impl<'a> Planner<'a> {
 
     /// Lifts the branches that hold protected work, all by one factor, as far as the requests of the rest allow.
     fn raise(&mut self, parent: &CgroupPath, branches: &mut [Branch]) {
+        let keeps_weight = |it: &Member| it.demotion.is_none() && !it.entitlement.is_daemon && it.is_busy(self.now);
+        let rivals = branches.iter().filter(|it| it.members.iter().any(|(_, member)| keeps_weight(member)));
+        let heaviest = rivals.filter(|it| self.protected_in(it).is_none()).map(|it| it.weight).fold(0.0, f64::max);
         let lifted: Vec<_> = branches.iter_mut().filter_map(|it| Some((self.protected_in(it)?, it))).collect();
         if lifted.is_empty() {
             return;
@@ -140,7 +145,9 @@ impl<'a> Planner<'a> {
         let affordable =
             per_core.fold(f64::INFINITY, f64::min) * spare / lifted.iter().map(|(_, it)| it.weight).sum::<f64>();
         let ceiling = lifted.iter().filter_map(|(_, it)| it.lever).map(|(_, it)| it.most as f64 / it.weight as f64);
-        let factor = ceiling.filter(|it| *it > 1.0).fold(affordable, f64::min).min((1.0 - P.reserve) / P.reserve);
+        let outweighed = lifted.iter().map(|(_, it)| heaviest / it.weight).fold(1.0, f64::max);
+        let wanted = outweighed * (1.0 - P.reserve) / P.reserve;
+        let factor = ceiling.filter(|it| *it > 1.0).fold(affordable.min(wanted), f64::min);
         let factor = factor / 2f64.powi(self.tuner.halved_lifts.into());
         for (subject, branch) in lifted {
             let Some((id, lever)) = branch.lever else { continue };
@@ -157,7 +164,13 @@ impl<'a> Planner<'a> {
     fn protected_in(&self, branch: &Branch) -> Option<Id> {
         let is_protected = |member: &Member| member.entitlement.protected && member.demotion.is_none();
         let &(id, _) = branch.members.iter().find(|(_, member)| is_protected(member))?;
-        let signed = |(_, it): &(Id, &Member)| if is_protected(it) { 1.0 } else { -1.0 } * it.cores(self.now);
+        // The kernel divides a parent's weight by the weights of those that run in it.
+        let is_running = branch.members.iter().any(|(_, it)| is_protected(it) && it.is_running(self.now));
+        let signed = |(_, it): &(Id, &Member)| match is_protected(it) {
+            true => it.cores(self.now),
+            false if is_running => -it.demotion.as_ref().map_or(1.0, |it| it.kept) * it.cores(self.now),
+            false => -it.cores(self.now),
+        };
         let is_crowded = branch.members.iter().map(signed).sum::<f64>() < -P.noticeable * self.cpus;
         (!is_crowded || !self.has_service_outside(&branch.path)).then_some(id)
     }
@@ -192,8 +205,10 @@ impl<'a> Planner<'a> {
                 self.plan.in_force.extend(givers.iter().map(|(id, _)| (*id, 0.0)));
             }
         }
-        // The idle class misleads the scheduler where the victims are under another parent.
-        let may_idle = !self.has_service_outside(parent);
+        // The idle class misleads services under other parents, unless a sibling takes this parent's weight from it.
+        let takes_weight = |it: &Member| it.demotion.is_none() && it.is_busy(self.now);
+        let may_idle = !self.has_service_outside(parent)
+            || branches.iter().flat_map(|it| &it.members).any(|(_, member)| takes_weight(member));
         for (it, share) in lowered.iter().zip(shares(&lowered, may_idle)) {
             let Some(demotion) = it.member.demotion.as_ref().filter(|_| share != Share::Weight(it.lever.weight)) else {
                 continue;
@@ -253,11 +268,7 @@ impl<'a> Planner<'a> {
                 let can_be_lowered = |(_, it): &(Id, Lever)| it.can_be_lowered() && rival.demotion.is_some();
                 !lever.is_some_and(|it| it.1.weight <= 1 || can_be_lowered(it))
             };
-            rival.rank() <= member.rank()
-                && rival.presses(self.now)
-                && rival.room(self.cpus) > P.margin * rival.request()
-                && is_beside
-                && keeps_weight()
+            rival.rank() <= member.rank() && rival.competes(self.now, self.cpus) && is_beside && keeps_weight()
         })
     }
 
@@ -305,7 +316,7 @@ fn shares(lowered: &[Lowered], may_idle: bool) -> Vec<Share> {
         let (full, is_bottom) = (it.lever.weight as f64, Some(it.rank) == lowest);
         let cause = it.member.demotion.as_ref().map(|demotion| demotion.cause);
         let least = match cause {
-            Some(Reason::Request { .. }) => 0.0,
+            Some(Reason::Request { .. }) if it.rank.kind != Kind::Service => 0.0,
             _ if !is_bottom => full / P.depth,
             _ if may_idle && are_alike && it.kept * full < 2.0 * IDLE_WEIGHT => return Share::Idle,
             // A victim comes before fairness among hogs.

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::average::Span;
+use super::{P, average::Span};
 
 const SPAN: f64 = 2.0;
 const SHARP_FALL: f64 = 2.0;
@@ -15,19 +15,25 @@ const SHARP_FALL: f64 = 2.0;
 pub struct Window {
     /// At each sample: the time, and how much it had got by then.
     marks: VecDeque<(f64, f64)>,
+    forgiven_at: Option<f64>,
 }
 
 impl Window {
+    /// If its pace fell sharply, the sample may hide a good start and then a stretch with nothing. This assumes so.
+    pub fn observe_warily(&mut self, span: Span, got: f64) {
+        let earlier_pace = self.pace(0.0);
+        if got > 0.0 && earlier_pace > SHARP_FALL * (got / span.elapsed).max(1.0) {
+            self.marks.push_back((span.now - span.elapsed + got / earlier_pace, self.got() + got));
+            return self.observe(span, 0.0);
+        }
+        self.observe(span, got);
+    }
+
     pub fn observe(&mut self, Span { now, elapsed }: Span, got: f64) {
         if self.marks.is_empty() {
             self.marks.push_back((now - elapsed, 0.0));
         }
-        // If its pace fell sharply, the sample may hide a good start and then a stretch with nothing.
-        let (earlier_pace, total) = (self.pace(0.0), self.got() + got);
-        if got > 0.0 && earlier_pace > SHARP_FALL * (got / elapsed).max(1.0) {
-            self.marks.push_back((now - elapsed + got / earlier_pace, total));
-        }
-        self.marks.push_back((now, total));
+        self.marks.push_back((now, self.got() + got));
         while self.marks[1].0 <= now - SPAN {
             self.marks.pop_front();
         }
@@ -52,8 +58,13 @@ impl Window {
     /// Begins anew at the last sample.
     pub fn forgive(&mut self) {
         if let Some(&(now, _)) = self.marks.back() {
-            self.marks = VecDeque::from([(now, 0.0)]);
+            (self.marks, self.forgiven_at) = (VecDeque::from([(now, 0.0)]), Some(now));
         }
+    }
+
+    /// Whether what was done about it has had a step's time to act, and not much more.
+    pub fn was_just_forgiven(&self, now: f64) -> bool {
+        self.forgiven_at.is_some_and(|at| (P.step_seconds..P.memory_seconds).contains(&(now - at)))
     }
 
     fn got(&self) -> f64 {

@@ -159,12 +159,12 @@ proptest! {
     }
 
     #[test]
-    fn borrowers_share_an_empty_host_by_weight_and_recall_nobody(cpus in any_cpus(), weights: [u8; 3], demote: bool, seed: u64) {
+    fn borrowers_on_an_empty_host_keep_their_weights_and_recall_nobody(cpus in any_cpus(), weights: [u8; 3], demote: bool, seed: u64) {
         let workloads = weights.map(|weight| Workload { weight: 50 + u64::from(weight), demote, ..Workload::hog(cpus, 0.03 * cpus, cpus) });
-        let total: u64 = workloads.iter().map(|workload| workload.weight).sum();
         for (workload, history) in workloads.iter().zip(simulate(cpus, &workloads, true, 8.0, seed)) {
-            let fair = cpus * workload.weight as f64 / total as f64;
-            prop_assert!((history.cores(6.0, 8.0) / fair - 1.0).abs() < 0.05, "{:.2?}", history.writes);
+            // One may be found hungry a moment before the others.
+            let has_own_weight = history.weights.last().is_none_or(|(at, weight)| *at < 1.0 && *weight == workload.weight);
+            prop_assert!(history.writes.is_empty() && has_own_weight, "{:.2?} {:.2?}", history.writes, history.weights);
         }
     }
 

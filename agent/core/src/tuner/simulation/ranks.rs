@@ -3,14 +3,15 @@
 use proptest::prelude::*;
 
 use super::{History, Load, Parent, Scene, Workload, promise::any_cpus, sharing::spinning};
-use crate::model::testing::seeded;
+use crate::model::{LEAST_INTERVAL, testing::seeded};
 
+const SURGE: f64 = 2.0;
 const END: f64 = 12.0;
 
 /// It needs an eighth of the host for 2 s, and then 0.6 of it.
 fn surging(cpus: f64, work: f64) -> Workload {
     let calm = Workload::service(4.0 * cpus, cpus / 8.0, vec![0.0]);
-    Workload { work, phases: vec![(2.0, 0.6 * cpus)], ..calm }
+    Workload { work, phases: vec![(SURGE, 0.6 * cpus)], ..calm }
 }
 
 fn elastic(workload: Workload, cpus: f64) -> Workload {
@@ -27,7 +28,7 @@ fn check_as_if_alone(scene: &Scene, seed: u64) -> Result<Vec<History>, TestCaseE
     oracle.workloads[1..].iter_mut().filter(|hog| hog.parent == own).for_each(|hog| hog.weight = 0);
     oracle.parents.iter_mut().skip(1).take(1).for_each(|parent| parent.weight = 0);
     let (all, oracle) = (scene.run(END, seed), oracle.run_without_agent(END, seed));
-    let [tuned, best] = [&all[0], &oracle[0]].map(|service| service.latency(95.0, 2.0, END - 1.0));
+    let [tuned, best] = [&all[0], &oracle[0]].map(|service| service.latency(95.0, SURGE, END - 1.0));
     let changes: Vec<_> = all.iter().map(|history| (&history.writes, &history.weights)).collect();
     prop_assert!(tuned <= 1.3 * best, "{tuned:.4} s against {best:.4} s: {changes:.2?}");
     prop_assert!(all.iter().all(|history| history.writes.is_empty()), "no quota is needed: {changes:.2?}");
@@ -70,6 +71,19 @@ proptest! {
     }
 
     #[test]
+    fn a_heavy_service_in_another_slice_does_not_undo_protection(cpus in any_cpus(), weight in 100..=10_000u64, seed: u64) {
+        let hog = Workload { parent: Some(0), has_rule: false, ..spinning(2.0 * cpus, vec![0.0]) };
+        let client = Workload { weight, ..Workload::service(cpus, 0.1 * cpus, vec![0.0]) };
+        let workloads = [Workload { parent: Some(0), protect: true, ..surging(cpus, 0.005) }, hog, client];
+        let (parents, all) = Scene { parents: vec![Parent::PLAIN], ..Scene::flat(cpus, &workloads) }.run_with_parents(8.0, seed);
+        let weight = all[2].weights.last().map_or(weight, |(_, lowered)| *lowered);
+        let is_lifted = parents[0].weights.last().is_some_and(|(_, lifted)| *lifted >= weight);
+        let is_calm = parents[0].weights.iter().filter(|(at, _)| *at > 1.0).count() <= 2 + all[2].weights.len();
+        prop_assert!(is_lifted && is_calm, "{:.2?}", parents[0].weights);
+        prop_assert!(all[1].weights.iter().any(|(_, weight)| *weight == 0), "the hog is idle-class: {:.2?}", all[1].weights);
+    }
+
+    #[test]
     fn protected_work_leaves_others_their_requests_and_the_rest_a_twentieth(cpus in any_cpus(), has_request: bool, seed: u64) {
         let other = spinning(2.0 * cpus, vec![0.0]);
         let (other, owed) = if has_request { (elastic(other, cpus), 0.2) } else { (other, 0.05) };
@@ -81,6 +95,8 @@ proptest! {
 
     #[test]
     fn a_service_that_runs_away_loses_its_rank(cpus in any_cpus(), from in 1.0..4.0f64, seed: u64) {
+        // Two that grow alike in the same sample give the same readings, whichever of them has run away.
+        prop_assume!((from - SURGE).abs() > LEAST_INTERVAL.as_secs_f64());
         let runaway = Workload { spins_from: Some(from), ..Workload::service(2.0 * cpus, cpus / 8.0, vec![0.0]) };
         let scene = Scene::flat(cpus, &[surging(cpus, 0.005), runaway].map(|it| elastic(it, cpus)));
         let [service, runaway] = &scene.run(16.0, seed)[..] else { unreachable!() };
