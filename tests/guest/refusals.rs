@@ -86,11 +86,13 @@ fn a_state_dir_that_fills_up_holds_new_cgroups_back_whole() {
 #[test]
 fn a_dry_run_reports_what_it_would_do_and_writes_nothing() {
     let [group, victim, made] = [Cgroup::create("limited"), Cgroup::create("victim"), Cgroup::at("made")];
-    let _loads = [group.spawn(Load::Spin { threads: 8 }), victim.spawn(Load::poisson(1.0, seconds(60)))];
+    let _hog = group.spawn(Load::Spin { threads: 8 });
     let watch = group.watch();
     let mut agent =
         Launch::new().config(&(rule("limited", LIMITS) + &rule("made", "create = true"))).arg("--dry-run").start();
     agent.wait_for_log("would set memory.max max -> 67108864");
+    // Had it started first, the agent would see only its backlog.
+    let _service = victim.spawn(Load::poisson(1.0, seconds(60)));
     agent.wait_for_log("would set cpu.idle 0 -> 1 (harm: ");
     assert_eq!((agent.metrics().value("dry_run", &[]), agent.metrics().sum("drift_total", &[])), (1.0, 0.0));
     agent.stop();
