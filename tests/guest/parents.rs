@@ -92,3 +92,16 @@ fn protection_turns_the_cpu_controller_on() {
     let _agent = Agent::start(&rule("bare.slice/db.service", "protect = true"));
     eventually(PATIENCE, "its weight is raised", || db.try_read("cpu.weight").is_ok() && db.weight() > 1000);
 }
+
+#[test]
+fn a_container_is_made_idle_for_protected_work_unless_its_runtime_has_set_its_weight() {
+    let db = Cgroup::create("system.slice/db.service");
+    let agent = Agent::start(&rule("system.slice/db.service", "protect = true"));
+    let _surge = db.spawn(Load::poisson(1.2, seconds(60)));
+    for (digit, runtimes_weight, lowered) in [("a", 100, 0), ("b", 39, 1)] {
+        let container = Cgroup::create(&format!("system.slice/docker-{}.scope", digit.repeat(64)));
+        container.write("cpu.weight", runtimes_weight);
+        let _hog = container.spawn(HOG);
+        assert!(within(PATIENCE, || container.weight() == lowered), "{}", agent.log());
+    }
+}
