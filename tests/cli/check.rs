@@ -47,6 +47,7 @@ fn it_says_what_protecting_and_managing_parents_mean() {
         assert!(said.contains(phrase) && !plain.contains(phrase), "{phrase}:\n{said}\n{plain}");
     }
     assert!(!said.lines().next().unwrap().contains("only observed"), "{said}");
+    assert_eq!(check(&config, &[]).stderr, "", "the rule that cgflex adds is not warned of");
     let report: Value = serde_json::from_str(&check(config, &["--json"]).stdout).unwrap();
     let flags = [&report["manage_parents"], &report["groups"][0]["protect"], &report["groups"][1]["protect"]];
     assert_eq!(flags, [true, true, false]);

@@ -69,6 +69,8 @@ fn mistakes_are_refused_with_their_line_and_remedy() {
         ("cpu.demote = 'sometimes'", 4, &["true"]),
         ("protect = 'cpu'", 4, &["protect", "true"]),
         ("protect = true; cpu.revocable = true", 4, &["protect", "cpu.revocable", "keep one"]),
+        ("protect = yes", 4, &["write protect = true"]),
+        ("cpu.demote = False", 4, &["write cpu.demote = false"]),
         ("protected = true", 4, &["protect"]),
         ("memory.limit = 512", 4, &["\"512MiB\""]),
         ("memory.limit = 0", 4, &["[floor]"]),

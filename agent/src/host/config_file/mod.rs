@@ -160,8 +160,10 @@ impl Loaded {
             let place = (&rule.lines.file, rule.lines.of("cgroup"), Some("cgroup"));
             let is_guess = spec.settings.is_empty()
                 && spec.mode.is_none()
+                && !spec.is_protected
                 && default_rules.iter().any(|default| default.cgroup == rule.cgroup);
-            if is_guess || warnings.iter().any(|it| (&it.file, it.line, it.key.as_deref()) == place) {
+            let is_built_in = rule.lines.of("name").is_none();
+            if is_guess || is_built_in || warnings.iter().any(|it| (&it.file, it.line, it.key.as_deref()) == place) {
                 continue;
             }
             let or_create = if rule.cgroup.exact().is_some() { ", or set create = true" } else { "" };

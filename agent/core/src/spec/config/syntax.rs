@@ -83,6 +83,7 @@ impl<'a> Source<'a> {
                 let bare = value.trim_end_matches([',', ';']).trim_matches(['"', '\'', '“', '”', '‘', '’']);
                 let is_number = bare.starts_with(|c: char| c.is_ascii_digit());
                 match if is_number { without_commas(bare) } else { Some(bare.to_owned()) } {
+                    Some(meant) if let Some(switch) = switch_meant_by(&meant) => format!("write {key} = {switch}"),
                     Some(meant) => format!("write {key} = \"{meant}\""),
                     None => "write it in quotes, with a point for decimals and no mark for thousands".to_owned(),
                 }
@@ -91,5 +92,14 @@ impl<'a> Source<'a> {
         };
         let problem = Problem::new(format!("not valid TOML: {}", error.message()), remedy);
         Diagnostic::new(Severity::Error, line, assignment.map(|(key, _)| key), problem)
+    }
+}
+
+/// As people write one for systemd, or in YAML.
+fn switch_meant_by(word: &str) -> Option<bool> {
+    match word.to_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
     }
 }
