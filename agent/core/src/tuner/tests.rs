@@ -250,3 +250,17 @@ fn a_hog_that_is_starved_on_a_full_host_is_not_taken_to_be_at_rest() {
     host.loads.remove(&BYSTANDER);
     assert_eq!(host.run(STEP, &[]), [(HOG, Adjustment::Share(Share::Weight(100)), "borrowing_ended")]);
 }
+
+#[test]
+fn hogs_give_way_together_to_tasks_with_no_rule_and_so_still_share_by_weight() {
+    let mut host = Host::new(2.0);
+    for (id, path) in [(HOG, "one"), (BYSTANDER, "other")] {
+        host.add_borrower(id, path, (0.2, 1.8), 0.95);
+        host.give_lever(id, path, 1);
+    }
+    host.loads.insert(UNTRACKED, (0.1, 1.0));
+    let among_hogs = [(HOG, BYSTANDER, 1.0), (BYSTANDER, HOG, 1.0)];
+    assert_eq!(host.run(3.0, &among_hogs), []);
+    host.run(1.0, &[among_hogs[0], among_hogs[1], (UNTRACKED, HOG, 0.05)]);
+    assert_eq!([HOG, BYSTANDER].map(|id| host.tuner.share(id).map(|(share, _)| share)), [Some(Share::Idle); 2]);
+}

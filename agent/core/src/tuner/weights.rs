@@ -187,11 +187,12 @@ impl<'a> Planner<'a> {
             return;
         }
         let (best, mut lowered) = (self.best_two(parent), Vec::new());
+        let above = self.best_victim_above(parent, branches);
         for branch in branches {
             let Some((id, lever)) = branch.lever.filter(|(id, _)| !self.plan.settings.contains_key(id)) else {
                 continue;
             };
-            let best = best.iter().find(|(_, path)| *path != branch.path.as_str()).map(|(rank, _)| *rank);
+            let best = best.iter().find(|(_, path)| *path != branch.path.as_str()).map(|(rank, _)| *rank).max(above);
             // Under a parent that is lowered for it, it must not take what is left from its neighbours.
             let gives_way = |&&(id, member): &&(Id, &Member)| {
                 (is_contested && self.plan.in_force.contains_key(&id))
@@ -233,6 +234,14 @@ impl<'a> Planner<'a> {
             }
         }
         best
+    }
+
+    /// Tasks with no rule may be anywhere, so once they are harmed here they count as a sibling of all.
+    fn best_victim_above(&self, parent: &CgroupPath, branches: &[Branch]) -> Option<Rank> {
+        let causes = branches.iter().flat_map(|it| &it.members).filter_map(|(_, it)| Some(it.demotion.as_ref()?.cause));
+        let harmed = causes.filter(|cause| matches!(cause, Reason::Harm { .. })).filter_map(Reason::victim);
+        let victims = harmed.filter_map(|id| self.tuner.members.get(&id));
+        victims.filter(|victim| victim.entitlement.path.holds(parent)).map(Member::rank).max()
     }
 
     /// Whether it gives way in `branch`, beside siblings whose best rank is `best`.
