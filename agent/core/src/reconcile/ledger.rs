@@ -160,8 +160,14 @@ impl Ledger {
     pub fn owners_weight(&mut self, found: &Values) -> Option<u64> {
         let current = *found.get(&Knob::CpuWeight)?;
         let original = self.originals(found).remove(&Knob::CpuWeight);
-        if original.is_none() {
-            self.entry.knobs.remove(&Knob::CpuWeight);
+        let Entry { knobs, unit_values, unit_leftovers, .. } = &mut self.entry;
+        // Until systemd has forgotten our weight, a reload of its own can bring that back.
+        let may_return =
+            unit_values.keys().chain(unit_leftovers.iter().map(|(knob, _)| knob)).any(|it| *it == Knob::CpuWeight);
+        match knobs.get_mut(&Knob::CpuWeight).filter(|_| original.is_none()) {
+            Some(record) if may_return => record.original = current,
+            Some(_) => _ = knobs.remove(&Knob::CpuWeight),
+            None => {}
         }
         original.unwrap_or(current).bound().amount()
     }

@@ -124,6 +124,9 @@ impl Machine {
         let is_within = |hold: Option<Kind>| Some(value.bound() <= Bound::At(hold?.cores()?.of(100_000)));
         let standing = self.overrides.clone().unexpired(self.now).of(path);
         let is_right = match (knob, rule.and_then(|rule| rule.settled(knob))) {
+            // A pause takes a cgroup out of the idle class, to the least weight.
+            (Knob::CpuIdle, _) if value == Value::number(0) => true,
+            (Knob::CpuWeight, _) if value == Value::number(1) => true,
             // What a pod has borrowed goes back at a stop, paused or not.
             _ if standing == Some(Kind::Pause) => is_right && path.as_str().starts_with(POD),
             (Knob::CpuMax, Some(_)) => is_right && is_within(standing) != Some(false),

@@ -11,7 +11,7 @@ use super::{
     world::{Mishap, SETTLING, Step, World, after},
 };
 use crate::{
-    model::{CgroupPath, Knob, MIB, Value, testing::seeded},
+    model::{Bandwidth, Bound, CgroupPath, Knob, MIB, Value, testing::seeded},
     port::Mission,
 };
 
@@ -242,5 +242,27 @@ fn a_cgroup_is_made_again_and_leaves_no_entry_whenever_it_goes() {
         let world = after(Rules([None, None, Some(rule), None], Pods::Unwatched), steps);
         assert!(world.machine.kernel.id_at(&CgroupPath::new("made/c")).is_ok(), "after {calls} calls");
         world.assert_settled();
+    }
+}
+
+#[test]
+fn a_weight_that_systemd_brings_back_is_not_taken_for_the_owners() {
+    let rules = |cpu| {
+        Rules(
+            [None, None, None, Some(Rule { cpu, memory_mib: None, kill_to_fit: false, yields: false })],
+            Pods::Unwatched,
+        )
+    };
+    let quota = Value::Bandwidth(Bandwidth { quota: Bound::At(17_000), period: 100_000 });
+    let wait = |millis| Step::Wait(Duration::from_millis(millis));
+    for calls in 0..20 {
+        let owner = [Mishap::Write("system.slice/d.service", Knob::CpuMax, quota), Mishap::LoseNotices].map(Step::Now);
+        let reload =
+            [Step::Reload(rules(Cpu::Inherit)), wait(1), Step::RunJob, Step::Later(calls, Mishap::ReloadSystemd)];
+        let steps = [wait(1), Step::RunJob].into_iter().chain(owner).chain(reload).chain([wait(30)]).collect();
+        let mut world = after(rules(Cpu::Elastic(3)), steps);
+        world.machine.rules = Rules::default();
+        world.run_once(Mission::Enforce);
+        world.assert_restored();
     }
 }
