@@ -88,6 +88,8 @@ pub struct Tuner {
     protected: BTreeSet<Id>,
     daemons: BTreeSet<Id>,
     outweighed: BTreeSet<Id>,
+    /// The proven services that have lately been busy, and when they last were.
+    services: BTreeMap<Id, f64>,
     /// The members whose roles may have changed since they were last taken.
     unannounced: BTreeSet<Id>,
     levers: BTreeMap<CgroupPath, (Id, Lever)>,

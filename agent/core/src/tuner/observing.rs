@@ -28,10 +28,18 @@ impl Tuner {
             delays.iter().chain(&squeezes).for_each(|delay| self.note_delay(delay, span));
             self.note_wakeups(&sample.wakeups, span);
             self.follow_habits(span, sample.cpus);
+            self.note_services(span.now);
             let hungry = self.watched().filter(|(_, member)| member.kind() == Kind::Hungry);
             let spare = self.idle_cores + hungry.map(|(_, member)| member.latest.used).sum::<f64>();
             self.spare_share.add(span, span.elapsed * spare / sample.cpus);
         }
+    }
+
+    /// They are remembered for a while, so that one which runs now and then moves no weights to and fro.
+    fn note_services(&mut self, now: f64) {
+        self.services.retain(|_, busy_at| now - *busy_at < P.first_retry_seconds);
+        let is_busy = |id: &&Id| self.members.get(id).is_some_and(|it| it.habit.is_proven() && it.is_busy(now));
+        self.services.extend(self.watched.iter().filter(is_busy).map(|id| (*id, now)));
     }
 
     /// Without their use.

@@ -264,3 +264,23 @@ fn hogs_give_way_together_to_tasks_with_no_rule_and_so_still_share_by_weight() {
     host.run(1.0, &[among_hogs[0], among_hogs[1], (UNTRACKED, HOG, 0.05)]);
     assert_eq!([HOG, BYSTANDER].map(|id| host.tuner.share(id).map(|(share, _)| share)), [Some(Share::Idle); 2]);
 }
+
+#[test]
+fn a_service_that_runs_now_and_then_moves_no_parents_weight_to_and_fro() {
+    let mut host = Host::new(2.0);
+    let cgroup = |path| Entitlement { path: CgroupPath::new(path), ..Entitlement::default() };
+    host.tuner.set_entitlement(VICTIM, Entitlement { protected: true, ..cgroup("system/db") });
+    host.tuner.set_entitlement(HOG, cgroup("system/batch"));
+    host.tuner.set_entitlement(BYSTANDER, cgroup("login"));
+    host.tuner.set_lever(9, &CgroupPath::new("system"), Some(Lever { most: 10_000, ..Lever::fixed(100) }));
+    host.loads.insert(HOG, (1.9, 0.0));
+    let mut changes = Vec::new();
+    for _ in 0..10 {
+        changes.extend(host.run(2.0, &[]));
+        host.loads.insert(BYSTANDER, (0.05, 1.0));
+        changes.extend(host.run(STEP, &[]));
+        host.loads.remove(&BYSTANDER);
+    }
+    let weight = |weight| Adjustment::Share(Share::Weight(weight));
+    assert_eq!(changes, [(9, weight(1900), "protect"), (9, weight(100), "room")]);
+}

@@ -176,9 +176,9 @@ impl<'a> Planner<'a> {
     }
 
     fn has_service_outside(&self, parent: &CgroupPath) -> bool {
-        self.competitors.iter().any(|(_, member)| {
+        self.tuner.services.keys().filter_map(|id| self.tuner.members.get(id)).any(|member| {
             let path = &member.entitlement.path;
-            member.habit.is_proven() && member.is_busy(self.now) && !parent.holds(path) && !path.holds(parent)
+            member.habit.is_proven() && !parent.holds(path) && !path.holds(parent)
         })
     }
 
