@@ -34,6 +34,8 @@ const CHANGING: [(&str, &str, u64); 5] = [
 fn config_for(round: u64) -> String {
     let sizes = CHANGING.map(|(key, _, mib)| format!("{key} = '{}MiB'", mib + round)).join("; ");
     let keys = format!("cpu.request = 0.2; cpu.limit = 1.2; cpu.burst = '10ms'; memory.oom_group = true; {sizes}");
+    // The other borrower gives way by its weight, and this one by its quota.
+    let keys = keys + "; cpu.demote = false";
     // A short-lived agent finds nobody hungry, but recalls loans for a neighbour that has a request.
     rule("inherited", INHERIT) + &rule("elastic", &keys) + &rule("victim", "cpu.request = 1.5; cpu.weight = 50")
 }

@@ -25,8 +25,10 @@ fn waiting_behind_its_own_threads_and_quota_costs_a_borrower_nothing() {
     run_first();
     let hog = Cgroup::create("hog");
     let _agent = Agent::start(&rule("hog", "cpu.request = 0.3; cpu.limit = 1; cpu.weight = 100"));
-    let _spinners = hog.spawn(HOG);
-    let watch = hog.watch();
+    // The threads that set these up are ordinary ones, whose waiting would count.
+    let (watch, mut spinners) = (hog.watch(), hog.prepare(HOG));
+    std::thread::sleep(millis(100));
+    spinners.go();
     hog.assert_uses(1.0);
     assert!(watch.writes().is_empty(), "{:?}", watch.writes());
 }
@@ -102,7 +104,9 @@ fn what_a_victim_leaves_is_lent_by_weight() {
         rule(name, &format!("cpu.request = 0.05; cpu.limit = 1.8; cpu.weight = {weight}; cpu.demote = false"))
     };
     let agent = Agent::start(&(borrower("light", 100) + &borrower("heavy", 300) + &rule("victim", "")));
-    let mut neighbour = victim.prepare(Load::poisson(0.8, seconds(60)));
+    // It starts gently, since one that has a backlog from its first request on looks hungry.
+    let arrivals = arrivals::in_phases(&[(10.0, 1.0), (160.0, 60.0)], seed());
+    let mut neighbour = victim.prepare(Load::Service { threads: 4, work: millis(5), arrivals });
     let watches = [&light, &heavy].map(Cgroup::watch);
     let _spinners = [&light, &heavy].map(|group| group.spawn(Load::Spin { threads: 4 }));
     for group in ["light", "heavy"] {

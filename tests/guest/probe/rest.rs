@@ -21,9 +21,9 @@ fn pool(threads: usize, requests: u32) -> Load {
 #[test]
 fn a_pool_is_rested_and_a_spinner_that_naps_is_rested_in_part() {
     let groups @ [service, napper] = &["service", "napper"].map(Cgroup::create);
-    let recording = Recording::start(&observe(groups));
-    // The guest's timers fire about 0.15 ms late, which would be much of a shorter nap.
+    // Before the probe, which would count the sleep in which it awaits its start.
     let napping = napper.spawn(Load::Nap { threads: 1, work: millis(80), nap: millis(4) });
+    let recording = Recording::start(&observe(groups));
     service.spawn(pool(2, 80)).latencies();
     drop(napping);
     let readings = recording.finish();

@@ -39,12 +39,14 @@ fn the_page_leads_from_installing_to_a_protected_database_through_an_incident_an
     let (file, first_rule) = ("/etc/cgflex/conf.d/db.toml", PAGE.split("```toml\n").nth(1).unwrap());
     fs::write(file, first_rule.split("```").next().unwrap()).unwrap();
     assert_eq!(follow("2.").0, [0]);
-    eventually(PATIENCE, "the runaway is idle-class", || runaway.try_read("cpu.idle").is_ok_and(|it| it.trim() == "1"));
+    let slice = cgroup_of("system-postgresql.slice");
+    let comes_first = || slice.try_read("cpu.weight").is_ok_and(|weight| weight.trim() == "1900");
+    eventually(PATIENCE, "the database comes first", comes_first);
     shell("systemctl daemon-reload");
-    eventually(PATIENCE, "it is so again", || runaway.try_read("cpu.idle").is_ok_and(|it| it.trim() == "1"));
+    eventually(PATIENCE, "it does so again", comes_first);
     // The rest of the page is for a host with no such rule.
     shell(&format!("rm {file}; systemctl reload cgflex"));
-    eventually(PATIENCE, "it has its weight back", || runaway.try_read("cpu.idle").is_err() || runaway.weight() == 100);
+    eventually(PATIENCE, "it has its own weight back", || !comes_first());
 
     eventually(PATIENCE, "the runaway is named", || {
         follow("3.").1.contains("a neighbour, /system.slice/batch.service")
