@@ -6,6 +6,7 @@ use crate::model::{Usage, Wakeups};
 const HOG: Id = 1;
 const VICTIM: Id = 2;
 const BYSTANDER: Id = 3;
+const PARENT: Id = 4;
 const STEP: f64 = 0.1;
 
 /// Each use and wait is in seconds for each second.
@@ -266,21 +267,26 @@ fn hogs_give_way_together_to_tasks_with_no_rule_and_so_still_share_by_weight() {
 }
 
 #[test]
-fn a_service_that_runs_now_and_then_moves_no_parents_weight_to_and_fro() {
-    let mut host = Host::new(2.0);
-    let cgroup = |path| Entitlement { path: CgroupPath::new(path), ..Entitlement::default() };
-    host.tuner.set_entitlement(VICTIM, Entitlement { protected: true, ..cgroup("system/db") });
-    host.tuner.set_entitlement(HOG, cgroup("system/batch"));
-    host.tuner.set_entitlement(BYSTANDER, cgroup("login"));
-    host.tuner.set_lever(9, &CgroupPath::new("system"), Some(Lever { most: 10_000, ..Lever::fixed(100) }));
-    host.loads.insert(HOG, (1.9, 0.0));
-    let mut changes = Vec::new();
-    for _ in 0..10 {
-        changes.extend(host.run(2.0, &[]));
-        host.loads.insert(BYSTANDER, (0.05, 1.0));
-        changes.extend(host.run(STEP, &[]));
-        host.loads.remove(&BYSTANDER);
+fn work_that_runs_now_and_then_moves_no_parents_weight_to_and_fro() {
+    for (fitful, steady) in [(BYSTANDER, None), (VICTIM, Some(BYSTANDER))] {
+        let mut host = Host::new(2.0);
+        let cgroup = |path| Entitlement { path: CgroupPath::new(path), ..Entitlement::default() };
+        let batch = Entitlement { may_be_demoted: true, yields_to_protected: true, ..cgroup("system/batch") };
+        host.tuner.set_entitlement(VICTIM, Entitlement { protected: true, ..cgroup("system/db") });
+        host.tuner.set_entitlement(HOG, batch);
+        host.tuner.set_entitlement(BYSTANDER, cgroup("login"));
+        host.give_lever(HOG, "system/batch", 1);
+        host.tuner.set_lever(PARENT, &CgroupPath::new("system"), Some(Lever { most: 10_000, ..Lever::fixed(100) }));
+        host.loads.insert(HOG, (1.8, 0.0));
+        host.loads.extend(steady.map(|id| (id, (0.1, 1.0))));
+        let mut changes = Vec::new();
+        for _ in 0..10 {
+            changes.extend(host.run(2.0, &[]));
+            host.loads.insert(fitful, (0.05, 1.0));
+            changes.extend(host.run(STEP, &[(fitful, HOG, 0.1)]));
+            host.loads.remove(&fitful);
+        }
+        assert!(changes.iter().filter(|(id, ..)| *id == PARENT).count() <= 2, "{changes:?}");
+        assert_eq!((host.tuner.share(PARENT), host.tuner.share(HOG).is_some()), (None, fitful == VICTIM));
     }
-    let weight = |weight| Adjustment::Share(Share::Weight(weight));
-    assert_eq!(changes, [(9, weight(1900), "protect"), (9, weight(100), "room")]);
 }

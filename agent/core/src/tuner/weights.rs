@@ -165,7 +165,9 @@ impl<'a> Planner<'a> {
         let is_protected = |member: &Member| member.entitlement.protected && member.demotion.is_none();
         let &(id, _) = branch.members.iter().find(|(_, member)| is_protected(member))?;
         // The kernel divides a parent's weight by the weights of those that run in it.
-        let is_running = branch.members.iter().any(|(_, it)| is_protected(it) && it.is_running(self.now));
+        let is_lifted = branch.lever.is_some_and(|(id, _)| self.tuner.settings.contains_key(&id));
+        let runs = |it: &Member| it.is_running(self.now) && (is_lifted || it.used.at(self.now) > P.noticeable);
+        let is_running = branch.members.iter().any(|(_, it)| is_protected(it) && runs(it));
         let signed = |(_, it): &(Id, &Member)| match is_protected(it) {
             true => it.cores(self.now),
             false if is_running => -it.demotion.as_ref().map_or(1.0, |it| it.kept) * it.cores(self.now),
