@@ -30,7 +30,7 @@ fn waiting_behind_its_own_threads_and_quota_costs_a_borrower_nothing() {
     std::thread::sleep(millis(100));
     spinners.go();
     hog.assert_uses(1.0);
-    assert!(watch.writes().is_empty(), "{:?}", watch.writes());
+    assert!(watch.is_untuned(), "{:?}", watch.writes());
 }
 
 #[test]
