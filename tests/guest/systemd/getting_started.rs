@@ -35,10 +35,6 @@ fn the_page_leads_from_installing_to_a_protected_database_through_an_incident_an
     let [database, runaway] = [format!("system-postgresql.slice/{unit}").as_str(), "batch.service"].map(cgroup_of);
     assert_eq!(follow("1.").0, [0; 3]);
     shell(CLIENT);
-    // Out of the page's order, since the next step leaves the database nothing to wait for.
-    eventually(PATIENCE, "the runaway is named", || {
-        follow("3.").1.contains("a neighbour, /system.slice/batch.service")
-    });
 
     let (file, first_rule) = ("/etc/cgflex/conf.d/db.toml", PAGE.split("```toml\n").nth(1).unwrap());
     fs::write(file, first_rule.split("```").next().unwrap()).unwrap();
@@ -52,6 +48,9 @@ fn the_page_leads_from_installing_to_a_protected_database_through_an_incident_an
     shell(&format!("rm {file}; systemctl reload cgflex"));
     eventually(PATIENCE, "it has its own weight back", || !comes_first());
 
+    eventually(PATIENCE, "the runaway is named", || {
+        follow("3.").1.contains("a hungry neighbour, /system.slice/batch.service")
+    });
     eventually(4 * PATIENCE, "it has seen enough", || cgflex(&["recommend"]).stdout.contains("name = \"postgresql@"));
     shell("systemctl restart cgflex");
     assert_eq!(follow("4.").0, [0, 1, 0, 0], "only diff has something to report");
