@@ -93,6 +93,8 @@ fn a_hungry_pod_gives_way_by_a_weight_that_its_kubelet_can_still_write() {
 fn an_inherited_limit_is_no_claim_on_other_pods() {
     let api = MockApi::start();
     let pods = [Pod::new("tiny", 0.01, Some(1.5)), Pod::new("neighbour", 0.5, None)].map(|pod| start(&api, &pod));
+    // It ranks above both, but that must not level their weights.
+    let _at_rest = start(&api, &Pod::new("resting", 0.1, None));
     let rules = RELAXED.to_owned()
         + "pod.name = 'tiny'\n[[group]]\nname = 'rest'\npod.namespace = '*'\ncpu.request = 'pod'\ncpu.limit = 4\n";
     let agent = Agent::start(&(api.section() + &rules));

@@ -277,7 +277,7 @@ impl<'a> Planner<'a> {
             let keeps_weight = || {
                 let lever = parent.child_towards(path).and_then(|it| self.tuner.levers.get(&CgroupPath::new(it)));
                 let can_be_lowered = |(_, it): &(Id, Lever)| it.can_be_lowered() && rival.demotion.is_some();
-                !lever.is_some_and(|it| it.1.weight <= 1 || can_be_lowered(it))
+                !rival.entitlement.revocable && !lever.is_some_and(|it| it.1.weight == 0 || can_be_lowered(it))
             };
             rival.rank() <= member.rank() && rival.competes(self.now, self.cpus) && is_beside && keeps_weight()
         })

@@ -95,6 +95,15 @@ proptest! {
     }
 
     #[test]
+    fn a_hog_whose_weight_can_go_no_lower_gains_nothing_while_a_service_rests(cpus in any_cpus(), has_loan: bool, seed: u64) {
+        let large = Workload { weight: 20, ..spinning(4.0 * cpus, vec![0.0]).ruled(0.25 * cpus, cpus) };
+        let tiny = spinning(4.0 * cpus, vec![1.0]).ruled(0.01, cpus);
+        let tiny = Workload { request: tiny.request.filter(|_| has_loan), ..tiny };
+        let large = Scene::flat(cpus, &[large, tiny, Workload::service(1.0, 0.1, Vec::new())]).run(6.0, seed).remove(0);
+        prop_assert!(large.cores(3.0, 6.0) > 0.9 * cpus, "{:?}", large.weights);
+    }
+
+    #[test]
     fn priority_ranks_before_habit_and_takes_nobodys_request(cpus in any_cpus(), demote: bool, seed: u64) {
         let group = |priority, start| Workload { priority, demote, ..spinning(4.0 * cpus, vec![start]).ruled(0.2 * cpus, cpus) };
         let [high, low] = &Scene::flat(cpus, &[group(1, 0.0), group(0, 6.0)]).run(10.0, seed)[..] else { unreachable!() };
