@@ -84,6 +84,8 @@ fn a_hundred_kills_raise_nothing_and_restore_gives_every_value_back() {
         if is_tuning {
             agent.wait_ready(PATIENCE);
             assert_eq!(request_of(&agent, inherited), Some(0.3), "in round {round}");
+            // Under load, the hard limit can put this raise off until after the kill.
+            eventually(PATIENCE, "the loan is open", || elastic.quota() == 1.2);
             loads.iter_mut().for_each(|load| load.signal(Signal::SIGCONT));
             sleep(millis(random.u64(..1200)));
         } else {
