@@ -49,9 +49,10 @@ fn being_preempted_or_throttled_is_no_sleep() {
     let readings = recording.finish();
     drop(loads);
     assert!(throttled.cpu_stat("nr_throttled") >= 20);
-    for group in groups {
+    // Each worker sleeps once. The main thread may have begun to sleep before it was seen.
+    for (group, workers) in [(crowded, 3.0), (throttled, 1.0)] {
         assert!(rested_share(&readings, group) < 0.01);
-        assert!((2.0..=12.0).contains(&readings.activity(group, "sleeps")));
+        assert!((workers..=12.0).contains(&readings.activity(group, "sleeps")));
     }
 }
 
