@@ -24,8 +24,7 @@ impl Tuner {
         let giving_way = self.watched().filter(|(_, member)| member.gives_way());
         let left_over = self.idle_cores + giving_way.map(|(_, member)| member.latest.used).sum::<f64>();
         let is_taker = |it: &&Member| {
-            let has_room = it.loan.as_ref().is_none_or(Loan::has_room);
-            it.habit.is_flat_out && it.kind() != Kind::Service && has_room && it.competes(span.now, cpus)
+            it.habit.is_flat_out && it.kind() != Kind::Service && !it.is_cut_to_request() && it.competes(span.now, cpus)
         };
         let is_lowered = |it: &Member| it.demotion.as_ref().map_or(it.gives_way_unasked(), |it| it.kept < 1.0);
         let taker = |it: &Member| (it.rank(), is_lowered(it));
@@ -47,7 +46,7 @@ impl Tuner {
             let has_waiting_thread = member.was_ready && latest.used + latest.throttled < ENOUGH * request.min(1.0);
             member.wants_request = has_backlog || (is_starved && (member.wants_request || has_waiting_thread));
             member.follow_demotion();
-            let has_room = member.loan.as_ref().is_none_or(Loan::has_room);
+            let has_room = !member.is_cut_to_request();
             if let Some(demotion) = member.demotion.as_mut().filter(|demotion| demotion.is_in_force) {
                 let wants = member.wants_request || (is_demoted && left_over < request);
                 let got = if wants { used } else { used.max(left_over).max(request) };

@@ -1,6 +1,6 @@
 //! Begins and ends demotions.
 
-use super::{P, Reason, Tuner, complaints::Complaint, demotion::Demotion, habit::Kind, loan::Loan, member::Member};
+use super::{P, Reason, Tuner, complaints::Complaint, demotion::Demotion, habit::Kind, member::Member};
 
 impl Tuner {
     /// Tells whether the weight had already done all that it can for a request.
@@ -13,7 +13,7 @@ impl Tuner {
             return true;
         };
         let reason = complaint.reason;
-        let lowest = if member.loan.as_ref().is_none_or(Loan::has_room) { 0.0 } else { 1.0 };
+        let lowest = if member.is_cut_to_request() { 1.0 } else { 0.0 };
         let standing = member.demotion.as_mut().filter(|demotion| demotion.is_in_force);
         match (reason, standing) {
             (Reason::Request { got, request, .. }, standing) => {

@@ -158,6 +158,11 @@ impl Member {
         self.presses(now) && self.room(cpus) > P.margin * self.request()
     }
 
+    /// Whether a recall has cut its quota down to its request.
+    pub fn is_cut_to_request(&self) -> bool {
+        self.loan.as_ref().is_some_and(|loan| !loan.has_room())
+    }
+
     pub fn kind(&self) -> Kind {
         if self.called_until.is_some() || self.entitlement.protected { Kind::Service } else { self.habit.kind() }
     }

@@ -129,9 +129,14 @@ impl<'a> Planner<'a> {
     /// Lifts the branches that hold protected work, all by one factor, as far as the requests of the rest allow.
     fn raise(&mut self, parent: &CgroupPath, branches: &mut [Branch]) {
         let keeps_weight = |it: &Member| it.demotion.is_none() && !it.entitlement.is_daemon && it.is_busy(self.now);
-        let rivals = branches.iter().filter(|it| it.members.iter().any(|(_, member)| keeps_weight(member)));
-        let heaviest = rivals.filter(|it| self.protected_in(it).is_none()).map(|it| it.weight).fold(0.0, f64::max);
-        let lifted: Vec<_> = branches.iter_mut().filter_map(|it| Some((self.protected_in(it)?, it))).collect();
+        let (mut lifted, mut heaviest) = (Vec::new(), 0.0_f64);
+        for branch in branches {
+            match self.protected_in(branch) {
+                Some(subject) => lifted.push((subject, branch)),
+                None if branch.members.iter().any(|(_, it)| keeps_weight(it)) => heaviest = heaviest.max(branch.weight),
+                None => {}
+            }
+        }
         if lifted.is_empty() {
             return;
         }
