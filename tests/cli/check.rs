@@ -108,6 +108,11 @@ fn input_past_a_limit_is_refused_in_little_memory_and_few_words() {
         ("= ".repeat(30_000), ":1: error"),
         (numbered(300_000, |n| format!("k{n} = 1\n")), "only the first 50 errors are shown"),
         (format!("[{}]\n{}", "t".repeat(1 << 20), numbered(50_000, |n| format!("k{n} = 1\n"))), "error"),
+        (numbered(25_000, |n| format!("k{n}{} = 1\n", ".a".repeat(70))), "more than 100000 tables"),
+        (numbered(300_000, |n| format!("k{n}.a=1\n")), "more than 100000 tables"),
+        (format!("x = [{}]", "{a=1},".repeat(600_000)), "more than 100000 tables"),
+        (format!("x = [{}]", "1,".repeat(2_000_000)), "unknown key"),
+        (rule(&"*a".repeat(100)), "more than 64 wildcards"),
         (rule(&"a/".repeat(32_000)), "more than 64 names deep"),
         (rule(&"a".repeat(3 << 20)), "error: cgroup"),
         (numbered(10_001, |n| format!("[[group]]\nname = '{n}'\ncgroup = '{n}/*'\n")), "more than 10000 rules"),
@@ -118,6 +123,26 @@ fn input_past_a_limit_is_refused_in_little_memory_and_few_words() {
     }
     assert_eq!(check(rule(&"a/".repeat(64)), &[]).code, 0);
     assert_eq!(check(numbered(10_000, |n| format!("[[group]]\nname = '{n}'\ncgroup = '**/{n}-*'\n")), &[]).code, 0);
+}
+
+#[test]
+fn values_from_docker_or_kubernetes_that_mean_something_else_here_get_a_warning() {
+    let floors = "floor = { cpu = 0.1, memory = '8MiB' }\n[kubernetes]\n[[group]]\nname = 'a'\n";
+    for (keys, warning) in [
+        ("pod.name = 'a'; memory.limit = '500M'", "write \"500Mi\""),
+        ("cgroup = 'a'; memory.limit = '1g'; memory.swap = '1g'", "subtract memory.limit"),
+        ("cgroup = 'a'; memory.limit = 0", "no limit in Docker"),
+        ("cgroup = 'a'; cpu.limit = 0", "no limit in Docker"),
+        ("cgroup = 'a'; cpu.shares = 0", "the default in Docker"),
+        ("cgroup = 'a'; cpu.weight = 1024", "cpu.shares = 1024"),
+        ("cgroup = 'a'; cpu.quota = '500m'", "means minutes"),
+    ] {
+        let outcome = check(floors.to_owned() + &keys.replace("; ", "\n"), &[]);
+        assert!(outcome.code == 0 && outcome.stderr.contains(warning), "{keys}: {}", outcome.stderr);
+    }
+    let plain =
+        check(floors.to_owned() + "pod.name = 'a'\nmemory.limit = '500Mi'\nmemory.swap = 0\ncpu.quota = '50ms'", &[]);
+    assert_eq!(plain.stderr, "");
 }
 
 #[test]

@@ -11,24 +11,24 @@ fn stands(group: &Cgroup) -> bool {
 }
 
 #[test]
-fn by_default_it_is_raised_again_with_a_warning_that_names_the_key() {
+fn with_enforce_it_is_raised_again_with_a_warning_that_names_the_key() {
     let group = Cgroup::create("runaway");
-    let agent = Agent::start(&rule("runaway", LIMITS));
+    let agent = Agent::start(&rule("runaway", &format!("{LIMITS}; on_conflict = 'enforce'")));
     group.write("memory.max", "1G");
     group.wait_for("memory.max", "268435456");
     assert!(!agent.log().contains("on_conflict"));
     group.write("memory.max", "64M");
     group.wait_for("memory.max", "268435456");
     agent.wait_for_log(
-        "had set memory.max to 67108864, and cgflex raised it again; to let a lower limit stand, set on_c",
+        "had set memory.max to 67108864, and cgflex raised it again; to let a lower limit stand, remove on_c",
     );
 }
 
 #[test]
-fn with_lower_it_stands_through_reloads_restarts_and_restore_until_it_is_lifted() {
+fn by_default_it_stands_through_reloads_restarts_and_restore_until_it_is_lifted() {
     let group = Cgroup::create("runaway");
     group.set_quota(0.1);
-    let config = rule("runaway", &format!("{LIMITS}; on_conflict = 'lower'"));
+    let config = rule("runaway", LIMITS);
     let mut agent = Agent::start(&config);
     assert_eq!(group.read("cpu.max"), "150000 100000", "what it had before is no conflict");
     LOWERED.iter().for_each(|(knob, value)| group.write(knob, value));

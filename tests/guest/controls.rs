@@ -86,6 +86,25 @@ fn a_pause_keeps_hands_off_until_it_is_resumed() {
 }
 
 #[test]
+fn under_a_pause_of_everything_a_hold_still_ends_and_diff_shows_what_waits() {
+    let group = Cgroup::create("api");
+    let agent = Agent::start(&rule("api", ELASTIC));
+    give(&agent, "pause");
+    for (order, ending) in [("--for 2s", "status"), ("--for 1h", "resume api")] {
+        give(&agent, &format!("hold api --cpu 0.1 {order}"));
+        assert_eq!(group.quota(), 0.1);
+        give(&agent, ending);
+        group.wait_for("cpu.max", "150000 100000");
+    }
+    agent.write_config(&rule("api", &format!("{ELASTIC}; memory.limit = '64MiB'")));
+    let outcome = agent.command("diff");
+    assert!(
+        outcome.code == Some(1) && outcome.stdout.contains("/api, once it is resumed\n  memory.max"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
 fn an_order_that_is_bad_or_not_from_root_changes_nothing() {
     let group = Cgroup::create("api");
     let agent = Agent::start(&rule("api", "cpu.limit = 1"));

@@ -71,7 +71,7 @@ fn a_log_that_nobody_reads_stops_nothing() {
     }));
     _ = agent.kill();
     assert!(agent.wait().unwrap().success() && outcome.is_ok());
-    assert_eq!(group.read("cpu.max"), "10000 100000");
+    assert_eq!(group.read("cpu.max"), "70000 100000");
 }
 
 #[test]

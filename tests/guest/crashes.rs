@@ -172,7 +172,7 @@ fn stopping_leaves_limits_in_force_and_restore_spares_what_others_changed() {
     assert!(agent.stop().success());
     assert_eq!(
         [group.read("cpu.max"), group.read("memory.max"), batch.read("cpu.idle")],
-        ["20000 100000", "104857600", "1"]
+        ["120000 100000", "104857600", "1"]
     );
 
     group.write("cpu.weight", 555);

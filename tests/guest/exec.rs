@@ -21,7 +21,7 @@ fn limits_are_in_force_before_the_command_starts_with_no_agent() {
     let outcome = exec_with(&config, "jobs/a", &["sh", "-c", &format!("{SHOW}; exit 7")]);
     assert_eq!(
         (outcome.code, outcome.stdout.as_str()),
-        (Some(7), "0::/jobs/a\n30000 100000\n67108864\n"),
+        (Some(7), "0::/jobs/a\n150000 100000\n67108864\n"),
         "{outcome:?}"
     );
     assert_eq!([parent.read("cpu.max"), parent.read("memory.low")], ["180000 100000", "8388608"]);

@@ -74,7 +74,10 @@ fn the_compose_example_demotes_the_worker_and_never_the_web_server() {
     let agent = Agent::start(&rules);
     web.wait_for("cpu.max", "89999 100000");
     let (watch, loads) = (web.watch(), [Load::poisson(0.5, seconds(60)), HOG, Load::poisson(0.7, seconds(60))]);
-    let _loads: Vec<_> = groups.iter().zip(loads).map(|(group, load)| group.spawn(load)).collect();
+    // A load that is still starting would be a task with no rule, waiting behind the first.
+    let mut loads: Vec<_> = groups.iter().zip(loads).map(|(group, load)| group.prepare(load)).collect();
+    run_first();
+    Workload::go_together(loads.iter_mut().collect());
     eventually(PATIENCE, "the worker gives way", || worker.weight() < 10);
     let used = worker.cores_over(seconds(6));
     assert!(used > 0.95 * 0.5 && watch.is_untuned(), "{used:.2} cores\n{}", agent.log());

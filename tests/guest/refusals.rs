@@ -39,16 +39,13 @@ fn run_with(state_dir: &Path, port: u16, mut command: Command) -> Process {
 #[test]
 fn each_obstacle_at_the_start_is_named_and_nothing_is_written() {
     let [group, made] = [Cgroup::create("limited"), Cgroup::at("made")];
-    let (full, read_only, fine) =
-        (SmallDirectory::mount("size=16k"), SmallDirectory::mount("ro"), tempfile::tempdir().unwrap());
-    full.fill();
+    let (read_only, fine) = (SmallDirectory::mount("ro"), tempfile::tempdir().unwrap());
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let first = Agent::start(&rule("elsewhere", LIMITS));
     let (watch, plain, free) = (group.watch(), || Command::new("cgflex"), http::free_port());
     let mut nobody = plain();
     nobody.uid(65534);
     let cases = [
-        (full.0.path(), free, plain(), "free some space"),
         (read_only.0.path(), free, plain(), "Read-only file system"),
         (fine.path(), taken.local_addr().unwrap().port(), plain(), "change agent.listen"),
         (fine.path(), free, nobody, "run as root"),
@@ -63,14 +60,19 @@ fn each_obstacle_at_the_start_is_named_and_nothing_is_written() {
 }
 
 #[test]
-fn a_state_dir_that_fills_up_holds_new_cgroups_back_whole() {
+fn a_state_dir_that_fills_up_holds_back_only_the_cgroups_that_can_have_no_backup() {
     let [first, _made] = [Cgroup::create("limited-1"), Cgroup::at("made")];
     let state_dir = SmallDirectory::mount("size=16k");
     let mut agent = run_with(state_dir.0.path(), http::free_port(), Command::new("cgflex"));
     agent.wait_for_log("ready");
     state_dir.fill();
-    let second = Cgroup::create("limited-2");
-    agent.wait_for_log("free some space");
+    let second = agent.while_stopped(|| {
+        let second = Cgroup::create("limited-2");
+        crate::tenants::delegate(&second);
+        second
+    });
+    Cgroup::create("limited-3").wait_for("memory.max", "67108864");
+    agent.wait_for_log("/limited-2: not enforced");
     assert_eq!(
         [second.read("cpu.max"), second.read("cpu.weight"), second.read("memory.max")],
         ["max 100000", "100", "max"]
@@ -80,7 +82,8 @@ fn a_state_dir_that_fills_up_holds_new_cgroups_back_whole() {
     second.wait_for("memory.max", "67108864");
     state_dir.fill();
     agent.stop();
-    assert_eq!(first.read("cpu.max"), "20000 100000", "a loan can be closed with no room to journal it");
+    assert_eq!(cgflex(&["restore", "--config", "/tmp/refused.toml"]).code, Some(0));
+    assert_eq!([first.quota(), second.quota()], [f64::INFINITY; 2], "values go back with no room to journal that");
 }
 
 #[test]

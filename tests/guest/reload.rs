@@ -2,8 +2,9 @@
 
 use cgflex_tests::*;
 
-fn limit_in_mib(group: &Cgroup) -> u64 {
-    group.read("memory.max").parse::<u64>().unwrap() / MIB
+/// The `memory.high` that stands in for a deferred limit.
+fn stopgap_in_mib(group: &Cgroup) -> u64 {
+    group.read("memory.high").parse().unwrap_or(u64::MAX) / MIB
 }
 
 #[test]
@@ -42,16 +43,23 @@ fn a_limit_under_anonymous_memory_waits_until_that_is_freed() {
     let mut agent = Agent::start(&rule("shrunk", "memory.limit = '512MiB'"));
     let mut holder = group.spawn(Load::Hold { bytes: 200 * MIB });
     holder.wait_until_holding();
-    agent.reload(&rule("shrunk", "memory.limit = '100MiB'; cpu.limit = 1"));
+    agent.write_config(&rule("shrunk", "memory.limit = '100MiB'; cpu.limit = 1"));
+    let foretold = agent.command("diff").stdout;
+    assert!(
+        foretold.contains("nothing is killed: the limit waits until it fits, and meanwhile memory.high"),
+        "{foretold}"
+    );
+    agent.signal(Signal::SIGHUP);
     agent.wait_for_metric("enforced", &[], |flag| flag == 0.0);
     agent.wait_for_log("is deferred");
     holds_for(seconds(2), "nothing is killed", || holder.is_running());
-    assert!((250..260).contains(&limit_in_mib(&group)), "it should be a quarter above the use");
+    assert!((250..260).contains(&stopgap_in_mib(&group)), "it should be a quarter above the use");
     assert_eq!(group.read("cpu.max"), "100000 100000");
 
     holder.kill();
     group.wait_for("memory.max", "104857600");
     agent.wait_for_metric("enforced", &[], |flag| flag == 1.0);
+    group.wait_for("memory.high", "max");
     assert_eq!(group.stat("memory.events", "oom_kill"), 0);
 }
 
@@ -68,25 +76,27 @@ fn a_limit_under_clean_page_cache_takes_effect_at_once() {
 }
 
 #[test]
-fn a_deferred_limit_follows_use_down_and_stops_a_leak() {
+fn a_deferred_limit_follows_use_down_and_stops_a_leak_without_a_kill() {
     let group = Cgroup::create("leaky");
     let mut agent = Agent::start(&rule("leaky", "memory.limit = '1GiB'"));
     let mut holders = [100, 60].map(|mib| group.spawn(Load::Hold { bytes: mib * MIB }));
     holders.iter_mut().for_each(Workload::wait_until_holding);
     agent.reload(&rule("leaky", "memory.limit = '32MiB'"));
-    eventually(PATIENCE, "the limit steps down", || (200..210).contains(&limit_in_mib(&group)));
+    eventually(PATIENCE, "the limit steps down", || (200..210).contains(&stopgap_in_mib(&group)));
     holders[0].kill();
-    eventually(PATIENCE, "it follows the use", || (75..82).contains(&limit_in_mib(&group)));
+    eventually(PATIENCE, "it follows the use", || (75..82).contains(&stopgap_in_mib(&group)));
     assert_eq!((agent.metrics().value("enforced", &[]), group.stat("memory.events", "oom_kill")), (0.0, 0));
 
-    let _leak = group.spawn(Load::Leak { bytes: MIB, interval: millis(100) });
-    eventually(PATIENCE, "the leak meets the limit", || {
-        assert!(limit_in_mib(&group) < 82);
-        group.stat("memory.events", "oom_kill") > 0
+    let mut leak = group.spawn(Load::Leak { bytes: MIB, interval: millis(100) });
+    eventually(PATIENCE, "the leak is slowed", || group.stat("memory.events", "high") > 0);
+    agent.restart();
+    holds_for(seconds(8), "it is bounded, across a restart too", || {
+        stopgap_in_mib(&group) < 82 && group.read("memory.current").parse::<u64>().unwrap() < 95 * MIB
     });
+    assert!(leak.is_running() && holders[1].is_running() && group.stat("memory.events", "oom_kill") == 0);
     agent.stop();
     assert_eq!(cgflex(&["restore", "--config", &agent.config_file()]).code, Some(0));
-    assert_eq!(group.read("memory.max"), "max");
+    assert_eq!([group.read("memory.high"), group.read("memory.max")], ["max"; 2]);
 }
 
 #[test]
@@ -103,7 +113,7 @@ fn dentries_are_reclaimed_for_a_lower_limit_but_those_of_a_tmpfs_defer_it() {
     agent.reload(&rule("slab/*", "memory.limit = '4MiB'"));
     cached.wait_for("memory.max", "4194304");
     agent.wait_for_log("/slab/pinned: not enforced: lowering memory.max");
-    assert!(limit_in_mib(&pinned) > 6 && bystanders.iter_mut().all(|bystander| bystander.is_running()));
+    assert!(stopgap_in_mib(&pinned) > 6 && bystanders.iter_mut().all(|bystander| bystander.is_running()));
 }
 
 #[test]

@@ -35,10 +35,25 @@ fn a_recorded_recall_is_decided_again_where_there_is_no_cgroup_v2() {
     };
     let (code, replayed) = replay_without_a_kernel(&file);
     assert_eq!((code, decisions(&replayed)), (Some(0), decisions(&agent.log())), "{replayed}");
-    assert!(replayed.contains("/victim waited") && replayed.contains("(stop: "), "{replayed}");
+    assert!(replayed.contains("/victim waited") && replayed.contains("(harm_ended: "), "{replayed}");
+
+    // One number is changed: the size of a page, a cgroup's id, or the time.
+    for change in [
+        r#"s/"page_size":4096/"page_size":0/"#,
+        r#"s/"open",{"Ok":{"id":/&9/"#,
+        r#"s/"secs":0/"secs":18446744073709551615/"#,
+    ] {
+        let changed = format!("{file}.changed");
+        shell(&format!("zcat <{file} | sed '{change}' | gzip >{changed}"));
+        let outcome = cgflex(&["replay", &changed]);
+        assert!(
+            outcome.code.is_some_and(|code| code <= 1) && !outcome.stderr.contains("panicked"),
+            "{change}: {outcome:?}"
+        );
+    }
 
     let forged = format!("{file}.forged");
-    let forge = format!("zcat <{file} | sed 's/\"reason\":\"stop\"/\"reason\":\"whim\"/' | gzip >{forged}");
+    let forge = format!("zcat <{file} | sed 's/\"reason\":\"harm\"/\"reason\":\"whim\"/' | gzip >{forged}");
     assert!(Command::new("sh").args(["-c", &forge]).status().unwrap().success());
     let (code, said) = replay_without_a_kernel(&forged);
     assert!(code == Some(1) && said.contains("(whim: ") && said.contains("this build decides"), "{said}");

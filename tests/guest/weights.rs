@@ -38,7 +38,7 @@ fn a_hog_loses_weight_but_no_cpu_and_that_is_no_drift() {
     let _spinners = hog.spawn(HOG);
     wait_for_demotion(&hog);
     agent.stop();
-    assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], [FULL_WEIGHT, "30000 100000"]);
+    assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], [FULL_WEIGHT, "120000 100000"]);
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn after_a_kill_the_weight_comes_back_by_a_restart_and_by_restore() {
 
     kill_while_demoted(&mut agent);
     assert_eq!(cgflex(&["restore", "--loans", "--config", &agent.config_file()]).code, Some(0));
-    assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], [FULL_WEIGHT, "30000 100000"]);
+    assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], [FULL_WEIGHT, "120000 100000"]);
 
     agent.restart();
     kill_while_demoted(&mut agent);

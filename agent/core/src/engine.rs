@@ -42,7 +42,8 @@ impl Engine {
     /// It takes up the cgroups at once, and begins to write their knobs at the first [`Event::Timer`].
     pub fn start(setup: Setup, policy: Arc<Policy>, host: &mut dyn Host) -> Self {
         let (inventory, setup) = (Inventory::new(&setup, policy.clone()), Arc::new(setup));
-        let (meter, tuner, reconciler, units, session, now, first_pass) = Default::default();
+        let tuner = Tuner::succeeding(setup.handover.clone());
+        let (meter, reconciler, units, session, now, first_pass) = Default::default();
         let mut engine = Self { inventory, meter, tuner, reconciler, units, setup, session, now, first_pass };
         engine.handle(Event::Reload(policy), host);
         engine

@@ -79,7 +79,8 @@ host! {
         /// can be asked about by its id.
         fn open(path: &CgroupPath) -> CgroupResult<Opened>;
         fn take_notices() -> Notices;
-        fn read_journal() -> Vec<Entry>;
+        /// With why some entries are left out, if any are.
+        fn read_journal() -> (Vec<Entry>, Option<Problem>);
         /// Has the probe follow a cgroup, and tells whether it has room.
         fn track(id: Id) -> bool;
         fn read_probe() -> Reading;
@@ -93,8 +94,8 @@ host! {
         fn read_vitals() -> Vitals;
         /// The files of a cgroup's unit. They lie on a disk, so they may come later, as [`Event::UnitRead`].
         fn unit_files(path: &CgroupPath, unit: &Unit) -> Option<UnitFiles>;
-        /// The part of [`UnitFiles`] that systemd keeps in memory.
-        fn runtime_properties(unit: &Unit) -> Values;
+        /// The part of [`UnitFiles`] that systemd keeps in memory. `None` if it cannot be read now.
+        fn runtime_properties(unit: &Unit) -> Option<Values>;
         /// What the thread that drives the engine has used.
         fn cpu_time() -> Duration;
     }

@@ -113,11 +113,12 @@ fn describe(mut loaded: Loaded) -> Report {
 fn warn_of_weak_parents(loaded: &mut Loaded, tree: &Tree) {
     let Loaded { policy, warnings, .. } = loaded;
     let exact = policy.exact_specs();
-    let mut journal = Journal::read_only(&policy.config.agent.state_dir);
+    let mut journal = Journal::read_only(&policy.config.agent.state_dir, None);
     for ((parent, knob), needed) in protection_needs(&exact) {
         let has_its_own = exact.get(&parent).is_some_and(|spec| spec.settings.contains_key(&knob));
-        let is_foreign =
-            tree.open(&parent).is_ok_and(|cgroup| !journal.load(cgroup.id).is_some_and(|entry| entry.created));
+        let is_foreign = tree
+            .open(&parent)
+            .is_ok_and(|cgroup| !journal.load(cgroup.id).ok().flatten().is_some_and(|entry| entry.created));
         let asks = |(rule, spec): &(&Rule, &Spec)| {
             spec.protection(knob) > 0 && rule.cgroup.named.iter().any(|path| path.is_below(&parent))
         };

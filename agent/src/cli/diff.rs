@@ -25,8 +25,7 @@ const CHANGES: u8 = 1;
 
 pub fn run(mut loaded: Loaded, json: bool) -> Result<ExitCode> {
     let tree = Arc::new(Tree::find()?);
-    loaded.check_controllers(&tree)?;
-    loaded.check_kubernetes()?;
+    loaded.check_host(&tree)?;
     let mut state_dir = loaded.policy.config.agent.state_dir.clone();
     let mut reply = orders::call(&state_dir, &Request::InForce)?;
     // The new file may be about to move the state_dir.
@@ -38,14 +37,16 @@ pub fn run(mut loaded: Loaded, json: bool) -> Result<ExitCode> {
         loaded.check_follows(&policy, has_journal)?;
         (state_dir, own_cgroup, in_force) = (policy.config.agent.state_dir.clone(), agents, Some(policy));
     }
-    Journal::check_readable(&state_dir)?;
+    let mut journal = Journal::read_only(&state_dir, Some(&tree));
+    // A journal that is for root's eyes only would otherwise pass for an empty one.
+    journal.load_all().1.map_or(Ok(()), Err)?;
     loaded.check_matches(&tree);
     loaded.warnings.iter().for_each(|warning| eprintln!("{}", warning.located_in(&loaded.name())));
 
-    let mut host = Linux::new(tree, Journal::read_only(&state_dir))?;
+    let mut host = Linux::new(tree, journal)?;
     host.start_directory()?;
     let setup =
-        Setup { own_cgroup, overrides: overrides::load(&state_dir), ..host.setup(host::make_room_for_cgroups()) };
+        Setup { own_cgroup, overrides: overrides::load(&state_dir)?, ..host.setup(host::make_room_for_cgroups()) };
     let preview = Preview::of(setup, (in_force.clone(), loaded.policy), &mut Once::new(host), Once::settle);
     let diff = Diff::of(preview, in_force.as_ref().map(|policy| &policy.config));
     let text = if json { serde_json::to_string_pretty(&diff)? } else { diff.lines().join("\n") };

@@ -94,7 +94,7 @@ fn put_in_force(policy: &Arc<Policy>, tree: &Arc<Tree>, path: &CgroupPath, creat
     let launch = |journal: Journal, agent_runs: bool, dry_run: bool| -> Result<(Option<Problem>, bool)> {
         let mut host = Once::new(Linux::new(tree.clone(), journal)?);
         let mission = Mission::Launch { path: path.clone(), create, agent_runs };
-        let setup = Setup { mission, dry_run, overrides: overrides::load(state_dir), ..host.linux.setup(usize::MAX) };
+        let setup = Setup { mission, dry_run, overrides: overrides::load(state_dir)?, ..host.linux.setup(usize::MAX) };
         let mut engine = Engine::start(setup, policy.clone(), &mut host);
         let was_in_force = host.settle(&mut engine).is_empty();
         Ok((engine.problems().next().map(|(path, problem)| in_cgroup(path, problem.clone())), was_in_force))
@@ -104,11 +104,11 @@ fn put_in_force(policy: &Arc<Policy>, tree: &Arc<Tree>, path: &CgroupPath, creat
         let turn = Lock::turn(state_dir)?;
         let agent_runs = Lock::agent(state_dir, &turn)?.is_none();
         if !agent_runs || Instant::now() >= deadline {
-            let (problem, _) = launch(Journal::open(state_dir)?, agent_runs, false)?;
+            let (problem, _) = launch(Journal::open(state_dir, Some(tree))?, agent_runs, false)?;
             return Ok(problem.map_or(Ok(()), Err)?);
         }
         drop(turn);
-        if launch(Journal::read_only(state_dir), agent_runs, true)? == (None, true) {
+        if launch(Journal::read_only(state_dir, Some(tree)), agent_runs, true)? == (None, true) {
             return Ok(());
         }
         thread::sleep(POLL);

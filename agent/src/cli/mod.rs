@@ -29,9 +29,10 @@ use anyhow::Result;
 use cgflex_core::{model::printable, report::orders::Order, spec::config};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use client::Client;
+use nix::sys::signal::{self, SigHandler, Signal};
 
 use crate::{
-    daemon,
+    daemon::{self, Ending},
     host::config_file::{self, Loaded, Refused, WatchedFile},
 };
 
@@ -49,7 +50,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the agent; SIGHUP reloads the config and SIGTERM stops it
+    /// Run the agent; SIGHUP reloads the config, SIGTERM stops it, and SIGUSR2 stops it for a restart
     Run {
         #[command(flatten)]
         config: ConfigFile,
@@ -59,6 +60,9 @@ enum Command {
         /// Also reload whenever the config file changes, as a mounted ConfigMap does
         #[arg(long, requires = "file")]
         watch: bool,
+        /// If an agent is running, wait for it to stop, and carry on with its loans
+        #[arg(long)]
+        take_over: bool,
         /// Write all that the agent learns and decides to a new file, for `cgflex replay`
         #[arg(long, value_name = "FILE")]
         record: Option<PathBuf>,
@@ -114,6 +118,9 @@ enum Command {
     Recommend {
         #[command(flatten)]
         agent: AgentAddress,
+        /// Print only the new rules, as a file for conf.d that suits every host of the same role
+        #[arg(long)]
+        fragment: bool,
     },
     /// Pin a cgroup's CPU quota, whatever its rule says
     Hold {
@@ -149,7 +156,7 @@ enum Command {
     Restore {
         #[command(flatten)]
         config: ConfigFile,
-        /// Only close loans and return lowered weights, as a clean stop does; limits stay in force
+        /// Only put back what the tuner has moved, as a clean stop does; limits stay in force
         #[arg(long)]
         loans: bool,
     },
@@ -207,18 +214,29 @@ impl AgentAddress {
     }
 }
 
+/// The unit tells a restart from any other ending by this.
+fn end_by_restart_signal() -> nix::Result<()> {
+    // SAFETY: the default action runs no code of ours.
+    unsafe { signal::signal(Signal::SIGUSR2, SigHandler::SigDfl) }?;
+    signal::raise(Signal::SIGUSR2)
+}
+
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { config, dry_run, watch, record } => {
+        Command::Run { config, dry_run, watch, take_over, record } => {
             let log = logging::start_with_queue();
             let options = daemon::Options {
                 config_file: config.file.as_deref(),
                 watched: config.file.as_deref().filter(|_| watch).map(WatchedFile::new),
                 dry_run,
+                takes_over: take_over,
                 record: record.as_deref(),
                 dropped_log_lines: log.dropped_lines.clone(),
             };
-            daemon::run(config.load()?, options)?;
+            if daemon::run(options)? == Ending::HandedOver {
+                drop(log);
+                end_by_restart_signal()?;
+            }
         }
         Command::Check { config, json } => return check::run(config.load(), json),
         Command::Exec { config, group, command } => {
@@ -227,15 +245,15 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Status { agent, json } => status::run(agent.client()?, json)?,
         Command::Top { agent } => top::run(agent.client()?)?,
         Command::Explain { agent, name } => explain::run(agent.client()?, &name)?,
-        Command::Recommend { agent } => recommend::run(agent.client()?)?,
+        Command::Recommend { agent, fragment } => {
+            recommend::run(agent.client()?, agent.config.file.as_deref(), fragment)?
+        }
         Command::Diff { config, json } => return diff::run(config.load()?, json),
         Command::Hold { config, name, cpu, span } => config.give(Order::Hold { name, cpu, span: span.time })?,
         Command::Pause { config, name, span } => config.give(Order::Pause { name, span: span.time })?,
         Command::Resume { config, name } => config.give(Order::Resume { name })?,
         Command::Doctor => return doctor::run(),
-        Command::Restore { config, loans } => {
-            restore::run(&config_file::agent_settings(config.file.as_deref())?, loans)?
-        }
+        Command::Restore { config, loans } => restore::run(config.file.as_deref(), loans)?,
         Command::Replay { file } => replay::run(&file)?,
         Command::Generate { directory } => generate::run(Cli::command(), &directory)?,
     }

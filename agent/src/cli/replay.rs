@@ -2,8 +2,9 @@
 //! recorded ones.
 
 use std::{
+    any::Any,
     io::{self, Write},
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    panic::{self, AssertUnwindSafe, resume_unwind},
     path::Path,
 };
 
@@ -18,9 +19,25 @@ use serde::de::DeserializeOwned;
 use crate::host::recording::{Line, Recording};
 
 pub fn run(file: &Path) -> Result<()> {
+    // The engine trusts its host, so a recording that has been changed can fail any of its checks.
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|info| log::debug!("{info}")));
+    let replayed = panic::catch_unwind(|| replay(file));
+    panic::set_hook(hook);
+    replayed.unwrap_or_else(|cause| {
+        let cause = format!("{} leads to a state that no host could be in ({})", file.display(), message_of(&*cause));
+        Err(Problem::new(cause, "replay an unchanged copy; if it is one, attach it to a bug report").into())
+    })
+}
+
+fn message_of(panic: &dyn Any) -> &str {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()).unwrap_or_default()
+}
+
+fn replay(file: &Path) -> Result<()> {
     let ((setup, policy), recording) = Recording::open(file)?;
     let mut replay = Replay { recording, now: Time::ZERO, confirmed: 0 };
-    let Err(unwound) = catch_unwind(AssertUnwindSafe(|| {
+    let Err(unwound) = panic::catch_unwind(AssertUnwindSafe(|| {
         let mut engine = Engine::start(setup, policy, &mut replay);
         loop {
             match replay.next_line() {

@@ -3,6 +3,7 @@
 
 use std::{
     io::{self, Write},
+    path::Path,
     sync::Arc,
 };
 
@@ -11,33 +12,44 @@ use cgflex_core::{
     engine::Engine,
     model::{Overrides, printable},
     port::{Decision, Mission, Setup},
-    spec::{Policy, config},
+    spec::Policy,
 };
 
 use crate::host::{
     self, Linux, Once,
     cgroupfs::Tree,
+    config_file::{self, last_good},
+    handover,
     journal::{Journal, Lock},
     machine, overrides,
 };
 
 /// With `loans_only`, limits, holds and pauses stay in force as after a clean stop.
-pub fn run(settings: &config::Agent, loans_only: bool) -> Result<()> {
+pub fn run(file: Option<&Path>, loans_only: bool) -> Result<()> {
+    let (state_dir, tree) = (&config_file::agent_settings(file)?.state_dir, Tree::find().map(Arc::new));
     let (mut decisions, mut is_complete) = (Vec::new(), true);
-    if Journal::exists_in(&settings.state_dir) {
-        let _lock = Lock::sole(&settings.state_dir)?;
-        let mut host = Once::new(Linux::new(Arc::new(Tree::find()?), Journal::open(&settings.state_dir)?)?);
+    let exists = Journal::read_only(state_dir, tree.as_ref().ok()).exists();
+    let _lock = exists.then(|| Lock::sole(state_dir)).transpose()?;
+    if !loans_only {
+        last_good::forget(state_dir, file);
+    }
+    if exists {
+        let tree = tree?;
+        let mut host = Once::new(Linux::new(tree.clone(), Journal::open(state_dir, Some(&tree))?)?);
         let mission = if loans_only { Mission::CloseLoans } else { Mission::Enforce };
+        // It would tell the next agent of loans that are over.
+        handover::take(state_dir);
         if !loans_only {
-            overrides::save(&settings.state_dir, &Overrides::default())?;
+            overrides::save(state_dir, &Overrides::default())?;
         }
-        let overrides = overrides::load(&settings.state_dir);
+        let overrides = overrides::load(state_dir)?;
         let setup = Setup { mission, overrides, ..host.linux.setup(host::make_room_for_cgroups()) };
         let mut engine =
             Engine::start(setup, Arc::new(Policy::empty(machine::read(Some(&host.linux.tree)))), &mut host);
         decisions = host.settle(&mut engine);
         engine.problems().for_each(|(path, problem)| eprintln!("cgflex: {path}: {}", printable(&problem.to_string())));
-        is_complete = engine.problems().next().is_none() && host.linux.journal.damaged == 0;
+        let unread = engine.inventory.unread_journal().inspect(|problem| eprintln!("cgflex: {problem}"));
+        is_complete = engine.problems().next().is_none() && unread.is_none() && host.linux.journal.damaged == 0;
     }
     decisions.sort_by(|first, second| first.cgroup.cmp(&second.cgroup));
     let mut lines: Vec<_> =

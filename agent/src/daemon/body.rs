@@ -6,7 +6,6 @@ use axum::{BoxError, body::Body};
 use cgflex_core::{
     model::History,
     report::{metrics, status::Status},
-    spec::Policy,
 };
 use futures_util::stream;
 
@@ -32,10 +31,10 @@ pub fn json(status: Arc<Status>) -> Body {
     streamed([head].into_iter().chain(cgroups).chain([Ok(EMPTY_LIST_AND_END.to_vec())]))
 }
 
-/// One JSON value for the policy, and then one for each workload.
-pub fn history(policy: Arc<Policy>, history: Arc<History>) -> Body {
+/// One JSON value for each workload.
+pub fn history(history: Arc<History>) -> Body {
     let workloads = (0..history.0.len()).map(move |index| serde_json::to_vec(&history.0.iter().nth(index)));
-    streamed([serde_json::to_vec(&policy)].into_iter().chain(workloads))
+    streamed(workloads)
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cgflex_core::{model::History, report::status::Status, spec::Policy};
+use cgflex_core::{model::History, report::status::Status};
 use parking_lot::Mutex;
 
 /// The control loop runs at least once a second.
@@ -17,8 +17,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 /// No lock that the control loop takes is held for longer than a swap.
 #[derive(smart_default::SmartDefault)]
 pub struct Bulletin {
-    /// With the policy that it was taken under.
-    status: Mutex<Option<(Arc<Status>, Arc<Policy>)>>,
+    status: Mutex<Option<Arc<Status>>>,
     history: Mutex<Arc<History>>,
     #[default(Mutex::new(Instant::now()))]
     last_beat: Mutex<Instant>,
@@ -27,8 +26,8 @@ pub struct Bulletin {
 }
 
 impl Bulletin {
-    pub fn post(&self, status: Status, policy: Arc<Policy>) {
-        let old = self.status.lock().replace((Arc::new(status), policy));
+    pub fn post(&self, status: Status) {
+        let old = self.status.lock().replace(Arc::new(status));
         drop(old);
     }
 
@@ -44,7 +43,7 @@ impl Bulletin {
         self.ready.load(Relaxed)
     }
 
-    pub fn status(&self) -> Option<(Arc<Status>, Arc<Policy>)> {
+    pub fn status(&self) -> Option<Arc<Status>> {
         self.status.lock().clone()
     }
 

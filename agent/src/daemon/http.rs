@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Result;
 use axum::{Router, body::Body, http::StatusCode, routing::get};
-use cgflex_core::{model::Problem, report::status::Status, spec::Policy};
+use cgflex_core::{model::Problem, report::status::Status};
 use hyper::{
     header::CONTENT_TYPE,
     server::conn::http1,
@@ -50,18 +50,18 @@ const UNKNOWN: (StatusCode, &str) = (StatusCode::NOT_FOUND, "try /metrics, /heal
 
 /// Gives the address that was bound.
 pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr> {
-    let runtime = threads::side_runtime()?;
-    let bound = {
-        let _context = runtime.enter();
-        listen(address)
-    };
-    let listener = bound.map_err(|error| {
+    let socket = bind(address).map_err(|error| {
         let remedy = match error.kind() {
             ErrorKind::AddrInUse => "stop what listens there, which may be another cgflex, or change agent.listen",
             _ => "set agent.listen to an address of this host and a port above 1023",
         };
         Problem::new(format!("cannot listen on {address}: {error}"), remedy)
     })?;
+    let runtime = threads::side_runtime()?;
+    let listener = {
+        let _context = runtime.enter();
+        socket.listen(128)?
+    };
     let bound = listener.local_addr()?;
     threads::spawn("http", move || {
         // SAFETY: the call takes only a number. On Linux it affects this thread alone.
@@ -72,7 +72,7 @@ pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr>
 }
 
 /// `[::]` stands for every address, whatever the host's defaults, and on a host with no IPv6 too.
-fn listen(mut address: SocketAddr) -> io::Result<TcpListener> {
+fn bind(mut address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = match address.is_ipv6().then(TcpSocket::new_v6) {
         Some(Ok(socket)) => setsockopt(&socket, Ipv6V6Only, &false).map(|()| socket)?,
         Some(Err(error)) if !address.ip().is_unspecified() => return Err(error),
@@ -83,8 +83,7 @@ fn listen(mut address: SocketAddr) -> io::Result<TcpListener> {
         None => TcpSocket::new_v4()?,
     };
     socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(128)
+    socket.bind(address).map(|()| socket)
 }
 
 struct Connection {
@@ -136,12 +135,12 @@ async fn converse(stream: TcpStream, routes: Router, has_asked: Arc<AtomicBool>)
 }
 
 fn routes(bulletin: &Arc<Bulletin>, pacer: &Arc<Pacer>) -> Router {
-    let report = |content_type: &'static str, body: fn(Arc<Status>, Arc<Policy>, &Bulletin) -> Body| {
+    let report = |content_type: &'static str, body: fn(Arc<Status>, &Bulletin) -> Body| {
         let (bulletin, pacer) = (bulletin.clone(), pacer.clone());
         get(move || async move {
             let was_slowed = pacer.admit().await;
             bulletin.slowed_scrapes.fetch_add(was_slowed.into(), Relaxed);
-            let answer = |(status, policy)| ([(CONTENT_TYPE, content_type)], body(status, policy, &bulletin));
+            let answer = |status| ([(CONTENT_TYPE, content_type)], body(status, &bulletin));
             bulletin.status().map(answer).ok_or(STARTING)
         })
     };
@@ -150,9 +149,9 @@ fn routes(bulletin: &Arc<Bulletin>, pacer: &Arc<Pacer>) -> Router {
         get(move || async move { passes(&bulletin).then_some("ok\n").ok_or(failure) })
     };
     Router::new()
-        .route("/metrics", report("text/plain; version=0.0.4; charset=utf-8", |status, _, _| body::metrics(status)))
-        .route(STATUS, report("application/json", |status, _, _| body::json(status)))
-        .route(HISTORY, report("text/plain; charset=utf-8", |_, policy, it| body::history(policy, it.history())))
+        .route("/metrics", report("text/plain; version=0.0.4; charset=utf-8", |status, _| body::metrics(status)))
+        .route(STATUS, report("application/json", |status, _| body::json(status)))
+        .route(HISTORY, report("text/plain; charset=utf-8", |_, it| body::history(it.history())))
         .route_layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .route("/healthz", check(Bulletin::is_alive, STUCK))
         .route("/readyz", check(Bulletin::is_ready, STARTING))

@@ -10,6 +10,7 @@ mod obeying;
 mod pacing;
 mod publisher;
 mod settings;
+mod succession;
 mod wiring;
 
 use std::{
@@ -38,6 +39,7 @@ use log::{error, info, warn};
 use publisher::Publisher;
 use sd_notify::NotifyState;
 use settings::Settings;
+pub use succession::Ending;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     signal::unix::{SignalKind, signal},
@@ -49,8 +51,8 @@ use wiring::Wiring;
 use crate::host::{
     self, Linux,
     cgroupfs::{Tree, Watch},
-    config_file::{self, Loaded, Refused, WatchedFile},
-    machine, overrides,
+    config_file::{self, Loaded, Refused, WatchedFile, last_good},
+    handover, machine,
     probe::{self, Probe},
     recording::Recorder,
     threads,
@@ -62,6 +64,8 @@ pub struct Options<'a> {
     /// The config file, if a change to it is to count as a SIGHUP.
     pub watched: Option<WatchedFile>,
     pub dry_run: bool,
+    /// Whether to wait for an agent that is running, in place of refusing to start.
+    pub takes_over: bool,
     pub record: Option<&'a Path>,
     pub dropped_log_lines: ErrorCounter,
 }
@@ -80,15 +84,20 @@ struct Daemon {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
+pub async fn run(options: Options) -> Result<Ending> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut daemon = Daemon::start(loaded, &options)?;
+    let mut restart = signal(SignalKind::user_defined2())?;
+    let mut daemon = tokio::select! {
+    daemon = Daemon::start(&options) => daemon?,
+    _ = terminate.recv() => return Ok(Ending::Stopped),
+    _ = interrupt.recv() => return Ok(Ending::Stopped),
+    };
     // SAFETY: the host owns both descriptors, never replaces them, and is dropped after these.
     let register = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
     let host = &daemon.wiring.host;
-    let notices = host.watch.as_ref().and_then(Watch::descriptor).map(register).transpose()?;
+    let notices = host.watch.as_ref().map(|watch| register(watch.descriptor())).transpose()?;
     let alarm = host.probe.as_ref().map(|probe| register(probe.alarm_descriptor())).transpose()?;
 
     let watchdog = sd_notify::watchdog_enabled().map(|timeout| timeout / 4);
@@ -96,7 +105,7 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
     let (read, mut configs) = mpsc::unbounded_channel();
     let ((changed, mut changes), mut is_reading) = (mpsc::channel(1), false);
     options.watched.clone().map(|file| file.watch(changed)).transpose()?;
-    loop {
+    let is_restart = loop {
         let wake = daemon.work();
         if watchdog.is_some_and(|interval: Duration| fed.elapsed() >= interval) {
             notify(&[NotifyState::Watchdog]);
@@ -104,28 +113,25 @@ pub async fn run(loaded: Loaded, options: Options) -> Result<()> {
         }
         let wants_notices = daemon.engine.inventory.notices_due().is_none();
         tokio::select! {
-            () = tokio::time::sleep_until(wake.into()) => {}
-            () = readable(&alarm) => daemon.send(Event::Alarm),
-            () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
-            Some(event) = daemon.wiring.host.events.recv() => daemon.send(event),
-            Some((request, caller)) = daemon.control.calls.recv() => drop(caller.send(daemon.answer(request))),
-            _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
-            Some(()) = changes.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
-            Some(config) = configs.recv() => {
-                is_reading = false;
-                daemon.reload(config);
-            }
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+                    () = tokio::time::sleep_until(wake.into()) => {}
+                    () = readable(&alarm) => daemon.send(Event::Alarm),
+                    () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
+                    Some(event) = daemon.wiring.host.events.recv() => daemon.send(event),
+                    Some((request, caller)) = daemon.control.calls.recv() => drop(caller.send(daemon.answer(request))),
+                    _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
+                    Some(()) = changes.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
+                    Some(config) = configs.recv() => {
+                        is_reading = false;
+                        daemon.reload(config);
+                    }
+                    _ = terminate.recv() => break false,
+        _ = interrupt.recv() => break false,
+        _ = restart.recv() => break true,
         }
-    }
+    };
     notify(&[NotifyState::Stopping]);
-    daemon.send(Event::Stop);
-    info!("stopped; limits stay in force, with elastic groups at their request");
-    daemon.wiring.recorder.take().into_iter().for_each(Recorder::finish);
-    daemon.historian.add(daemon.wiring.observations);
-    daemon.historian.finish();
-    Ok(())
+    drop((notices, alarm));
+    Ok(daemon.end(is_restart))
 }
 
 /// Outside systemd there is nobody to tell, and a lost message only makes the watchdog bite.
@@ -142,17 +148,28 @@ async fn readable(descriptor: &Option<AsyncFd<RawFd>>) {
 
 impl Daemon {
     /// Whatever can fail is tried before the first write.
-    fn start(mut loaded: Loaded, options: &Options) -> Result<Self> {
-        let dry_run = options.dry_run || loaded.policy.config.agent.dry_run;
-        let most_cgroups = host::make_room_for_cgroups();
-        let tree = Arc::new(Tree::find()?);
-        let (settings, journal) = Settings::accept(&loaded, &tree, dry_run)?;
-        let bulletin = Arc::new(Bulletin::default());
-        let address = http::serve(loaded.policy.config.agent.listen, bulletin.clone())?;
+    async fn start(options: &Options<'_>) -> Result<Self> {
+        let tree = Tree::find().map(Arc::new);
+        let check = |loaded: Loaded| tree.iter().try_for_each(|tree| loaded.check_host(tree)).map(|()| loaded);
+        let read = config_file::load(options.config_file).and_then(check);
+        let (mut loaded, refusal) =
+            if options.dry_run { (read?, None) } else { last_good::stand_in_for(read, options.config_file)? };
+        let (tree, dry_run) = (tree?, options.dry_run || loaded.policy.config.agent.dry_run);
+        let (most_cgroups, bulletin) = (host::make_room_for_cgroups(), Arc::new(Bulletin::default()));
+        let address =
+            if options.takes_over && !dry_run { succession::await_turn(&loaded, &bulletin).await? } else { None };
+        let (settings, journal) = Settings::accept(&loaded, refusal.as_ref(), &tree, dry_run)?;
+        let address = address.map_or_else(|| http::serve(loaded.policy.config.agent.listen, bulletin.clone()), Ok)?;
         let (version, config) = (env!("CARGO_PKG_VERSION"), loaded.name());
         let manner = if dry_run { ", in a dry run that writes nothing" } else { "" };
         info!("cgflex {version} with {config}{manner}; metrics at http://{address}/metrics");
 
+        if let Some(refusal) = refusal {
+            error!(
+                "the config is refused, so the agent runs on the last good one; mend it and reload before the next boot"
+            );
+            refusal.to_string().lines().for_each(|line| error!("{line}"));
+        }
         let mut host = Linux::new(tree, journal)?;
         let probe = Probe::load();
         let probe_error = probe.as_ref().err().map(ToString::to_string);
@@ -161,14 +178,16 @@ impl Daemon {
                 "the probe is down: {error}. Limits still hold, and elastic groups get only CPU that is plainly spare"
             );
         }
-        (host.probe, host.watch) = (probe.ok(), Some(Watch::new()));
+        (host.probe, host.watch) = (probe.ok(), Some(Watch::new()?));
         host.start_directory()?;
         host.start_unit_reader()?;
         let historian = Historian::start(loaded.policy.config.agent.history_dir.clone(), !dry_run, bulletin.clone())?;
-        let (own_cgroup, overrides) = (host.tree.own_path(), settings.stored_overrides());
-        let setup = Setup { dry_run, own_cgroup, overrides, ..host.setup(most_cgroups) };
+        let (own_cgroup, overrides) = (host.tree.own_path(), settings.stored_overrides()?);
+        let handover = if settings.has_journal() { handover::take(settings.state_dir()) } else { Default::default() };
+        let setup = Setup { dry_run, own_cgroup, overrides, handover, ..host.setup(most_cgroups) };
         let start = (setup, loaded.policy.clone());
         let recorder = options.record.map(|path| Recorder::create(path, &start)).transpose()?;
+        settings.keep_as_last_good(&loaded.policy);
         loaded.check_matches(&host.tree);
         loaded.log_warnings();
         if host.probe.is_some() && probe::has_scaled_throttle_clock() {
@@ -220,7 +239,8 @@ impl Daemon {
                 if count == 1 { "ready: 1 cgroup matches".to_owned() } else { format!("ready: {count} cgroups match") };
             info!("{summary}");
             self.publisher.bulletin.set_ready();
-            notify(&[NotifyState::Ready, NotifyState::Status(&summary)]);
+            let refusal = self.settings.status().reload_error;
+            notify(&[NotifyState::Ready, NotifyState::Status(refusal.as_ref().unwrap_or(&summary))]);
         }
         self.publisher.bulletin.beat();
         let timer = self.wiring.started + self.engine.next_timer();
@@ -229,11 +249,10 @@ impl Daemon {
 
     /// Looks for changes that nothing gives notice of.
     fn check_host(&mut self) {
-        if self.settings.mend_state_dir(&mut self.wiring.host.journal) {
+        if self.settings.mend_state_dir(&mut self.wiring.host, self.engine.inventory.overrides()) {
             warn!("the journal was deleted, and has been written anew; leave agent.state_dir alone while cgflex runs");
             self.send(Event::JournalLost);
-            overrides::save(self.settings.state_dir(), self.engine.inventory.overrides())
-                .unwrap_or_else(|it| warn!("{it}"));
+            self.settings.keep_as_last_good(self.engine.inventory.policy());
         }
         self.tend_control_socket();
         // A balloon driver changes the memory all the time, and limits that are a share of it must not follow.

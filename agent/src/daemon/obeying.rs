@@ -7,7 +7,6 @@ use super::{
     Daemon,
     control::{Reply, Request},
 };
-use crate::host::overrides;
 
 impl Daemon {
     pub(super) fn answer(&mut self, request: Request) -> Reply {
@@ -21,17 +20,18 @@ impl Daemon {
         }
     }
 
-    /// An order is saved before it takes effect, so that none is lost with the agent.
+    /// An order is saved before it takes effect, so that none is lost with the agent. A full disk must not stop it.
     fn obey(&mut self, order: &Order) -> Result<Reply, Problem> {
         self.work();
         self.publish();
-        let status = self.publisher.bulletin.status().map(|(status, _)| status).unwrap_or_default();
+        let status = self.publisher.bulletin.status().unwrap_or_default();
         let before = self.engine.inventory.overrides().clone();
-        let (after, lines) = order.apply(&status, before.clone(), self.engine.since_boot())?;
+        let (after, mut lines) = order.apply(&status, before.clone(), self.engine.since_boot())?;
         if after != before {
             self.settings.take_journal(&mut self.wiring.host)?;
-            overrides::save(self.settings.state_dir(), &after)?;
             lines.iter().for_each(|line| info!("by an operator's order, {line}"));
+            let unsaved = self.settings.save_overrides(&after).err();
+            lines.extend(unsaved.map(|problem| format!("warning: a restart of the agent would undo this: {problem}")));
             self.send(Event::Overridden(after.clone()));
             self.work();
             self.publish();

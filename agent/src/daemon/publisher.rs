@@ -55,7 +55,7 @@ impl Publisher {
         self.shed += (engine.meter.host.ticks - self.ticks).saturating_sub(1);
         let shed = [("snapshots", self.shed), ("scrapes", self.bulletin.slowed_scrapes.load(Relaxed))];
         surroundings.agent.shed.extend(shed.map(|(work, count)| (work.into(), count)));
-        self.bulletin.post(self.snapshots.take(engine, surroundings), engine.inventory.policy().clone());
+        self.bulletin.post(self.snapshots.take(engine, surroundings));
         (self.ticks, self.revision, self.last) = (engine.meter.host.ticks, engine.revision(), Instant::now());
         self.gap = (GAP_FACTOR * machine::threads_cpu_time().saturating_sub(used)).clamp(LEAST_GAP, LONGEST_GAP);
     }

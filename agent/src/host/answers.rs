@@ -1,11 +1,11 @@
 //! Answers the engine's questions. Nothing is decided here.
 
-use std::{collections::hash_map, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use cgflex_core::{
     model::{
         CgroupError, CgroupPath, CgroupResult, Controller, CpuStat, Entry, Id, Knob, Problem, Time, Unit, UnitFiles,
-        Usage, Values,
+        Usage, Values, layout,
     },
     port::*,
 };
@@ -30,16 +30,24 @@ impl Host for Linux {
         let cgroup = self.tree.open(path)?;
         let unwatched = self.watch(&cgroup);
         let (id, children) = (cgroup.id, cgroup.listing());
-        Ok(Listing { id, children, is_journalled: self.journal.knows(id), unwatched })
+        Ok(Listing {
+            id,
+            children,
+            owner: self.tree.owner_of(&cgroup),
+            is_journalled: self.journal.knows(id),
+            unwatched,
+        })
     }
 
     fn open(&mut self, path: &CgroupPath) -> CgroupResult<Opened> {
         let cgroup = self.tree.open(path)?;
-        let mut opened = Opened { id: cgroup.id, entry: None, title: None, unwatched: self.watch(&cgroup) };
-        if let hash_map::Entry::Vacant(vacancy) = self.open.entry(cgroup.id) {
-            (opened.entry, opened.title) = (self.journal.load(cgroup.id), title::of(path));
-            vacancy.insert(Arc::new(cgroup));
-        }
+        let is_roots = |parent: CgroupPath| self.tree.open(&parent).map(|parent| self.tree.owner_of(&parent) == 0);
+        let is_made_by_root = layout::container_digits(path).and(path.parent()).map_or(Ok(false), is_roots)?;
+        let is_new = !self.open.contains_key(&cgroup.id);
+        let entry = if is_new { self.journal.load(cgroup.id).map_err(CgroupError::Failed)? } else { None };
+        let (title, unwatched) = (title::of(path).filter(|_| is_new), self.watch(&cgroup));
+        let opened = Opened { id: cgroup.id, entry, title, is_made_by_root, unwatched };
+        self.open.entry(cgroup.id).or_insert_with(|| Arc::new(cgroup));
         Ok(opened)
     }
 
@@ -56,12 +64,12 @@ impl Host for Linux {
         self.watch.as_ref().map_or_else(Notices::default, |watch| watch.take())
     }
 
-    fn read_journal(&mut self) -> Vec<Entry> {
+    fn read_journal(&mut self) -> (Vec<Entry>, Option<Problem>) {
         self.journal.load_all()
     }
 
     fn save(&mut self, entry: &Entry) -> Result<(), Problem> {
-        self.journal.save(entry)
+        self.journal.save(entry, self.open.get(&entry.inode).map(Arc::as_ref))
     }
 
     fn inspect(&mut self, id: Id, knobs: &[Knob], with_note: bool, with_cpus: bool) -> CgroupResult<Inspection> {
@@ -87,7 +95,7 @@ impl Host for Linux {
         None
     }
 
-    fn runtime_properties(&mut self, unit: &Unit) -> Values {
+    fn runtime_properties(&mut self, unit: &Unit) -> Option<Values> {
         unit_files::runtime_properties(unit)
     }
 
@@ -146,7 +154,7 @@ impl Linux {
     }
 
     fn watch(&mut self, cgroup: &CgroupDir) -> Option<String> {
-        self.watch.as_mut()?.add(cgroup).err().map(|errno| errno.to_string())
+        self.watch.as_mut()?.add(cgroup, self.tree.owner_of(cgroup)).err().map(|errno| errno.to_string())
     }
 }
 

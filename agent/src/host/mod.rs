@@ -4,6 +4,7 @@ mod answers;
 pub mod cgroupfs;
 pub mod config_file;
 mod directory;
+pub mod handover;
 pub mod history;
 pub mod http_client;
 pub mod journal;
@@ -13,6 +14,7 @@ pub mod overrides;
 pub mod probe;
 pub mod recording;
 mod shrink;
+mod state_file;
 mod systemd;
 pub mod threads;
 mod title;
@@ -23,7 +25,7 @@ use std::{io, sync::Arc};
 
 use cgflex_core::{
     model::Id,
-    port::{Action, Event, Setup},
+    port::{Action, Event, Host, Setup},
 };
 use cgroupfs::{CgroupDir, Tree, Watch};
 use directory::Directory;
@@ -36,7 +38,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use unit_files::UnitReader;
 use workers::Workers;
 
-/// Backs the journal up for an inherited quota. It lives and dies with its cgroup.
+/// Backs the journal up for an inherited quota, even on a cgroup that its tenant may write to.
 const NOTE: &str = "user.cgflex.inherited";
 /// Descriptors kept for sockets, maps and passing reads.
 const SPARE_DESCRIPTORS: u64 = 256;
@@ -100,9 +102,9 @@ impl Linux {
         match action {
             Action::Start(job) => self.workers.submit(self.open.get(&job.id).cloned(), job),
             Action::EndGeneration(generation) => self.workers.end(generation),
-            Action::Save(entry) => self.journal.save(&entry).unwrap_or_else(|problem| log::debug!("{problem}")),
+            Action::Save(entry) => self.save(&entry).unwrap_or_else(|problem| log::debug!("{problem}")),
             Action::Forget(id) => self.journal.remove(id),
-            Action::Note(id, text) => self.open.get(&id)?.set_note(NOTE, text.as_deref()),
+            Action::Note(id, text) => _ = self.open.get(&id)?.set_note(NOTE, text.as_deref()),
             Action::LookUp(id, container) => self.directory.as_mut()?.look_up(id, container),
             Action::WatchPods(settings) => self.directory.as_ref()?.watch_pods(settings),
             Action::Close(id) => {

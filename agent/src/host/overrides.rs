@@ -1,15 +1,11 @@
 //! Keeps holds and pauses in `state_dir`, where they outlive the agent but not the boot.
 
-use std::{
-    fs,
-    io::{self, ErrorKind},
-    path::Path,
-};
+use std::path::Path;
 
 use cgflex_core::model::{Overrides, Problem};
 use serde::{Deserialize, Serialize};
 
-use super::{journal, machine};
+use super::{journal, machine, state_file};
 
 const NAME: &str = "overrides.v1.json";
 
@@ -20,31 +16,21 @@ struct Stored {
 }
 
 /// Those that have expired are among them.
-pub fn load(state_dir: &Path) -> Overrides {
+pub fn load(state_dir: &Path) -> Result<Overrides, Problem> {
     let file = state_dir.join(NAME);
-    match fs::read(&file).and_then(|bytes| Ok(serde_json::from_slice::<Stored>(&bytes)?)) {
-        Ok(stored) if stored.boot_id == machine::boot_id() => return stored.overrides,
-        Err(error)
-            if !matches!(
-                error.kind(),
-                ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::NotADirectory
-            ) =>
-        {
-            log::warn!("cannot read {} ({error}), so every hold and pause is over; give them again", file.display());
+    let bytes = state_file::read(&file).map_err(|error| journal::failure(&error, &file))?;
+    match bytes.map(|bytes| serde_json::from_slice::<Stored>(&bytes)) {
+        Some(Ok(stored)) if stored.boot_id == machine::boot_id() => return Ok(stored.overrides),
+        Some(Err(error)) => {
+            log::warn!("{} is damaged ({error}), so every hold and pause is over; give them again", file.display());
         }
         _ => {}
     }
-    Overrides::default()
+    Ok(Overrides::default())
 }
 
 pub fn save(state_dir: &Path, overrides: &Overrides) -> Result<(), Problem> {
-    let (file, draft) = (state_dir.join(NAME), state_dir.join("overrides.new"));
-    let write = || -> io::Result<()> {
-        if overrides.0.is_empty() {
-            return if file.exists() { fs::remove_file(&file) } else { Ok(()) };
-        }
-        fs::write(&draft, serde_json::to_vec(&Stored { boot_id: machine::boot_id(), overrides: overrides.clone() })?)?;
-        fs::rename(&draft, &file)
-    };
-    write().map_err(|error| journal::failure(&error, state_dir))
+    let (file, stored) = (state_dir.join(NAME), Stored { boot_id: machine::boot_id(), overrides: overrides.clone() });
+    let saved = if overrides.0.is_empty() { state_file::remove(&file) } else { state_file::write(&file, &stored) };
+    saved.map_err(|error| journal::failure(&error, state_dir))
 }

@@ -7,7 +7,7 @@ use cgflex_core::{
 use parking_lot::Mutex;
 use zbus::{blocking::Connection, zvariant};
 
-use super::unit_files;
+use super::{cgroupfs::CgroupDir, unit_files};
 
 #[zbus::proxy(
     interface = "org.freedesktop.systemd1.Manager",
@@ -34,13 +34,22 @@ fn manager() -> zbus::Result<ManagerProxy<'static>> {
 }
 
 /// Blocks until systemd answers.
-pub fn tell(change: &UnitChange, is_wanted: impl Fn() -> bool) -> Outcome {
+pub fn tell(change: &UnitChange, cgroup: Option<&CgroupDir>, is_wanted: impl Fn() -> bool) -> Outcome {
+    let limits = || cgroup.and_then(|cgroup| cgroup.knobs(&change.untouched).ok()).unwrap_or_default();
+    let before = limits();
     let outcome = set(change, is_wanted).unwrap_or_else(|cause| {
         let unit = change.unit.name();
         let cause =
             format!("systemd did not take the limits of {unit} ({cause}), so a daemon-reload lifts them for a moment");
         Outcome::Failed(Problem::new(cause, "check that D-Bus is running"))
     });
+    // Whatever it is told, systemd writes all of the unit's knobs anew.
+    for (knob, _) in limits().into_iter().filter(|(knob, now)| *now == knob.unset() && before.get(knob) != Some(now)) {
+        cgroup
+            .zip(before.get(&knob))
+            .into_iter()
+            .for_each(|(cgroup, limit)| _ = cgroup.write(knob.file(), &limit.to_string()));
+    }
     if outcome == Outcome::Done {
         unit_files::erase_runtime_properties(&change.unit, &change.erased);
     }

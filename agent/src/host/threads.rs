@@ -14,7 +14,7 @@ pub fn serve<T: Send + 'static>(name: &str, work: impl FnMut(T) + Send + 'static
     spawn(name, move || queue.into_iter().for_each(work)).map(|_| sender)
 }
 
-/// It is never dropped. After an error on the way to its thread, such as a port that is taken, the drop would be inside
+/// It is never dropped. After an error on the way to its thread, the drop would be inside
 /// the control loop's runtime, where tokio panics.
 pub fn side_runtime() -> io::Result<ManuallyDrop<Runtime>> {
     Builder::new_current_thread().enable_all().build().map(ManuallyDrop::new)

@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
+    fs,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
 };
@@ -44,33 +45,48 @@ fn runtime_drop_ins(unit: &Unit, knob: Knob) -> impl Iterator<Item = PathBuf> {
 }
 
 pub fn read(unit: &Unit) -> UnitFiles {
-    read_in(&FOLDERS, unit)
+    read_in(&FOLDERS, unit).unwrap_or_default()
 }
 
 /// They lie under `/run`, so this touches no disk.
-pub fn runtime_properties(unit: &Unit) -> Values {
-    read_in(&RUNTIME, unit).runtime
+pub fn runtime_properties(unit: &Unit) -> Option<Values> {
+    read_in(&RUNTIME, unit).ok().map(|files| files.runtime)
 }
 
-fn read_in(folders: &[&str], unit: &Unit) -> UnitFiles {
+/// Any other error may pass, and must not be taken for a line that has been removed.
+fn unless_absent<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename) =>
+        {
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
+}
+
+fn read_in(folders: &[&str], unit: &Unit) -> io::Result<UnitFiles> {
     let (names, runtime) = (unit.names(), Vec::from_iter(Knob::all().flat_map(|knob| runtime_drop_ins(unit, knob))));
     let places = |name: &String| Vec::from_iter(folders.iter().map(|folder| Path::new(folder).join(name)));
     let main = names.iter().filter(|name| unit.may_be_defined_by(name)).flat_map(places).find(|file| file.is_file());
     // By name, and then by whether it is a runtime property, which is wanted even if another file hides it.
     let mut paths = BTreeMap::from_iter(main.map(|file| ((String::new(), false), file)));
-    let folders = folders.iter().flat_map(|folder| names.iter().map(move |name| format!("{folder}/{name}.d")));
-    for file in folders.flat_map(fs::read_dir).flatten().flatten() {
-        let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
-        if name.ends_with(".conf") && path.is_file() {
-            paths.entry((name, runtime.contains(&path))).or_insert(path);
+    for folder in folders.iter().flat_map(|folder| names.iter().map(move |name| format!("{folder}/{name}.d"))) {
+        for file in unless_absent(fs::read_dir(folder))?.into_iter().flatten() {
+            let file = file?;
+            let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
+            // A link to /dev/null masks the drop-ins of its name.
+            if name.ends_with(".conf") && !name.starts_with('.') && !path.is_dir() {
+                paths.entry((name, runtime.contains(&path))).or_insert(path);
+            }
         }
     }
-    let load = |((name, is_runtime), path): (_, PathBuf)| {
-        let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned();
-        Some(UnitFile { path: path.display().to_string(), name, is_runtime, text })
-    };
-    let (memory, page_size) = machine::physical_memory();
-    UnitFiles::of(&Vec::from_iter(paths.into_iter().filter_map(load)), memory, page_size)
+    let mut files = Vec::new();
+    for ((name, is_runtime), path) in paths.into_iter().filter(|(_, path)| path.is_file()) {
+        let text = String::from_utf8_lossy(&unless_absent(fs::read(&path))?.unwrap_or_default()).into_owned();
+        files.push(UnitFile { path: path.display().to_string(), name, is_runtime, text });
+    }
+    Ok(UnitFiles::of(unit, &files, machine::physical_memory()))
 }
 
 /// A unit is in the queue at most once, which bounds it.

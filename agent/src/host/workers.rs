@@ -36,7 +36,7 @@ impl Workers {
                     Shrink { tree: &tree, cgroup: &cgroup, may_kill, may_reclaim }.run(change, is_wanted)
                 }
                 (Work::Shrink { .. }, None) => Outcome::Dropped,
-                (Work::TellUnit(change), _) => systemd::tell(change, is_wanted),
+                (Work::TellUnit(change), cgroup) => systemd::tell(change, cgroup.as_deref(), is_wanted),
                 (Work::ReleaseUnit(change), _) => systemd::release(change, is_wanted),
             };
             _ = finished.send(Event::Finished(job, outcome));

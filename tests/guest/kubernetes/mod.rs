@@ -21,6 +21,7 @@ fn a_pod_is_elastic_from_helm_install_to_helm_uninstall() {
     let node = Node::start();
     let web = install();
     borrows_and_shares_with_a_neighbour(&node, web);
+    a_rolling_update_moves_no_quota(web);
     follows_its_owner(web);
     web[0].write("cgroup.freeze", 1);
     restarts_leak_nothing();
@@ -77,6 +78,16 @@ fn borrows_and_shares_with_a_neighbour(node: &Node, web: Pair) {
     assert_eq!(neighbour.map(Cgroup::quota), [1.5; 2], "it has opted out");
     as_admin("kubectl delete pod neighbour --wait=false");
     wait_for_quotas(web, RAISED);
+}
+
+fn a_rolling_update_moves_no_quota(web: Pair) {
+    announce("replacing the agent's pod");
+    let (before, watches) = (agents_pid(), web.map(Cgroup::watch));
+    as_admin("kubectl rollout restart daemonset/cgflex; kubectl rollout status daemonset/cgflex --timeout=300s");
+    eventually(LONG, "the new agent has taken over", || {
+        !agents_pid().contains(&before) && metrics().get("source_up", &[]) == Some(1.0)
+    });
+    holds_for(seconds(5), "no quota is written", || watches.iter().all(|watch| watch.writes_to("cpu.max").is_empty()));
 }
 
 fn follows_its_owner(web: Pair) {

@@ -59,11 +59,14 @@ fn the_page_leads_from_installing_to_a_protected_database_through_an_incident_an
 
     eventually(PATIENCE, "the runaway gives way", || runaway.weight() <= 10);
     let metrics = installed.metrics();
-    let requests = Vec::from_iter(metrics.all("cpu_request_cores", &[]).iter().map(|it| it.labels["cgroup"].as_str()));
+    let ruled = Vec::from_iter(metrics.all("enforced", &[]).iter().map(|it| it.labels["cgroup"].as_str()));
     let workloads = [runaway.path(), "/system.slice/guest-command.service", database.path()];
-    assert!(requests.contains(&database.path()) && requests.iter().all(|it| workloads.contains(it)), "{requests:?}");
-    assert!(metrics.all("cpu_limit_cores", &[]).is_empty() && database.read("cpu.weight") == "100", "{config}");
-
+    let is_meant = |path: &&str| workloads.contains(path) || [slice.path(), "/system.slice"].contains(path);
+    assert!(ruled.contains(&database.path()) && ruled.iter().all(is_meant), "{ruled:?}");
+    assert!(metrics.all("cpu_limit_cores", &[]).is_empty(), "{config}");
+    eventually(PATIENCE, "the database is protected", || {
+        shell("cgflex explain postgresql@15-main").contains("It is protected")
+    });
     let (codes, printed) = follow("4.");
     assert!(codes == [0; 4] && printed.contains("A reload would change nothing."), "{printed}");
 

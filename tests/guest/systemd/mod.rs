@@ -3,7 +3,9 @@
 mod bus;
 mod getting_started;
 mod other_writers;
+mod own_limits;
 mod runtimes;
+mod upgrades;
 
 use std::{fs, path::Path, process::Command};
 
@@ -150,12 +152,12 @@ fn loans_and_weights_go_back_when_the_agent_dies_and_stays_down() {
     hog.wait_for("cpu.idle", "1");
     assert_eq!(property("hog", "CPUWeight"), "20", "systemd is told only the full weight");
 
-    // With a bad config the unit cannot come back.
-    fs::write(CONFIG, "nonsense").unwrap();
+    // With a bad config, and no good one to stand in, the unit cannot come back.
+    shell(&format!("echo nonsense >{CONFIG}; rm /run/cgflex/config-*"));
     hog.wait_for("cpu.max", "90000 100000");
     shell("systemctl kill --signal=KILL cgflex");
     eventually(PATIENCE, "the unit stays down", || property("cgflex", "ActiveState") == "failed");
-    assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], ["20", "20000 100000"]);
+    assert_eq!([hog.read("cpu.weight"), hog.read("cpu.max")], ["20", "90000 100000"]);
     shell("systemctl stop hog api; systemctl reset-failed");
 }
 
@@ -172,7 +174,7 @@ fn the_example_config_works_under_the_packaged_unit_and_exec_warns_a_service() {
 
     // A restart that catches the file empty lifts nothing either.
     fs::write(CONFIG, "").unwrap();
-    shell("! systemctl restart cgflex");
+    shell("systemctl restart cgflex");
     assert_eq!(api.read("memory.max"), "1073741824");
 }
 

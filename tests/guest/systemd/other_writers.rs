@@ -4,12 +4,12 @@ use super::*;
 
 const LIMITS: &str = "cpu.request = 0.2; cpu.limit = 0.8; memory.limit = '256MiB'";
 
-fn write_unit(name: &str, settings: &str) {
+pub fn write_unit(name: &str, settings: &str) {
     fs::write(format!("/etc/systemd/system/{name}"), format!("[Service]\nExecStart=/bin/sleep 1000\n{settings}"))
         .unwrap();
 }
 
-fn wait_for_memory_max(unit: &str, value: &str) {
+pub fn wait_for_memory_max(unit: &str, value: &str) {
     eventually(PATIENCE, &format!("systemd has {value} for {unit}"), || property(unit, "MemoryMax") == value);
 }
 
@@ -18,8 +18,9 @@ fn a_lower_property_or_override_stands_and_is_reported_where_it_does_not() {
     ["set.service", "edited.service", "enforced.service"].iter().for_each(|name| write_unit(name, ""));
     shell("systemctl start set edited enforced");
     let [set, edited, enforced] = ["set.service", "edited.service", "enforced.service"].map(cgroup_of);
-    let yielding = [set, edited].map(|it| rule(it.path(), &format!("{LIMITS}; on_conflict = 'lower'"))).concat();
-    let installed = Installed::with(&(yielding + &rule(enforced.path(), LIMITS)));
+    let yielding = [set, edited].map(|it| rule(it.path(), LIMITS)).concat();
+    let installed =
+        Installed::with(&(yielding + &rule(enforced.path(), &format!("{LIMITS}; on_conflict = 'enforce'"))));
     ["set", "edited", "enforced"].iter().for_each(|unit| wait_for_memory_max(unit, "268435456"));
 
     shell(

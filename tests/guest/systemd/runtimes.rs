@@ -29,11 +29,13 @@ fn assert_named(installed: &Installed, name: &str) {
 #[test]
 fn a_docker_container_borrows_follows_an_update_and_ends_at_dockers_value() {
     shell("systemctl start docker; docker load -i /busybox.tar");
-    let installed = Installed::with(&format!("{BY_LABEL}memory.limit = '256MiB'\non_conflict = 'lower'"));
+    let installed = Installed::with(&format!("{BY_LABEL}memory.limit = '256MiB'"));
     let other = shell("docker run -d --name other --network none --cpus 0.3 localhost/busybox:1");
     let id = shell(&format!("docker run -d --name web {}", spinning_container()));
     let container = cgroup_of(&format!("docker-{id}.scope"));
     wait_for_request(&installed, 0.3);
+    // Docker's own work after a start can get the loan recalled.
+    eventually(PATIENCE, "Docker is at rest", || !within(seconds(2), || container.quota() < 0.89));
     container.assert_uses(0.9);
     assert_named(&installed, "web");
     assert_eq!(cgroup_of(&format!("docker-{other}.scope")).read("cpu.max"), "30000 100000");
@@ -46,7 +48,11 @@ fn a_docker_container_borrows_follows_an_update_and_ends_at_dockers_value() {
     container.assert_uses(0.6);
     assert_eq!(container.read("memory.max"), "268435456");
     shell("docker update -m 64m --memory-swap 64m web");
-    shell("systemctl daemon-reload; systemctl restart cgflex");
+    shell("systemctl daemon-reload");
+    container.wait_for("cpu.max", "59999 100000");
+    let watch = container.watch();
+    shell("systemctl restart cgflex");
+    holds_for(seconds(1), "the loan outlasts a restart", || watch.writes_to("cpu.max").is_empty());
     wait_for_request(&installed, 0.2);
     shell("systemctl stop cgflex");
     assert_eq!([container.read("cpu.max"), container.read("memory.max")], ["20000 100000", "67108864"]);

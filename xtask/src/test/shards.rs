@@ -60,9 +60,11 @@ const SHARDS: &[Shard] = &[
     Shard { name: "crowds", ..SLOW_HOME }
         .with(&["cost::past_its_budget", "cost::a_cgroup_that_outlasts", "pods::a_full_node", "loans::what_a_victim"]),
     Shard { name: "prometheus", system: Tools, prefixes: &["alerts::", "dashboards::a_real"], ..SLOW_HOME },
+    Shard { name: "gzip", prefixes: &["recommend::so_is_a_loop"], ..SLOW_HOME },
     Shard { name: "rest", prefixes: &[""], ..HOME },
     Shard { name: "hosts", prefixes: &["hosts::", "pods::", "reload::", "memory::", "protection::"], ..HOME },
     Shard { name: "sharing", prefixes: &["sharing::", "loans::", "advice::", "explain::"], ..HOME },
+    Shard { name: "defaults", prefixes: &["away::", "losses::", "naming::", "tenants::", "recommend::"], ..HOME },
     Shard { name: "ranks", prefixes: &["ranks::", "parents::"], ..HOME },
     Shard { name: "systemd", system: Debian, kernel: "6.1", ..HOME }
         .with(&["systemd::a_services_hard_limits", "systemd::loans_and_weights"]),

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::{
+    inventory::Tracking,
     meter::Standing,
     model::{CgroupError, CgroupResult, Id, Time},
     port::{Action, Context},
     reconcile::Purpose,
+    spec::shares::Found,
     tuner::Reason,
 };
 
@@ -109,8 +111,14 @@ impl Engine {
                 && let Some(id) = self.meter.readings.take_most_urgent()
             {
                 let Some(knobs) = self.reconciler.knobs.get(id) else { continue };
-                let standing =
-                    Standing { in_force: knobs.in_force, restraint: self.tuner.restraint(id).map(Reason::label) };
+                let resting = Found::among(&knobs.ledger.entry.resting).weight;
+                let is_seen = self.inventory.cgroups()[id].tracking == Tracking::Yes;
+                let standing = Standing {
+                    quota: knobs.in_force.quota,
+                    own_weight: resting.or(knobs.in_force.weight),
+                    is_hungry: is_seen.then(|| self.tuner.has_hungry_habit(id)),
+                    restraint: self.tuner.restraint(id).map(Reason::label),
+                };
                 let measured = self.meter.measure(id, standing, &self.inventory, cx);
                 self.note_failure(id, measured, cx);
             }

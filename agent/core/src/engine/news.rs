@@ -76,7 +76,7 @@ impl Engine {
         living.chain(self.units.entries_of_stopped()).for_each(|entry| cx.act(Action::Save(entry.clone())));
     }
 
-    /// With nobody left to recall a loan, none stays open and every weight is its own again.
+    /// With nobody left to tune them, every quota goes to its resting value and every weight is its own again.
     pub(super) fn close_loans(&mut self, cx: &mut Context) {
         let cgroups = self.inventory.cgroups().iter();
         let tuned = cgroups.filter(|it| {

@@ -35,6 +35,9 @@ impl Engine {
             return self.conclude(pass, cx);
         }
         self.tell_unit(&mut pass, cx);
+        if self.units.is_up_to_date(id, &self.reconciler.knobs[id]) {
+            self.reconciler.knobs[id].note_end_of_hold(&pass, cx);
+        }
         self.conclude(pass, cx);
         self.pass_over_followers(&path, cx);
     }
@@ -58,7 +61,7 @@ impl Engine {
         self.inventory.learn_cpus(id, cpus, cx);
         self.spread_changes(cx);
         let (cgroup, knobs) = (&self.inventory.cgroups()[id], &mut self.reconciler.knobs[id]);
-        if knobs.heed_pause(pass, cgroup, self.inventory.overrides()) {
+        if knobs.heed_pause(pass, cgroup, self.inventory.overrides(), cx) {
             return Ok(Look::Paused);
         }
         let owners_quota = knobs.find_owners_quota(pass, cgroup, note.as_deref(), cx);
@@ -73,7 +76,7 @@ impl Engine {
     fn choose(&mut self, pass: &mut Pass, cx: &mut Context) {
         let (id, sampling) = (pass.id, &mut self.meter.sampling);
         let (cgroup, knobs) = (&self.inventory.cgroups()[id], &mut self.reconciler.knobs[id]);
-        let files = self.units.files_for_pass(cgroup, &mut knobs.ledger.entry, &pass.drifted, cx);
+        let files = self.units.files_for_pass(cgroup, &mut knobs.ledger.entry, pass, cx);
         knobs.review_conflicts(pass, cgroup, files, cx);
         let since_sample = sampling.since_last(cx.now());
         pass.lever = knobs.lever(pass, cgroup, self.inventory.policy(), cx);

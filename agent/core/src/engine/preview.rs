@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::Engine;
 use crate::{
-    model::{CgroupPath, Knob, Value},
+    model::{CgroupPath, Kind, Knob, Overrides, Value},
     port::{Decision, Event, Host, Setup},
     spec::{Policy, Spec},
 };
@@ -15,6 +15,8 @@ pub type Assignments = BTreeMap<CgroupPath, (String, Arc<Spec>)>;
 pub struct Preview {
     /// As the reload leaves it.
     pub engine: Engine,
+    /// With the pauses, which the engine has not heard of.
+    pub overrides: Overrides,
     /// `None` if no agent runs.
     pub before: Option<Assignments>,
     pub after: Assignments,
@@ -32,7 +34,10 @@ impl Preview {
         host: &mut H,
         settle: impl Fn(&mut H, &mut Engine) -> Vec<Decision>,
     ) -> Self {
-        let setup = Setup { dry_run: true, is_preview: true, has_probe: true, ..setup };
+        let overrides = setup.overrides.clone().unexpired(setup.started);
+        let mut setup = Setup { dry_run: true, is_preview: true, has_probe: true, ..setup };
+        // A pause only puts changes off, so they are shown all the same.
+        setup.overrides.0.retain(|_, it| it.kind != Kind::Pause);
         let mut engine = Engine::start(setup, in_force.clone().unwrap_or(next.clone()), host);
         // Under the config in force, these only set aside what the tuner has done.
         let mut decisions = settle(host, &mut engine);
@@ -49,7 +54,7 @@ impl Preview {
         }
         writes.retain(|_, decision| decision.change.from != decision.change.to);
         let (created, after) = (engine.inventory.planned_values(&engine.setup), assignments(&engine));
-        Self { engine, before, after, writes, created }
+        Self { engine, overrides, before, after, writes, created }
     }
 }
 

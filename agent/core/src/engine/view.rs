@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::{
-    model::{CgroupPath, Id, Problem, Time},
+    model::{CgroupPath, Handover, Id, Identity, Problem, Time},
     port::Chore,
 };
 
@@ -36,6 +36,11 @@ impl Engine {
             + self.meter.figures().revision_of(id)
             + self.reconciler.knobs.revision_of(id)
             + self.units.running().revision_of(id)
+    }
+
+    pub fn hand_over(&self) -> Handover {
+        let known = self.inventory.cgroups().iter().filter(|cgroup| cgroup.identity != Identity::Unknown);
+        Handover { containers: known.map(|it| (it.id, it.identity.clone())).collect(), ..self.tuner.hand_over() }
     }
 
     pub fn chores(&self) -> [&Chore; 3] {

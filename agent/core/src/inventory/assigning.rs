@@ -102,7 +102,7 @@ fn track(id: Id, tracking: Tracking, is_wanted: bool, cx: &mut Context) -> Track
         return Tracking::Yes;
     }
     cx.warn_once(format!(
-        "the probe follows at most {} cgroups; the rest are limited, but stay at their request and show no waits",
+        "the probe follows at most {} cgroups; the rest are limited, but are not tuned and show no waits",
         SLOTS - 1
     ));
     Tracking::Refused

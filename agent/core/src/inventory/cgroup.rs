@@ -29,6 +29,10 @@ pub struct Cgroup {
     /// The name of its container or unit.
     pub title: Option<String>,
     pub identity: Identity,
+    /// Whether it is named like a container that no runtime of the host's would have put there.
+    pub is_impostor: bool,
+    /// Whether the journal says that its source once named it.
+    pub was_named: bool,
     /// Whether its rule depends on an identity that has yet to come. Its loan is closed meanwhile, and no more is done.
     pub is_pending: bool,
     /// Whether its quota follows that of a container; see [`super::followers`].
@@ -60,6 +64,11 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
+    /// Whether it goes by its path only because its runtime has not named it so far.
+    pub fn may_yet_be_named(&self) -> bool {
+        self.identity == Identity::Foreign && !self.is_impostor
+    }
+
     pub fn may_have_exclusive_cpus(&self) -> bool {
         self.identity.container().and_then(Container::exclusive_cpus).is_some()
     }

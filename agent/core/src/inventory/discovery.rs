@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Cgroup, Change, Inventory, Tracking};
+use super::{Cgroup, Change, Inventory, Tracking, naming, tenants::Tenants};
 use crate::{
     model::{CgroupError, CgroupPath, CgroupResult, Entry, Id, Problem, Time},
-    port::{Action, Context, Mission, Notice, Notices, Opened},
+    port::{Action, Context, Notice, Notices, Opened},
 };
 
 /// Makes up for any change that the kernel did not report.
 const RESCAN: Duration = Duration::from_secs(600);
+/// What one user causes brings on a rescan no more often.
+const TENANTS_RESCAN: Duration = Duration::from_secs(10);
 /// Notices are taken in batches, so that a storm of them costs a bounded share of a CPU.
 const NOTICE_GAP: Duration = Duration::from_millis(20);
 /// While new cgroups wait in line, news of further ones is not urgent.
@@ -23,31 +25,42 @@ pub enum Arrival {
     Born,
 }
 
+/// A cgroup that is watched for new children.
+struct Searched {
+    id: Id,
+    /// A user id.
+    owner: u32,
+    /// The last that saw it.
+    rescan: u64,
+}
+
 #[derive(Default)]
 pub struct Discovery {
-    /// The cgroups that are watched for new children, and the rescan that last saw each.
-    searched: BTreeMap<CgroupPath, (Id, u64)>,
+    searched: BTreeMap<CgroupPath, Searched>,
+    tenants: Tenants,
     rescans: u64,
     /// Where the journal knows of a cgroup that is yet to be taken up, and its entry if that very cgroup was there.
-    journalled: BTreeMap<CgroupPath, Option<Entry>>,
+    pub(super) journalled: BTreeMap<CgroupPath, Option<Entry>>,
     pub missed: BTreeMap<CgroupPath, Problem>,
     /// Whether some cgroup has no watch.
     must_poll: bool,
+    /// Whether something in a user's tree may have been missed.
+    is_behind_a_tenant: bool,
     are_notices_waiting: bool,
     last_notices: Time,
     last_rescan: Time,
 }
 
 impl Discovery {
-    fn note_watch(&mut self, failure: Option<String>, cx: &mut Context) {
+    fn note_watch(&mut self, failure: Option<String>, owner: u32, cx: &mut Context) {
         let Some(cause) = failure else { return };
-        self.must_poll = true;
+        *(if owner == 0 { &mut self.must_poll } else { &mut self.is_behind_a_tenant }) = true;
         let remedy = "raise fs.inotify.max_user_watches and max_user_instances";
         cx.warn_once(format!("cannot watch every cgroup ({cause}), so the tree is polled; {remedy}"));
     }
 
     /// It is tried again at the next tick.
-    fn miss(&mut self, path: CgroupPath, problem: Problem, cx: &mut Context) {
+    pub(super) fn miss(&mut self, path: CgroupPath, problem: Problem, cx: &mut Context) {
         cx.warn_once(problem.to_string());
         self.missed.insert(path, problem);
     }
@@ -71,7 +84,10 @@ impl Inventory {
 
     /// Tries again what failed, and looks for what no notice tells of. Polling waits for a backlog of passes.
     pub fn tick(&mut self, has_backlog: bool, cx: &mut Context) {
-        if (self.discovery.must_poll && !has_backlog) || cx.now() >= self.discovery.last_rescan + RESCAN {
+        self.retry_journal(cx);
+        self.warn_of_unknown_names(cx);
+        let gap = if self.discovery.is_behind_a_tenant { TENANTS_RESCAN } else { RESCAN };
+        if (self.discovery.must_poll && !has_backlog) || cx.now() >= self.discovery.last_rescan + gap {
             return self.rescan(cx);
         }
         let has_room = self.cgroups.count() < cx.setup.most_cgroups;
@@ -82,7 +98,7 @@ impl Inventory {
         for path in missed.into_keys() {
             // The journal may be all that made it matter. If nothing does, its first pass lets it go.
             self.adopt(path.clone(), Arrival::Found, cx);
-            self.scan(path, Arrival::Found, cx);
+            self.scan(path, cx);
         }
     }
 
@@ -96,17 +112,22 @@ impl Inventory {
         for notice in taken {
             match notice {
                 Notice::Overflow => return self.rescan(cx),
+                Notice::TenantsOverflow => self.discovery.is_behind_a_tenant = true,
                 Notice::Removed(path) => {
-                    self.newcomers.remove(&path);
-                    if self.cgroups.at(&path).is_none() && self.policy.rule_for(&path).is_some() {
+                    let was_waiting = self.newcomers.remove(&path).is_some();
+                    self.discovery.is_behind_a_tenant |= self.discovery.tenants.release(&path);
+                    let may_matter = was_waiting || self.owner_of_parent(&path) == 0;
+                    if may_matter && self.cgroups.at(&path).is_none() && self.policy.rule_for(&path).is_some() {
                         self.changes.push_back(Change::GoneUnseen(path.clone()));
                     }
                     removed.push(path);
                 }
-                Notice::Created(path) if self.may_matter(&path, cx) || self.policy.may_match_below(&path) => {
-                    self.newcomers.add(path, cx.now());
+                Notice::Created(path) => {
+                    if self.admits(&path, self.owner_of_parent(&path), cx) {
+                        self.newcomers.add(path, Arrival::Born, cx.now());
+                    }
                 }
-                Notice::Created(_) => {}
+                Notice::Delegated(path) => self.newcomers.add(path, Arrival::Found, cx.now()),
                 Notice::MemoryEvent(path) => self.changes.push_back(Change::MemoryEvent(path)),
                 Notice::ControllersChanged(path) => {
                     self.changes.extend(self.cgroups.children_of(&path).map(Change::Touched));
@@ -121,9 +142,19 @@ impl Inventory {
         removed.into_iter().for_each(|path| self.check_removal(path, cx));
     }
 
-    /// Takes up the new cgroup that has waited longest, and tells whether there was one.
+    /// Takes up the new cgroup whose turn it is, and tells whether there was one. Its children join the line.
     pub fn take_newcomer(&mut self, cx: &mut Context) -> bool {
-        self.newcomers.pop().map(|path| self.scan(path, Arrival::Born, cx)).is_some()
+        let Some((path, arrival)) = self.newcomers.pop(cx.now()) else { return false };
+        for child in self.visit(path, arrival, cx) {
+            if arrival == Arrival::Born || !self.discovery.searched.contains_key(&child) {
+                self.newcomers.add(child, arrival, cx.now());
+            }
+        }
+        true
+    }
+
+    fn owner_of_parent(&self, path: &CgroupPath) -> u32 {
+        path.parent().and_then(|parent| self.discovery.searched.get(&parent)).map_or(0, |parent| parent.owner)
     }
 
     fn may_matter(&self, path: &CgroupPath, cx: &Context) -> bool {
@@ -155,66 +186,60 @@ impl Inventory {
     /// Looks at the whole tree anew, and at every cgroup's rule and knobs.
     pub(super) fn rescan(&mut self, cx: &mut Context) {
         (self.discovery.last_rescan, self.discovery.must_poll) = (cx.now(), false);
+        self.discovery.is_behind_a_tenant = false;
         self.discovery.rescans += 1;
         self.create_all(cx);
-        self.scan(CgroupPath::root(), Arrival::Found, cx);
+        self.scan(CgroupPath::root(), cx);
         self.finish_rescan(cx);
     }
 
     pub(super) fn finish_rescan(&mut self, cx: &mut Context) {
-        let Discovery { searched, rescans, journalled, .. } = &self.discovery;
+        let Discovery { searched, rescans, .. } = &self.discovery;
         let unseen: Vec<_> =
-            searched.iter().filter(|(_, (_, seen))| seen != rescans).map(|(path, _)| path.clone()).collect();
-        // Those that no rule matches have values to get back.
-        let unruled: Vec<_> = journalled.keys().cloned().collect();
+            searched.iter().filter(|(_, it)| it.rescan != *rescans).map(|(path, _)| path.clone()).collect();
         unseen.iter().for_each(|path| self.stop_searching_unless(path, None, cx));
+        let Self { discovery: Discovery { searched, tenants, .. }, cgroups, newcomers, .. } = self;
+        tenants.retain(|path| searched.contains_key(path) || cgroups.at(path).is_some() || newcomers.has(path));
         // The scan may have found parents for cgroups that were known already.
         self.assign_all(cx);
-        unruled.into_iter().for_each(|path| self.adopt(path, Arrival::Found, cx));
+        self.take_up_journalled(cx);
         self.changes.push_back(Change::Rescanned);
     }
 
-    pub(super) fn read_journal(&mut self, cx: &mut Context) {
-        for entry in cx.read_journal() {
-            if let Some(cgroup) = self.cgroups.get_mut(entry.inode) {
-                cgroup.is_created |= entry.created;
-                self.changes.push_back(Change::Journalled(entry.into()));
-                continue;
-            }
-            match cx.identify(&entry.cgroup) {
-                Err(CgroupError::Failed(problem)) => self.discovery.miss(entry.cgroup, problem, cx),
-                Ok(id) if id == entry.inode => _ = self.discovery.journalled.insert(entry.cgroup.clone(), Some(entry)),
-                _ if cx.setup.mission == Mission::CloseLoans => {}
-                successor => {
-                    if successor.is_ok() {
-                        self.discovery.journalled.entry(entry.cgroup.clone()).or_default();
-                    }
-                    self.changes.push_back(Change::Orphaned(entry.into()));
-                }
-            }
+    /// Takes up the cgroups at and below `top` that matter, parents first.
+    fn scan(&mut self, top: CgroupPath, cx: &mut Context) {
+        let mut waiting = vec![top];
+        while let Some(path) = waiting.pop() {
+            waiting.extend(self.visit(path, Arrival::Found, cx).into_iter().rev());
         }
     }
 
-    /// Takes up the cgroups at and below `top` that matter, parents first.
-    fn scan(&mut self, top: CgroupPath, arrival: Arrival, cx: &mut Context) {
-        let mut waiting = vec![top];
-        while let Some(path) = waiting.pop() {
-            let may_matter = self.may_matter(&path, cx);
-            if !self.policy.may_match_below(&path) {
-                may_matter.then(|| self.adopt(path, arrival, cx));
-                continue;
-            }
-            let Some(listing) = self.unless_missed(&path, cx.search(&path), cx) else { continue };
-            self.discovery.note_watch(listing.unwatched, cx);
-            self.stop_searching_unless(&path, Some(listing.id), cx);
-            self.discovery.searched.insert(path.clone(), (listing.id, self.discovery.rescans));
-            // `exec` may have made a parent, whose weight and memory protection are then the agent's to set.
-            if may_matter || listing.is_journalled {
-                self.adopt(path.clone(), arrival, cx);
-            }
-            let children = self.unless_missed(&path, listing.children, cx).unwrap_or_default().into_iter().rev();
-            waiting.extend(children.filter(|(child, id)| !self.is_known_leaf(child, *id)).map(|(child, _)| child));
+    /// Takes up one cgroup if it matters. Gives the children that are worth a visit.
+    fn visit(&mut self, path: CgroupPath, arrival: Arrival, cx: &mut Context) -> Vec<CgroupPath> {
+        let may_matter = self.may_matter(&path, cx);
+        if !self.policy.may_match_below(&path) {
+            may_matter.then(|| self.adopt(path, arrival, cx));
+            return Vec::new();
         }
+        let Some(listing) = self.unless_missed(&path, cx.search(&path), cx) else { return Vec::new() };
+        self.discovery.note_watch(listing.unwatched, listing.owner, cx);
+        self.stop_searching_unless(&path, Some(listing.id), cx);
+        let searched = Searched { id: listing.id, owner: listing.owner, rescan: self.discovery.rescans };
+        self.discovery.searched.insert(path.clone(), searched);
+        // `exec` may have made a parent, whose weight and memory protection are then the agent's to set.
+        if may_matter || listing.is_journalled {
+            self.adopt(path.clone(), arrival, cx);
+        }
+        let mut children = self.unless_missed(&path, listing.children, cx).unwrap_or_default();
+        children.retain(|(child, id)| !self.is_known_leaf(child, *id) && self.admits(child, listing.owner, cx));
+        children.into_iter().map(|(child, _)| child).collect()
+    }
+
+    /// Whether a cgroup is worth a visit. `owner` is its parent's.
+    fn admits(&mut self, path: &CgroupPath, owner: u32, cx: &mut Context) -> bool {
+        let (Self { policy, cgroups, discovery, .. }, setup) = (self, cx.setup);
+        let matters = || policy.may_match_below(path) || policy.may_match(path) || cgroups.has_leaders(path, setup);
+        discovery.tenants.admit(owner, path, matters, cx)
     }
 
     /// Whether a scan would learn nothing there.
@@ -224,7 +249,9 @@ impl Inventory {
 
     /// `present` is the cgroup that is at the path now.
     fn stop_searching_unless(&mut self, path: &CgroupPath, present: Option<Id>, cx: &mut Context) {
-        let Some(&(id, _)) = self.discovery.searched.get(path).filter(|(id, _)| Some(*id) != present) else { return };
+        let Some(id) = self.discovery.searched.get(path).map(|it| it.id).filter(|id| Some(*id) != present) else {
+            return;
+        };
         self.discovery.searched.remove(path);
         if self.cgroups.get(id).is_none() {
             cx.act(Action::Unwatch(id));
@@ -251,7 +278,9 @@ impl Inventory {
             let cause = format!("cgroups past the first {most} are skipped for lack of file descriptors");
             return self.discovery.miss(path, Problem::new(cause, "raise LimitNOFILE"), cx);
         }
-        let Some(Opened { id, entry, title, unwatched }) = self.unless_missed(&path, cx.open(&path), cx) else {
+        let Some(Opened { id, entry, title, is_made_by_root, unwatched }) =
+            self.unless_missed(&path, cx.open(&path), cx)
+        else {
             return;
         };
         // What was at this path before is dealt with first, since the newcomer may need its entry.
@@ -262,8 +291,10 @@ impl Inventory {
             cx.debug(format!("{path}: found"));
             let entry = entry.unwrap_or_else(|| Entry::new(id, path.clone()));
             let (is_created, holds_the_agent) = (entry.created, cx.setup.has_agent_in(&path));
-            let cgroup =
+            let mut cgroup =
                 Cgroup { id, path: entry.cgroup.clone(), title, is_created, holds_the_agent, ..Cgroup::default() };
+            (cgroup.is_impostor, cgroup.was_named) = (naming::is_impostor(&path, is_made_by_root), entry.named);
+            cgroup.assume_identity(cx.setup);
             self.changes.push_back(Change::Added(entry.into(), cx.now()));
             cgroup.look_up(cx);
             self.cgroups.insert(cgroup);
@@ -271,14 +302,15 @@ impl Inventory {
         }
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
         cgroup.is_watched = unwatched.is_none();
-        self.discovery.note_watch(unwatched, cx);
+        self.discovery.note_watch(unwatched, 0, cx);
         self.changes.extend((arrival == Arrival::Born).then_some(Change::Born(id, cx.now())));
     }
 
     /// Lets go of a cgroup that nothing is wanted of any more.
     pub fn release(&mut self, id: Id, cx: &mut Context) {
-        let released = self.close(id, cx).map(|cgroup| Change::Released(id, cgroup.path));
-        self.changes.extend(released);
+        let Some(cgroup) = self.close(id, cx) else { return };
+        self.unchosen.extend(self.names_due.map(|_| cgroup.identity));
+        self.changes.push_back(Change::Released(id, cgroup.path));
     }
 
     pub fn note_gone(&mut self, id: Id, cx: &mut Context) {
@@ -296,7 +328,7 @@ impl Inventory {
             cx.act(Action::Untrack(id));
         }
         cx.act(Action::Close(id));
-        if self.discovery.searched.get(&cgroup.path).is_none_or(|(searched, _)| *searched != id) {
+        if self.discovery.searched.get(&cgroup.path).is_none_or(|searched| searched.id != id) {
             cx.act(Action::Unwatch(id));
         }
         Some(cgroup)

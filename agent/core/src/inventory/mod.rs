@@ -8,10 +8,12 @@ mod cgroups;
 mod creating;
 mod discovery;
 mod followers;
+mod journalled;
 mod naming;
 mod newcomers;
 mod overrides;
 mod parents;
+mod tenants;
 mod totals;
 
 use std::{
@@ -27,7 +29,7 @@ use newcomers::Newcomers;
 use totals::Totals;
 
 use crate::{
-    model::{CgroupPath, Entry, Id, Overrides, Problem, Source, Time},
+    model::{CgroupPath, Entry, Id, Identity, Overrides, Problem, Source, Time},
     port::{Context, Mission, Setup},
     spec::Policy,
 };
@@ -82,6 +84,12 @@ pub struct Inventory {
     pub totals: Totals,
     /// The sources of names that fail, and why.
     outages: BTreeMap<Source, Problem>,
+    /// When the containers will have had time to be named under the config in force.
+    names_due: Option<Time>,
+    /// Until then, the containers that were let go because no rule chooses them.
+    unchosen: Vec<Identity>,
+    /// Why some of the journal could not be read, and when that is tried again.
+    unread_journal: Option<(Problem, Time)>,
     changes: VecDeque<Change>,
 }
 
@@ -98,6 +106,9 @@ impl Inventory {
             newcomers: Newcomers::default(),
             totals: Totals::default(),
             outages: BTreeMap::new(),
+            names_due: None,
+            unchosen: Vec::new(),
+            unread_journal: None,
             changes: VecDeque::new(),
         }
     }
@@ -161,6 +172,10 @@ impl Inventory {
 
     pub fn outages(&self) -> &BTreeMap<Source, Problem> {
         &self.outages
+    }
+
+    pub fn unread_journal(&self) -> Option<&Problem> {
+        self.unread_journal.as_ref().map(|(problem, _)| problem)
     }
 
     /// The cgroups that could not be made, and why.

@@ -1,14 +1,40 @@
 //! Learns who each container is. While a source is away, what it said before stands.
 
+use std::time::Duration;
+
 use super::{Cgroup, Inventory};
 use crate::{
-    model::{Id, Identity, Problem, Source, layout},
-    port::{Action, Context, Mission},
+    model::{CgroupPath, Id, Identity, Problem, Source, layout},
+    port::{Action, Context, Mission, Setup},
+    spec::selection,
 };
 
+const NAMING_TIME: Duration = Duration::from_secs(5);
+
+/// Anyone who may make cgroups can name one after another's container, to get its rule and its rank.
+pub(super) fn is_impostor(path: &CgroupPath, is_made_by_root: bool) -> bool {
+    let is_in_a_container = || path.ancestors().any(|above| layout::container_digits(&above).is_some());
+    layout::container_digits(path).is_some() && (!is_made_by_root || is_in_a_container())
+}
+
 impl Cgroup {
+    /// What is known of it before any source has answered.
+    pub(super) fn assume_identity(&mut self, setup: &Setup) {
+        match setup.handover.containers.get(&self.id) {
+            _ if self.is_impostor => self.identity = Identity::Foreign,
+            Some(identity) => self.set_identity(identity.clone()),
+            None => {}
+        }
+    }
+
+    fn set_identity(&mut self, identity: Identity) {
+        self.title = identity.container().map(|container| container.title()).or(self.title.take());
+        self.identity = identity;
+    }
+
     pub(super) fn look_up(&self, cx: &mut Context) {
-        layout::container_id(&self.path).into_iter().for_each(|container| cx.act(Action::LookUp(self.id, container)));
+        let container = layout::container_id(&self.path).filter(|_| !self.is_impostor);
+        container.into_iter().for_each(|container| cx.act(Action::LookUp(self.id, container)));
     }
 }
 
@@ -27,7 +53,22 @@ impl Inventory {
             cgroup.look_up(cx);
         }
         self.outages.retain(|source, _| *source != Source::Kubernetes || kubernetes.is_some());
+        self.names_due = Some(cx.now() + NAMING_TIME);
         cx.act(Action::WatchPods(kubernetes));
+    }
+
+    /// For each rule that chooses none of the containers here, and may be misspelt.
+    pub fn unknown_names(&self) -> Vec<String> {
+        let identities = self.cgroups.iter().map(|cgroup| &cgroup.identity).chain(&self.unchosen);
+        let containers = Vec::from_iter(identities.filter_map(Identity::container));
+        selection::unknown_names(&self.policy.config, &containers, |source| !self.outages.contains_key(&source))
+    }
+
+    pub(super) fn warn_of_unknown_names(&mut self, cx: &mut Context) {
+        if self.names_due.take_if(|due| *due <= cx.now()).is_some() {
+            self.unknown_names().into_iter().for_each(|warning| cx.warn_once(warning));
+            self.unchosen = Vec::new();
+        }
     }
 
     /// Whether some container's rule depends on a source that may yet answer.
@@ -38,12 +79,15 @@ impl Inventory {
 
     pub fn note_identity(&mut self, id: Id, identity: Identity, cx: &mut Context) {
         let is_heeded = identity.container().is_none_or(|it| it.pod.is_none() || self.policy.needs(Source::Kubernetes));
-        if !is_heeded || self.cgroups.get(id).is_none_or(|cgroup| cgroup.identity == identity) {
+        // A container stays what it is for as long as its cgroup lives, even if its runtime forgets it for a moment.
+        let is_named = |cgroup: &Cgroup| cgroup.was_named || cgroup.identity != Identity::Unknown;
+        let is_news =
+            |cgroup: &Cgroup| cgroup.identity != identity && !(identity == Identity::Foreign && is_named(cgroup));
+        if !is_heeded || !self.cgroups.get(id).is_some_and(is_news) {
             return;
         }
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
-        cgroup.title = identity.container().map(|container| container.title()).or(cgroup.title.take());
-        cgroup.identity = identity;
+        cgroup.set_identity(identity);
         let path = cgroup.path.clone();
         let below: Vec<_> = self.cgroups.below(&path).map(|(_, id)| id).collect();
         [id].into_iter().chain(below).for_each(|id| self.assign(id, cx));

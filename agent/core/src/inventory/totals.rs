@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Cgroup, Change, Inventory};
 use crate::{
-    model::{CgroupPath, Id, Kind, Knob, Value, Values, layout, show_bytes},
+    model::{CgroupPath, Id, Knob, Value, Values, layout, show_bytes},
     port::{Chore, Context, Mission, Setup},
     spec::{
         Spec,
@@ -75,7 +75,7 @@ impl Inventory {
         let values = |(path, spec): (&CgroupPath, &Arc<Spec>)| {
             let mut values = derived.remove(path).unwrap_or_default();
             values.extend(spec.values().into_iter().map(|(knob, value)| (knob, spec.ceiling(knob).unwrap_or(value))));
-            values.retain(|_, _| self.overrides.of(path) != Some(Kind::Pause));
+
             (path.clone(), values)
         };
         self.creations.planned.iter().map(values).collect()
@@ -208,9 +208,8 @@ impl Inventory {
 fn warnings(cgroup: &Cgroup, outlook: &Outlook, shortfalls: &[Shortfall], has_probe: bool) -> Vec<String> {
     let defeats =
         shortfalls.iter().filter(|(path, knob, _)| cgroup.path.is_below(path) && cgroup.spec.protection(*knob) > 0);
-    let too_deep = (has_probe && cgroup.is_too_deep()).then(|| {
-        format!("a cgroup more than {DEEPEST_LEVEL} levels deep stays at its request; put the rule on one higher up")
-    });
+    let too_deep = (has_probe && cgroup.is_too_deep())
+        .then(|| format!("a cgroup more than {DEEPEST_LEVEL} levels deep is not tuned; put the rule on one higher up"));
     let cap = outlook.cap.as_ref().map(|(_, problem)| problem.to_string());
     let confined = cgroup.cpus.filter(|cpus| cgroup.spec.request > Some(*cpus as f64)).map(|cpus| {
         let path = &cgroup.path;

@@ -7,7 +7,6 @@ use crate::{
     inventory::{Cgroup, Cgroups, Inventory, Tracking},
     model::{CgroupResult, Id, TICK, Time, growth},
     port::{Chore, Context, Counters},
-    spec::shares::Found,
 };
 
 /// An idle cgroup's memory can still change. A prime spreads inodes evenly over the ticks.
@@ -36,7 +35,11 @@ impl Readings {
 
 /// The limits under which a cgroup is measured.
 pub struct Standing {
-    pub in_force: Found,
+    pub quota: Option<f64>,
+    /// The one that it has while the tuner does not move it.
+    pub own_weight: Option<u64>,
+    /// `None` if the tuner cannot tell, for lack of the probe.
+    pub is_hungry: Option<bool>,
     /// Why its quota is under its limit.
     pub restraint: Option<&'static str>,
 }
@@ -68,7 +71,7 @@ impl Meter {
         let (before, elapsed) = self.read_counters(id, cx)?;
         let (cgroup, figures, elapsed) = (&inventory.cgroups()[id], &mut self.figures[id], elapsed.as_secs_f64());
         let (mut tick, own_throttling) = figures.count(cgroup, &before, standing.restraint, elapsed.max(f64::EPSILON));
-        figures.note_habits(cgroup, (&tick, own_throttling), standing.in_force, inventory, cx);
+        figures.note_habits(cgroup, (&tick, own_throttling), &standing, inventory, cx);
         if tick.throttled_wait > 0.0 || (cgroup.tracking != Tracking::Yes && tick.used > 0.0) {
             tick.throttler = match self.readings.throttlers.find(&cgroup.path, own_throttling, cx) {
                 Some(Throttler::Ancestor(above)) if inventory.cgroups().at(&above).is_some_and(|it| it.follows) => {

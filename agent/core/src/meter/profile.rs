@@ -45,6 +45,8 @@ impl Profile {
     }
 }
 
+/// Stands in for the tuner where the probe is down.
+///
 /// Tells work that never runs out from work that comes by request. The first keeps the same number of threads running
 /// or waiting, however much CPU it gets. A large, even service may show a steady mean too, but that is no whole number,
 /// and its threads do not stand in line behind each other.

@@ -31,7 +31,7 @@ pub enum Identity {
     /// Its source has not said yet. Kubernetes never names a pod's pause container, so that stays unknown.
     #[default]
     Unknown,
-    /// Its cgroup is named like a container's, but the source has no such container.
+    /// Its cgroup is named like a container's, but no source has such a container.
     Foreign,
     /// It only holds the namespaces of a Podman pod.
     Pause,

@@ -20,6 +20,10 @@ pub struct MemoryStat {
     /// What is in use, less the page cache that has not been used lately. It is read only now and then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub working_set_bytes: Option<u64>,
+    /// The most that it has ever used, from Linux 5.19.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_bytes: Option<u64>,
+    /// `None` if it has no protection.
     pub request_bytes: Option<u64>,
     pub high_bytes: Option<u64>,
     pub limit_bytes: Option<u64>,

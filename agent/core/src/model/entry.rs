@@ -28,6 +28,15 @@ pub struct Entry {
     /// What it was told earlier, and may still hold because it has not confirmed the later values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unit_leftovers: Vec<(Knob, Value)>,
+    /// Those of them whose originals come from a line in the unit's files.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unit_lines: BTreeSet<Knob>,
+    /// Whether its container's source has named it, so that a silent one must not get its limits lifted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub named: bool,
+    /// Whether its quota is that of a hold, which must be taken off even under a pause of every cgroup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
     /// What an elastic cgroup's quota and weight are to be while no agent tunes them.
     #[serde(default, skip_serializing_if = "Values::is_empty")]
     pub resting: Values,
@@ -61,8 +70,10 @@ impl Entry {
         if next.iter().all(|value| record.ours.contains(value)) {
             return false;
         }
-        record.ours = next.iter().copied().chain(still_ours.filter(|found| !next.contains(found))).collect();
-        record.ours.dedup();
+        record.ours.clear();
+        for value in next.iter().copied().chain(still_ours) {
+            record.ours.extend((!record.ours.contains(&value)).then_some(value));
+        }
         true
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Value;
+use super::{Bandwidth, Bound, DEFAULT_PERIOD_MICROS, DEFAULT_WEIGHT, Value};
 
 pub type Values = BTreeMap<Knob, Value>;
 
@@ -114,6 +114,23 @@ impl Knob {
         self.row().is_limit
     }
 
+    /// What a new cgroup has.
+    pub fn unset(self) -> Value {
+        match self.format() {
+            Format::Bandwidth => Value::Bandwidth(Bandwidth { quota: Bound::Max, period: DEFAULT_PERIOD_MICROS }),
+            Format::Weight => Value::number(DEFAULT_WEIGHT),
+            _ if self.is_limit() => Value::Plain(Bound::Max),
+            _ => Value::number(0),
+        }
+    }
+
+    /// Reads its file. A later kernel may add fields or lines after the value.
+    pub fn value_in(self, text: &str) -> Option<Value> {
+        let fields = if self.format() == Format::Bandwidth { 2 } else { 1 };
+        let words = Vec::from_iter(text.split_whitespace().take(fields));
+        words.join(" ").parse().ok().filter(|_| words.len() == fields)
+    }
+
     pub fn unit_settings(self) -> &'static [&'static str] {
         self.row().unit_settings
     }
@@ -170,6 +187,15 @@ pub struct Change {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_follows_a_value_is_ignored_and_half_a_quota_is_none() {
+        assert_eq!(Knob::CpuMax.value_in("5000 100000 7\nnew 1"), Some(Value::quota(5000, 100_000)));
+        assert_eq!(
+            [Knob::CpuWeight.value_in("100 5"), Knob::CpuMax.value_in("5000")],
+            [Some(Value::number(100)), None]
+        );
+    }
 
     #[test]
     fn each_knob_finds_its_own_row_and_partners_are_mutual() {

@@ -1,6 +1,10 @@
 //! What a cgroup is to a container runtime or to kubelet, judged by its path under either cgroup driver.
 
-use super::{CgroupPath, Source};
+use std::sync::LazyLock;
+
+use wildmatch::WildMatch;
+
+use super::{CgroupPath, Source, Unit};
 
 const PREFIXES: [(&str, Option<Source>); 6] = [
     ("docker-", Some(Source::Docker)),
@@ -13,13 +17,14 @@ const PREFIXES: [(&str, Option<Source>); 6] = [
 const ID_DIGITS: usize = 64;
 /// crun runs a container in a cgroup of this name below its scope, and sets the limits there or on both.
 const INNER_NAME: &str = "container";
-/// How the names of the services begin that keep a host reachable and its workloads running.
-#[rustfmt::skip]
-const HOST_DAEMONS: [&str; 22] = [
-    "systemd-", "dbus.", "dbus-broker.", "ssh.", "ssh@", "sshd.", "sshd@", "getty@", "serial-getty@", "NetworkManager.",
-    "networking.", "chrony.", "chronyd.", "rsyslog.", "auditd.", "polkit.", "cgflex.", "kubelet.", "containerd.",
-    "crio.", "docker.", "podman.",
-];
+/// The services that keep a host reachable and its workloads running, under the names of the common distributions.
+const HOST_DAEMONS: &str = "systemd-* dbus dbus-broker ssh ssh@* sshd sshd@* dropbear *getty@* NetworkManager* \
+    networking network ifup@* wicked* dhclient* dhcpcd* tailscaled chrony* ntp ntpd ntpsec *syslog* auditd polkit \
+    multipathd iscsid cgflex kubelet kube-* etcd k3s k3s-agent k0scontroller k0sworker rke2-* microshift containerd \
+    crio cri-o cri-docker* docker podman snap.docker.* snap.microk8s.* snap.k8s.* snap.kube*";
+/// Patterns are not searched for below a longer path, which is as much as the kernel takes in one call.
+const LONGEST_SEARCHED_PATH: usize = 4096;
+const DEEPEST_SEARCHED_LEVEL: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ContainerId {
@@ -69,9 +74,19 @@ pub fn contains_pods_or_containers(path: &CgroupPath) -> bool {
 
 /// The tasks that count for the root or for `system.slice` itself may be those of any daemon.
 pub fn is_host_daemon(path: &CgroupPath) -> bool {
-    let is_service = path.as_str().starts_with("/system.slice/") && path.name().ends_with(".service");
+    let is_listed = |name: &str| {
+        static NAMES: LazyLock<Vec<WildMatch>> =
+            LazyLock::new(|| HOST_DAEMONS.split_whitespace().map(WildMatch::new).collect());
+        NAMES.iter().any(|listed| listed.matches(name))
+    };
+    // A container or a delegated service can give its own cgroups any name.
+    let is_of_the_host = || path.as_str().starts_with("/system.slice/") && Unit::of(path).is_some();
     ["/", "/init.scope", "/system.slice"].contains(&path.as_str())
-        || (is_service && HOST_DAEMONS.iter().any(|start| path.name().starts_with(start)))
+        || (path.name().strip_suffix(".service").is_some_and(is_listed) && is_of_the_host())
+}
+
+pub fn is_searchable(path: &CgroupPath) -> bool {
+    path.as_str().len() < LONGEST_SEARCHED_PATH && path.depth() < DEEPEST_SEARCHED_LEVEL
 }
 
 /// conmon watches over a container from outside it.
@@ -128,6 +143,13 @@ mod tests {
         for (text, source) in cases {
             assert_eq!(container_id(&path(text)).map(|id| id.source), source, "{text}");
         }
+    }
+
+    #[test]
+    fn a_daemon_is_known_under_any_distributions_name_but_only_among_the_hosts_units() {
+        let is_daemon = |name| is_host_daemon(&path(&format!("system.slice/{name}.service")));
+        assert!(["snap.microk8s.daemon-kubelite", "k3s", "system-getty.slice/getty@tty1"].into_iter().all(is_daemon));
+        assert!(!["docker-ID.scope/system.slice/sshd", "a.service/dbus", "dockerfile-lint"].into_iter().any(is_daemon));
     }
 
     #[test]

@@ -81,6 +81,17 @@ impl Diagnostic {
     }
 }
 
+/// Whether `typed` is `meant` but for its case or a slip of the finger. Names that differ in a number are different things.
+pub fn is_slip(typed: &str, meant: &str) -> bool {
+    let letters = |text: &str| text.chars().filter(|c| !c.is_ascii_digit()).collect::<String>();
+    // An ending that both have, such as ".service", makes them no more alike.
+    let stem = |text: &str| text.rsplit_once('.').map_or(text, |(stem, _)| stem).len();
+    let most = (stem(typed).min(stem(meant)) / 4).clamp(1, 2);
+    typed.len().abs_diff(meant.len()) <= most
+        && letters(typed) != letters(meant)
+        && strsim::osa_distance(&typed.to_lowercase(), &meant.to_lowercase()) <= most
+}
+
 /// Spells out characters that would steer a terminal, since others choose the names of cgroups.
 pub fn printable(text: &str) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -98,6 +109,13 @@ pub fn printable(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_slip_is_taken_for_one() {
+        let slips = [("wbe", "web"), ("Web", "web"), ("postgersql.servcie", "postgresql.service")];
+        let others = [("session-3.scope", "init.scope"), ("db-1", "db-2"), ("ssh.service", "s3.service"), ("a", "a")];
+        assert!(slips.iter().all(|it| is_slip(it.0, it.1)) && !others.iter().any(|it| is_slip(it.0, it.1)));
+    }
 
     #[test]
     fn control_characters_are_spelled_out() {

@@ -44,7 +44,8 @@ impl Terms {
 }
 
 /// What a cgroup has of a busy CPU among its siblings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Share {
     /// `cpu.idle`
     Idle,

@@ -35,6 +35,12 @@ impl Unit {
         [self.0.clone()].into_iter().chain(template).chain(prefixes).chain([kind.to_owned()]).collect()
     }
 
+    /// The section of its files that has its limits, such as `Service`.
+    pub fn section(&self) -> String {
+        let kind = self.0.rsplit('.').next().unwrap_or_default();
+        kind.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }).collect()
+    }
+
     pub fn may_be_defined_by(&self, name: &str) -> bool {
         name == self.0 || name.contains("@.")
     }

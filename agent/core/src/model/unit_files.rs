@@ -1,13 +1,20 @@
 //! What a unit's files say of its knobs, as systemd will read them at its next `daemon-reload`.
+//!
+//! systemd cannot be asked, since it shows cgflex's runtime properties in place of the unit's own values.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Format, Knob, LEAST_QUOTA_MICROS, Value, Values, parse_bound, parse_bytes,
-    parse_ratio, parse_time,
+    Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Format, Knob, LEAST_QUOTA_MICROS, MOST_WEIGHT, Unit, Value, Values,
+    unit_syntax::{assignments, bytes, micros, number, permyriad},
 };
+
+const SECOND_MICROS: u64 = 1_000_000;
+/// Setting any of these switches `MemoryLimit=` off.
+const NEWER_MEMORY_KNOBS: [Knob; 5] =
+    [Knob::MemoryMin, Knob::MemoryLow, Knob::MemoryHigh, Knob::MemorySwapMax, Knob::MemoryMax];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnitFiles {
@@ -17,6 +24,10 @@ pub struct UnitFiles {
     pub own: Values,
     /// The files that are read after a knob's runtime property, and so beat it.
     pub overriding: BTreeMap<Knob, String>,
+    /// The file whose `MemoryLimit=` limits the unit, for as long as no newer memory property is set.
+    pub old_memory_limit: Option<String>,
+    /// Whether every file could be read.
+    pub is_whole: bool,
 }
 
 pub struct UnitFile {
@@ -32,74 +43,115 @@ pub fn drop_in_name(setting: &str) -> String {
     format!("50-{setting}.conf")
 }
 
-impl UnitFiles {
-    /// `files` are in the order of their names. Sizes are rounded down to a page, and a percentage is of `memory`.
-    pub fn of(files: &[UnitFile], memory: u64, page_size: u64) -> Self {
-        let mut found = Self::default();
-        for knob in Knob::all() {
-            let Some(setting) = knob.unit_settings().first() else { continue };
-            let last = |is_runtime: bool, setting: &str| {
-                let mut files = files.iter().rev().filter(|file| file.is_runtime == is_runtime);
-                files.find_map(|file| Some((file, last_value(&file.text, setting)?)))
-            };
-            let value = |is_runtime: bool| {
-                let period = knob.unit_settings().get(1).and_then(|period| last(is_runtime, period));
-                value_of(knob, last(is_runtime, setting)?.1, period.map(|(_, text)| text), (memory, page_size))
-            };
-            found.runtime.extend(value(true).map(|value| (knob, value)));
-            found.own.extend(value(false).map(|value| (knob, value)));
-            let later = last(false, setting).filter(|(file, _)| file.name >= drop_in_name(setting));
-            found.overriding.extend(later.map(|(file, _)| (knob, file.path.clone())));
-        }
-        found
+/// Every assignment in the files that count, in the order of reading.
+struct Lines<'a>(Vec<(&'a UnitFile, String, String)>);
+
+impl<'a> Lines<'a> {
+    fn of(files: impl Iterator<Item = &'a UnitFile>, section: &str) -> Self {
+        let lines = |file: &'a UnitFile| assignments(&file.text, section).into_iter().map(move |it| (file, it.0, it.1));
+        Self(files.flat_map(lines).collect())
+    }
+
+    /// A line that cannot be read leaves the one before it in force.
+    fn last<T>(&self, setting: &str, read: impl Fn(&str) -> Option<T>) -> Option<(&'a UnitFile, T)> {
+        self.0.iter().rev().filter(|(_, key, _)| key == setting).find_map(|(file, _, text)| Some((*file, read(text)?)))
+    }
+
+    fn value(&self, knob: Knob, memory: (u64, u64)) -> Option<(&'a UnitFile, Value)> {
+        let read_period =
+            |text: &str| if matches!(text, "" | "infinity") { Some(None) } else { micros(text).map(Some) };
+        let period = knob.unit_settings().get(1).and_then(|setting| self.last(setting, read_period)?.1);
+        self.last(knob.unit_settings().first()?, |text| value_of(knob, text, period, memory))
     }
 }
 
-fn last_value<'a>(text: &'a str, setting: &str) -> Option<&'a str> {
-    text.lines().rev().find_map(|line| Some(line.trim().strip_prefix(setting)?.trim_start().strip_prefix('=')?.trim()))
+impl UnitFiles {
+    /// `files` are in the order of their names. `memory` is the host's, and the size of a page.
+    pub fn of(unit: &Unit, files: &[UnitFile], memory: (u64, u64)) -> Self {
+        let [runtime, own] =
+            [true, false].map(|kind| Lines::of(files.iter().filter(|it| it.is_runtime == kind), &unit.section()));
+        let mut found = Self { is_whole: true, ..Self::default() };
+        for knob in Knob::all() {
+            found.runtime.extend(runtime.value(knob, memory).map(|(_, value)| (knob, value)));
+            let Some((file, value)) = own.value(knob, memory) else { continue };
+            found.own.insert(knob, value);
+            if file.name >= drop_in_name(knob.unit_settings()[0]) {
+                found.overriding.insert(knob, file.path.clone());
+            }
+        }
+        let is_set = |knob: &Knob| found.own.get(knob).is_some_and(|value| *value != knob.unset());
+        let old = own.last("MemoryLimit", |text| value_of(Knob::MemoryMax, text, None, memory));
+        if let Some((file, limit)) =
+            old.filter(|it| it.1.bound() != Bound::Max && !NEWER_MEMORY_KNOBS.iter().any(is_set))
+        {
+            found.old_memory_limit = Some(file.path.clone());
+            found.own.entry(Knob::MemoryMax).and_modify(|unset| *unset = limit);
+        }
+        found
+    }
+
+    /// Whether telling systemd of `knob`, among the rest that are `fixed`, would lift the unit's own memory limit.
+    pub fn must_withhold(&self, knob: Knob, fixed: &Values) -> bool {
+        self.old_memory_limit.is_some() && NEWER_MEMORY_KNOBS.contains(&knob) && !fixed.contains_key(&Knob::MemoryMax)
+    }
 }
 
 /// An empty value stands for the default.
-fn value_of(knob: Knob, text: &str, period: Option<&str>, (memory, page_size): (u64, u64)) -> Option<Value> {
-    let is_idle = matches!(text, "idle" | "0");
-    Some(match knob.format() {
-        Format::Flag => Value::number(is_idle.into()),
-        Format::Weight if is_idle || text.is_empty() => Value::number(100),
-        Format::Weight => Value::number(text.parse().ok()?),
-        Format::Bandwidth => {
-            let period = period.and_then(|text| parse_time(text).ok()).map(|period| period.as_micros() as u64);
-            let period = period.unwrap_or(DEFAULT_PERIOD_MICROS);
-            let quota = if text.is_empty() { Bound::Max } else { Bound::At(parse_ratio(text).ok()?.of(period)) };
-            Value::Bandwidth(Bandwidth { quota: quota.max(Bound::At(LEAST_QUOTA_MICROS)), period })
+fn value_of(knob: Knob, text: &str, period: Option<u64>, (memory, page_size): (u64, u64)) -> Option<Value> {
+    let weight = || number(text).filter(|weight| (1..=MOST_WEIGHT).contains(weight)).map(Value::number);
+    match (knob.format(), text) {
+        (_, "") | (Format::Weight, "idle") => Some(knob.unset()),
+        (Format::Flag, "idle") => Some(Value::number(1)),
+        (Format::Flag, _) => weight().map(|_| knob.unset()),
+        (Format::Weight, _) => weight(),
+        (Format::Bandwidth, _) => {
+            permyriad(text).filter(|share| *share > 0).map(|share| bandwidth(100 * share, period))
         }
-        _ if text.is_empty() => Value::Plain(if knob.is_limit() { Bound::Max } else { Bound::At(0) }),
-        _ => {
-            let bytes = parse_bound(text, |text| text.parse().or_else(|_| parse_bytes(text, memory))).ok()?;
-            Value::Plain(bytes.map(|bytes| bytes - bytes % page_size))
+        (_, "infinity") => Some(Value::Plain(Bound::Max)),
+        (format, _) => {
+            let share = permyriad(text).filter(|share| *share <= 10_000);
+            let size = share.map(|share| memory / page_size * share / 10_000 * page_size).or_else(|| bytes(text))?;
+            (size > 0 || format != Format::Ceiling).then_some(Value::bytes(size - size % page_size))
         }
-    })
+    }
+}
+
+/// systemd lengthens the period until the quota comes to the kernel's least.
+fn bandwidth(micros_a_second: u64, period: Option<u64>) -> Value {
+    let shortest = (LEAST_QUOTA_MICROS * SECOND_MICROS / micros_a_second).max(LEAST_QUOTA_MICROS);
+    let period = period.unwrap_or(DEFAULT_PERIOD_MICROS).max(shortest).min(SECOND_MICROS);
+    let quota = (micros_a_second * period / SECOND_MICROS).max(LEAST_QUOTA_MICROS);
+    Value::Bandwidth(Bandwidth { quota: Bound::At(quota), period })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::CgroupPath;
 
-    #[test]
-    fn the_last_file_by_name_decides_and_one_after_the_runtime_property_beats_it() {
-        let files = [
-            ("", false, "[Service]\nMemoryMax=1G\n MemoryHigh = 50%\n#MemoryLow=1G\nCPUQuota=150%\nCPUWeight=idle"),
-            ("10-early.conf", false, "CPUQuotaPeriodSec=20ms\nMemoryMin=1M\nMemoryMin="),
-            ("50-CPUQuota.conf", true, "CPUQuota=30.00%"),
-            ("override.conf", false, "MemoryMax=300M\r\nMemorySwapMax=infinity"),
-        ];
-        let files = files.map(|(name, is_runtime, text)| UnitFile {
+    fn read(files: &[(&str, bool, &str)]) -> UnitFiles {
+        let file = |&(name, is_runtime, text): &(&str, bool, &str)| UnitFile {
             path: name.into(),
             name: name.into(),
             is_runtime,
-            text: text.into(),
-        });
-        let found = UnitFiles::of(&files, 10_000, 4096);
-        let shown = |values: &Values| values.iter().map(|(knob, value)| format!("{knob}={value};")).collect::<String>();
+            text: format!("[Service]\n{text}"),
+        };
+        let unit = Unit::of(&CgroupPath::new("a.service")).unwrap();
+        UnitFiles::of(&unit, &Vec::from_iter(files.iter().map(file)), (10_000, 4096))
+    }
+
+    fn shown(values: &Values) -> String {
+        values.iter().map(|(knob, value)| format!("{knob}={value};")).collect()
+    }
+
+    #[test]
+    fn the_last_file_by_name_decides_and_one_after_the_runtime_property_beats_it() {
+        let found = read(&[
+            ("", false, "MemoryMax=1G\n MemoryHigh = 50%\n#MemoryLow=1G\nCPUQuota=150%\nCPUWeight=idle"),
+            ("10-early.conf", false, "CPUQuotaPeriodSec=20ms\nMemoryMin=1M\nMemoryMin="),
+            ("50-CPUQuota.conf", true, "CPUQuota=30.00%"),
+            ("override.conf", false, "MemoryMax=300M\r\nMemorySwapMax=infinity\nCPUQuota=20"),
+        ]);
         assert_eq!(shown(&found.runtime), "cpu.max=30000 100000;");
         assert_eq!(
             shown(&found.own),
@@ -107,5 +159,13 @@ mod tests {
              memory.max=314572800;"
         );
         assert_eq!(Vec::from_iter(found.overriding.into_keys()), [Knob::MemorySwapMax, Knob::MemoryMax]);
+    }
+
+    #[test]
+    fn the_old_memory_limit_counts_until_a_newer_property_is_set() {
+        let counts = |text| read(&[("", false, text)]).old_memory_limit.is_some();
+        let texts =
+            ["MemoryLimit=64M", "MemoryLimit=64M\nMemoryLow=0", "MemoryLimit=64M\nMemoryLow=1M", "MemoryLimit="];
+        assert_eq!(texts.map(counts), [true, true, false, false]);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CgroupPath, Identity, layout};
+use super::{CgroupPath, Identity, lasting, layout};
 
 /// Seven whole days, and the one that is under way.
 pub const KEPT_DAYS: usize = 8;
@@ -16,6 +16,8 @@ const STEPS_IN_A_DOUBLING: f64 = 4.0;
 const MOST_STEPS: usize = 64;
 pub const COMPOSE_LABELS: [&str; 2] = ["com.docker.compose.project", "com.docker.compose.service"];
 
+pub const SWARM_LABEL: &str = "com.docker.swarm.service.name";
+
 /// What stays the same when a service restarts or a container is made anew.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,6 +26,8 @@ pub enum Workload {
     Container(String),
     /// The values of [`COMPOSE_LABELS`], which all the replicas of a service share.
     Compose([String; 2]),
+    /// The value of [`SWARM_LABEL`], which all the tasks of a service share.
+    Swarm(String),
 }
 
 impl Workload {
@@ -34,8 +38,18 @@ impl Workload {
             None => layout::container_digits(path).is_none().then(|| Self::Cgroup(path.clone())),
             Some(container) => Some(match COMPOSE_LABELS.map(|label| container.labels.get(label)) {
                 [Some(project), Some(service)] => Self::Compose([project.clone(), service.clone()]),
+                _ if let Some(service) = container.labels.get(SWARM_LABEL) => Self::Swarm(service.clone()),
                 _ => Self::Container(container.name.clone()),
             }),
+        }
+    }
+
+    /// Whether a rule for it would still find it after a restart or a deploy.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            Self::Cgroup(path) => lasting::is_lasting_path(path),
+            Self::Container(name) | Self::Swarm(name) => lasting::is_lasting_name(name),
+            Self::Compose(values) => lasting::is_lasting_name(&values.join("-")),
         }
     }
 }
@@ -159,6 +173,22 @@ pub struct Past {
 }
 
 impl Past {
+    /// Whether it has been seen in the days that a running workload's history covers.
+    pub fn is_recent(&self, today: u32) -> bool {
+        self.days.last().is_some_and(|(day, _)| (day.abs_diff(today) as usize) < KEPT_DAYS)
+    }
+
+    fn add_day(&mut self, day: u32, seen: Use) {
+        match self.days.iter_mut().rfind(|(known, _)| *known == day) {
+            Some((_, sum)) => sum.add(&seen),
+            None => {
+                self.days.drain(..self.days.len().saturating_sub(KEPT_DAYS - 1));
+                self.days.reserve_exact(1);
+                self.days.push((day, seen));
+            }
+        }
+    }
+
     pub fn total(&self) -> Use {
         let mut total = Use::default();
         self.days.iter().for_each(|(_, day)| total.add(day));
@@ -181,13 +211,18 @@ impl History {
         }
         let past = self.0.entry(workload).or_default();
         past.latest = seen.placement;
-        match past.days.iter_mut().rfind(|(day, _)| *day == today) {
-            Some((_, sum)) => sum.add(&second),
-            None => {
-                past.days.drain(..past.days.len().saturating_sub(KEPT_DAYS - 1));
-                past.days.reserve_exact(1);
-                past.days.push((today, second));
+        past.add_day(today, second);
+    }
+
+    /// Adds what was seen after all of this.
+    pub fn append(&mut self, later: Self) {
+        for (workload, Past { latest, days }) in later.0 {
+            if !self.0.contains_key(&workload) {
+                self.make_room(days.last().map_or(0, |(day, _)| *day));
             }
+            let past = self.0.entry(workload).or_default();
+            past.latest = latest;
+            days.into_iter().for_each(|(day, seen)| past.add_day(day, seen));
         }
     }
 

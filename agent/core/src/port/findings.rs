@@ -13,6 +13,8 @@ use crate::model::{
 pub struct Listing {
     pub id: Id,
     pub children: CgroupResult<Vec<(CgroupPath, Id)>>,
+    /// The user who may make children in it.
+    pub owner: u32,
     pub is_journalled: bool,
     /// Why it is not watched.
     pub unwatched: Option<String>,
@@ -24,6 +26,8 @@ pub struct Opened {
     /// The entry and the title are left out if the cgroup was open already.
     pub entry: Option<Entry>,
     pub title: Option<String>,
+    /// Whether nobody else may make cgroups where it lies. It is known only for one that is named like a container.
+    pub is_made_by_root: bool,
     pub unwatched: Option<String>,
 }
 
@@ -38,8 +42,12 @@ pub struct Created {
 pub enum Notice {
     /// The kernel dropped notices.
     Overflow,
+    /// It dropped some of one user's, which have a queue of their own.
+    TenantsOverflow,
     Removed(CgroupPath),
     Created(CgroupPath),
+    /// It may have been given to another user.
+    Delegated(CgroupPath),
     /// This cgroup's children may have gained or lost a controller.
     ControllersChanged(CgroupPath),
     KnobWritten(CgroupPath),

@@ -43,6 +43,15 @@ pub struct UnitChange {
     pub released: Vec<Knob>,
     /// The released knobs that had no runtime setting before ours.
     pub erased: Vec<Knob>,
+    /// Limits that are not cgflex's. systemd would lift any that was written past it, so they are put back.
+    pub untouched: Vec<Knob>,
+}
+
+impl UnitChange {
+    /// One that changes nothing.
+    pub fn of(unit: Unit) -> Self {
+        Self { unit, values: Values::new(), released: Vec::new(), erased: Vec::new(), untouched: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CgroupPath, Overrides, Unit};
+use crate::model::{CgroupPath, Handover, Overrides, Unit};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
@@ -21,6 +21,8 @@ pub struct Setup {
     /// How long after the boot it started, and the overrides that were in force then.
     pub started: Duration,
     pub overrides: Overrides,
+    /// What the agent before it knew, if that has just handed over.
+    pub handover: Handover,
     /// For a dry run that shows what the config alone decides: every loan is open, and no write waits.
     pub is_preview: bool,
 }

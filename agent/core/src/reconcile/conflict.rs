@@ -59,7 +59,7 @@ pub fn warn_of_raises(pass: &Pass, cgroup: &Cgroup, cx: &mut Context) {
     {
         cx.warn_once(format!(
             "{}: someone else had set {knob} to {from}, and cgflex raised it again; to let a lower limit stand, \
-             set on_conflict = \"lower\" in its rule",
+             remove on_conflict = \"enforce\" from its rule",
             cgroup.path
         ));
     }

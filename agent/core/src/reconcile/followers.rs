@@ -3,17 +3,25 @@
 //!
 //! A leader's own quota binds all the while, so its hard limit is kept whichever is written first.
 
-use super::Reconciler;
+use super::{Reconciler, inherit::Mark};
 use crate::{
     inventory::{Cgroup, Cgroups},
-    model::{Knob, Value, layout},
+    model::{Knob, Value, Values, layout},
+    spec::shares::Found,
 };
 
 impl Reconciler {
     /// `None` if it has no quota.
-    pub(super) fn followers_quota(&self, follower: &Cgroup, cgroups: &Cgroups) -> Option<Value> {
+    pub(super) fn followers_quota(&self, follower: &Cgroup, cgroups: &Cgroups, found: &Values) -> Option<Value> {
         let owner = follower.owners_quota?;
         let (own, leaders) = (owner.cores()?, cgroups.leaders(&follower.path).into_iter());
+        // An earlier agent's loan stays as it is until every leader has been looked at.
+        if leaders.clone().any(|leader| self.knobs[leader.id].in_force == Found::default())
+            && self.knobs[follower.id].ledger.is_ours(Knob::CpuMax, found)
+        {
+            let found = found[&Knob::CpuMax].bandwidth()?;
+            return Some(Value::quota(Mark { owner, goes_lower: false }.take_off(found.quota.amount()?), found.period));
+        }
         // A quota above a leader's hard limit is someone else's, or about to be lowered.
         let granted = |leader: &Cgroup| Some(self.knobs[leader.id].in_force.quota?.min(leader.spec.limit?));
         let without_cgflex = |leader: &Cgroup| {

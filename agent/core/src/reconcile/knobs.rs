@@ -81,7 +81,7 @@ impl Knobs {
     /// Whether nothing is wanted of it, and nothing is left to give back.
     pub fn is_done_with(&self, cgroup: &Cgroup) -> bool {
         let matters = cgroup.rule.is_some() || cgroup.follows || cgroup.is_parent || cgroup.is_pending;
-        !matters && self.problems().is_empty() && self.ledger.entry.is_empty()
+        !matters && !cgroup.may_yet_be_named() && self.problems().is_empty() && self.ledger.entry.is_empty()
     }
 
     pub(super) fn is_being_set_up(&self, now: Time) -> bool {

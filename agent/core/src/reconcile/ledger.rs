@@ -15,9 +15,11 @@ const WEIGHT_AFTER_IDLE: Value = Value::number(100);
 pub struct Wanted {
     /// Any other knob that cgflex changed is given back.
     pub values: Values,
-    /// An elastic cgroup's `cpu.max` at its request, and its full weight. They are journalled ahead,
+    /// What a tuned cgroup's quota and weight are while nothing tunes them. They are journalled ahead,
     /// so that going back to them never depends on the disk, or on the agent being alive.
     pub resting: Values,
+    /// A borrower's quota at its request. It is journalled ahead too, so that a recall never depends on the disk.
+    pub recalled: Option<Value>,
     /// Knobs to leave alone this time.
     pub spared: Vec<Knob>,
 }
@@ -47,8 +49,8 @@ impl Ledger {
     /// disk names values that are no longer there, and is ignored.
     pub fn amend<T>(&mut self, cx: &mut Context, change: impl FnOnce(&mut Self) -> T) -> T {
         let records = |ledger: &Self| {
-            let Entry { knobs, unit_values, unit_leftovers, .. } = &ledger.entry;
-            [knobs.len(), unit_values.len(), unit_leftovers.len()]
+            let Entry { knobs, unit_values, unit_leftovers, held, .. } = &ledger.entry;
+            [knobs.len(), unit_values.len(), unit_leftovers.len(), usize::from(*held)]
         };
         let before = records(self);
         let result = change(self);
@@ -122,7 +124,9 @@ impl Ledger {
         for Change { knob, from, to } in changes.iter().copied().chain(adopted) {
             let is_going_back = entry.original_behind(knob, from) == Some(to) && !wanted.values.contains_key(&knob);
             if !is_going_back {
-                is_required |= entry.expect(knob, from, &[to, wanted.resting.get(&knob).copied().unwrap_or(to)]);
+                let ahead = [wanted.resting.get(&knob).copied(), wanted.recalled.filter(|_| knob == Knob::CpuMax)];
+                is_required |=
+                    entry.expect(knob, from, &Vec::from_iter([to].into_iter().chain(ahead.into_iter().flatten())));
             }
             // No loan opens before the journal knows how to close it.
             is_required |=

@@ -21,6 +21,7 @@ impl Knobs {
         let wanted = cgroup.spec.settings.keys().chain(cgroup.derived.keys()).chain(journalled.keys());
         let mut knobs: Vec<_> =
             wanted.chain(&[Knob::CpuMax, Knob::CpuWeight]).flat_map(|it| it.with_partner()).collect();
+        knobs.extend(knobs.contains(&Knob::MemoryMax).then_some(Knob::MemoryHigh));
         knobs.sort();
         knobs.dedup();
         let with_note = cgroup.spec.inherits && !journalled.contains_key(&Knob::CpuMax);
@@ -31,15 +32,32 @@ impl Knobs {
     }
 
     /// Tells whether the pass must end here. What it found is then only noted.
-    pub fn heed_pause(&mut self, pass: &Pass, cgroup: &Cgroup, overrides: &Overrides) -> bool {
+    pub fn heed_pause(&mut self, pass: &mut Pass, cgroup: &Cgroup, overrides: &Overrides, cx: &mut Context) -> bool {
         let is_given_back = pass.purpose.is_stopping() && self.goes_back_at_stop(cgroup);
-        let is_paused = overrides.of(&cgroup.path) == Some(Kind::Pause) && !is_given_back;
+        let order = overrides.of(&cgroup.path);
+        if cx.setup.mission == Mission::Enforce && !pass.purpose.is_stopping() && !cgroup.is_pending {
+            // A pause of its own takes the hold's place, and leaves the quota to the operator.
+            let is_among_all = order == Some(Kind::Pause) && !overrides.0.contains_key(&cgroup.path);
+            pass.only_ends_a_hold = is_among_all && self.ledger.entry.held;
+            let held = pass.only_ends_a_hold || order.and_then(Kind::cores).is_some();
+            self.ledger.amend(cx, |ledger| ledger.entry.held = held);
+        }
+        let is_paused = order == Some(Kind::Pause) && !is_given_back && !pass.only_ends_a_hold;
         if is_paused {
             // What the operator writes meanwhile is no drift.
             self.ledger.take_drift(&pass.found);
             self.in_force = Found::among(&pass.found);
         }
         is_paused
+    }
+
+    /// To be called after a pass, once systemd has nothing more to hear.
+    pub fn note_end_of_hold(&mut self, pass: &Pass, cx: &mut Context) {
+        let is_written =
+            pass.target.get(&Knob::CpuMax).is_none_or(|quota| pass.after.get(&Knob::CpuMax) == Some(quota));
+        if pass.only_ends_a_hold && is_written && !pass.wanted.spared.contains(&Knob::CpuMax) {
+            self.ledger.amend(cx, |ledger| ledger.entry.held = false);
+        }
     }
 
     /// The quota that its owner set, if the cgroup inherits.
@@ -66,6 +84,7 @@ impl Knobs {
         if let Some(owner) = cgroup.owners_quota.filter(|_| cx.setup.mission == Mission::Enforce && !cgroup.follows) {
             cx.act(Action::Note(cgroup.id, cgroup.spec.highest_quota().map(|highest| inherit::note(owner, highest))));
         }
+        self.ledger.entry.named |= cgroup.identity.container().is_some();
         // The tuner hears of new terms only in a pass, so its proposal may pass a limit that has just been lowered.
         if std::mem::take(&mut self.has_new_spec) && matches!(pass.purpose, Purpose::Tuning(_)) {
             pass.purpose = Purpose::Routine;

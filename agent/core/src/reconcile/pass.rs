@@ -50,6 +50,8 @@ pub struct Pass {
     pub lever: Option<Lever>,
     pub share: Option<Share>,
     pub problems: Vec<Problem>,
+    /// Whether every cgroup is paused, so that nothing is done but taking its last hold off.
+    pub(super) only_ends_a_hold: bool,
     pub(super) controllers_off: Vec<Controller>,
     pub(super) has_tried_enabling: bool,
     /// Limits that someone else has set below the rule's.
@@ -75,6 +77,13 @@ impl Pass {
     pub fn lent(&self) -> Option<u64> {
         let is_in_force = self.after.get(&Knob::CpuMax) == self.wanted.values.get(&Knob::CpuMax);
         self.loan.filter(|_| is_in_force).map(|loan| loan.quota)
+    }
+
+    /// Whether the unit's files may show a limit that someone else has lowered. An operator may set just the quota that a
+    /// recall has left, which is then no drift.
+    pub fn may_have_met_a_conflict(&self, cgroup: &Cgroup) -> bool {
+        let quota = self.found.get(&Knob::CpuMax).zip(cgroup.spec.ceiling(Knob::CpuMax));
+        !self.drifted.is_empty() || quota.is_some_and(|(found, limit)| found.is_below(limit))
     }
 
     /// What could not be journalled goes to the request or to the full weight, which always are.

@@ -64,6 +64,7 @@ fn reason_for(
         }
         _ if pass.drifted.contains(&knob) => ("drift", "someone else had changed it".to_owned()),
         (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
+        _ if pass.only_ends_a_hold => ("hold", "its hold is over, and only the pause goes on".to_owned()),
         (_, Knob::CpuMax, _) if cgroup.follows => ("follow", "it binds a container whose quota has changed".to_owned()),
         (_, Knob::CpuMax, Some(setting)) if inventory.overrides().of(&cgroup.path).is_some() => {
             ("hold", setting.reason.clone())
@@ -75,8 +76,8 @@ fn reason_for(
         _ if let Some((_, cause)) = tuned => {
             (cause.label(), "it was set anew, and the reason for tuning it still stands".to_owned())
         }
-        (.., Some(setting)) if cgroup.spec.is_stopgap(knob, to) => {
-            ("config", format!("a quarter above its use, while {} is deferred", setting.reason))
+        _ if cgroup.spec.is_stopgap(knob, to) && pass.wanted.values.contains_key(&knob) => {
+            ("config", "a quarter above its use, to slow it while a lower limit is deferred".to_owned())
         }
         (.., Some(setting)) => ("config", setting.reason.clone()),
         (_, Knob::CpuWeight, _) if cgroup.derived.contains_key(&knob) => {

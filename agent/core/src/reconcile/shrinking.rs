@@ -15,8 +15,10 @@ pub struct Shrinks {
     /// The knobs that a job is lowering, and why the last such job failed.
     pub under_way: Vec<Knob>,
     pub deferral: Option<Problem>,
-    /// What the next pass is to write in place of a deferred limit.
-    pub stopgaps: Values,
+    /// The `memory.high` that the next pass is to write, while a limit is deferred.
+    pub next_stopgap: Option<Value>,
+    /// The lowest so far, so that it never rises with a leak.
+    pub last_stopgap: Option<Value>,
     /// Reclaiming in vain costs the workload its cache, so each try waits twice as long as the last.
     vain_reclaims: u32,
     reclaim_after: Time,
@@ -29,6 +31,21 @@ impl Shrinks {
 }
 
 impl Knobs {
+    /// The `memory.high` that keeps a leak from growing while a limit must wait. Unlike `memory.max`, it never kills.
+    pub(super) fn stopgap(&self, cgroup: &Cgroup, found: &Values) -> Option<Value> {
+        let (spec, in_force) = (&cgroup.spec, *found.get(&Knob::MemoryHigh)?);
+        let waits =
+            |knob| spec.ceiling(knob).zip(found.get(&knob)).is_some_and(|(limit, found)| limit.is_below(*found));
+        let is_useful = |high: &Value| match spec.ceiling(Knob::MemoryHigh) {
+            Some(ruled) if !high.is_below(ruled) => waits(Knob::MemoryHigh) && ruled.is_below(*high),
+            _ => waits(Knob::MemoryMax) && spec.is_stopgap(Knob::MemoryHigh, *high),
+        };
+        let lower = self.shrinks.next_stopgap.filter(|next| is_worth_lowering(in_force, *next));
+        let standing = Some(in_force).filter(|_| self.ledger.is_ours(Knob::MemoryHigh, found));
+        // A `memory.high` of the rule's own is tried at every pass, and no other knob could stand in for it meanwhile.
+        lower.or(standing.filter(|_| !waits(Knob::MemoryHigh))).filter(is_useful)
+    }
+
     /// The change is journalled already.
     pub(super) fn start_shrink(&mut self, cgroup: &Cgroup, change: Change, cx: &mut Context) {
         self.shrinks.under_way.push(change.knob);
@@ -65,11 +82,15 @@ impl Reconciler {
                     knobs.shrinks.vain_reclaims += 1;
                 }
                 let limit = cgroup.spec.ceiling(change.knob);
-                let step = stopgap(change.from, bytes_in_use, inventory.policy().config.machine.page_size);
-                if let Some(step) = step.filter(|step| limit.is_some_and(|limit| limit.is_below(*step))) {
-                    knobs.shrinks.stopgaps.insert(change.knob, step);
+                let page_size = inventory.policy().config.machine.page_size;
+                let step = Value::bytes((bytes_in_use + bytes_in_use / 4).next_multiple_of(page_size));
+                // The cgroup may have outgrown the last stopgap before that was in force.
+                let is_news = |last| change.to == last || is_worth_lowering(last, step);
+                if limit.or(knobs.shrinks.last_stopgap).is_some() && knobs.shrinks.last_stopgap.is_none_or(is_news) {
+                    knobs.shrinks.last_stopgap = Some(step);
                     self.schedule.add(id, now);
                 }
+                knobs.shrinks.next_stopgap = knobs.shrinks.last_stopgap;
                 deferral(Change { to: limit.unwrap_or(change.to), ..*change }, cgroup.rule.is_some())
             }
             Outcome::Failed(problem) => problem,
@@ -83,10 +104,9 @@ impl Reconciler {
     }
 }
 
-/// Keeps a leak from growing while the limit that it should have must wait. `None` if it gains under a twentieth.
-fn stopgap(in_force: Value, bytes_in_use: u64, page_size: u64) -> Option<Value> {
-    let step = (bytes_in_use + bytes_in_use / 4).next_multiple_of(page_size);
-    Value::bytes(step + step / 20).is_below(in_force).then_some(Value::bytes(step))
+/// A step that gains under a twentieth is not.
+fn is_worth_lowering(in_force: Value, step: Value) -> bool {
+    Value::Plain(step.bound().map(|bytes| bytes + bytes / 20)).is_below(in_force)
 }
 
 fn deferral(Change { knob, to, .. }: Change, has_rule: bool) -> Problem {
@@ -94,7 +114,10 @@ fn deferral(Change { knob, to, .. }: Change, has_rule: bool) -> Problem {
     Problem::new(
         format!("lowering {knob} to {limit} is deferred, because more than that is in use and cannot be reclaimed"),
         match has_rule {
-            true => "it takes effect once memory is freed; memory.kill_to_fit = true applies it at any cost",
+            true => {
+                "it takes effect once memory is freed, and memory.high slows the cgroup if it grows by a quarter \
+meanwhile; raise the limit, or set memory.kill_to_fit = true to apply it at any cost"
+            }
             false => "free some memory there",
         },
     )

@@ -14,7 +14,7 @@ use crate::{
 
 impl Pass {
     pub(super) fn may_lend(&self, setup: &Setup) -> bool {
-        setup.mission == Mission::Enforce && !self.purpose.is_stopping()
+        setup.mission == Mission::Enforce && !self.purpose.is_stopping() && !self.only_ends_a_hold
     }
 
     /// The quota that was found, as the tuner would have asked for it.
@@ -32,14 +32,14 @@ impl Reconciler {
     pub fn settle_on_values(&mut self, pass: &mut Pass, cgroups: &Cgroups, cx: &mut Context) {
         let cgroup = &cgroups[pass.id];
         let follows = cgroup.follows && pass.may_lend(cx.setup);
-        let followed = follows.then(|| self.followers_quota(cgroup, cgroups)).flatten();
+        let followed = follows.then(|| self.followers_quota(cgroup, cgroups, &pass.found)).flatten();
         if let Some((quota, owner)) = followed.zip(cgroup.owners_quota) {
             let raised = quota.bound().amount().filter(|_| quota.bound() > owner.quota);
             cx.act(Action::Note(pass.id, raised.map(|quota| inherit::note(owner, quota))));
         }
         let knobs = &mut self.knobs[pass.id];
         let wanted = knobs.under_config(pass, cgroup, followed, cx.setup, cx.now());
-        knobs.shrinks.stopgaps.clear();
+        knobs.shrinks.next_stopgap = None;
         pass.wanted = match cx.setup.mission {
             Mission::Enforce if pass.purpose.is_stopping() && knobs.goes_back_at_stop(cgroup) => Wanted::default(),
             Mission::Enforce if !cgroup.is_pending => wanted,
@@ -63,14 +63,17 @@ impl Knobs {
         let (mut values, mut resting) = (cgroup.fixed_values(), Values::new());
         let truces = self.truces(now).filter(|_| !pass.purpose.is_stopping());
         let mut spared: Vec<_> = truces.chain(self.shrinks.under_way.iter().copied()).collect();
-        let is_lower = |(knob, step): &(&Knob, &Value)| pass.found.get(knob).is_some_and(|it| step.is_below(*it));
-        values.extend(self.shrinks.stopgaps.iter().filter(is_lower));
+        values.extend(cgroup.spec.untuned_quota().map(|quota| (Knob::CpuMax, quota)));
+        values.extend(self.stopgap(cgroup, &pass.found).map(|high| (Knob::MemoryHigh, high)));
+        if pass.only_ends_a_hold {
+            spared.extend(Knob::all().filter(|knob| Knob::CpuMax.with_partner().all(|tied| tied != *knob)));
+        }
         for knob in self.yielded.keys().flat_map(|knob| knob.with_partner()) {
             values.remove(&knob);
             spared.push(knob);
         }
         if let Some(Loan { terms, quota }) = pass.loan {
-            resting.insert(Knob::CpuMax, Value::quota(terms.request, terms.period));
+            resting.extend(cgroup.spec.untuned_quota().map(|quota| (Knob::CpuMax, quota)));
             values.insert(Knob::CpuMax, Value::quota(quota, terms.period));
         }
         if let Some((quota, owner)) = followed.zip(cgroup.owners_quota) {
@@ -81,12 +84,14 @@ impl Knobs {
             resting.insert(Knob::CpuMax, Value::Bandwidth(quota));
             values.retain(|knob, _| pass.may_lend(setup) || *knob != Knob::CpuMax);
         }
+        let mut recalled = pass.loan.map(|Loan { terms, .. }| Value::quota(terms.request, terms.period));
         if let Some(mark) = mark_of(cgroup) {
+            recalled = recalled.map(|quota| mark.put_on(quota));
             for values in [&mut values, &mut resting] {
                 values.entry(Knob::CpuMax).and_modify(|value| *value = mark.put_on(*value));
             }
         }
-        let mut wanted = Wanted { values: plan::adapt(&values, &pass.found), resting, spared };
+        let mut wanted = Wanted { values: plan::adapt(&values, &pass.found), resting, recalled, spared };
         pass.add_share(&mut wanted);
         wanted
     }
@@ -107,12 +112,13 @@ impl Knobs {
         }
         // A burst may have to make way for a quota, and a weight for `cpu.idle`.
         let is_needed = |knob: &Knob| knob.with_partner().any(|tied| tied <= *knob && values.contains_key(&tied));
-        Wanted { spared: Knob::all().filter(|knob| !is_needed(knob)).collect(), values, resting: Values::new() }
+        Wanted { spared: Knob::all().filter(|knob| !is_needed(knob)).collect(), values, ..Wanted::default() }
     }
 
     pub(super) fn at_rest(&self, found: &Values) -> Wanted {
         let mut values = self.ledger.entry.resting.clone();
         values.retain(|knob, _| self.ledger.is_ours(*knob, found));
-        Wanted { spared: Knob::all().filter(|it| !values.contains_key(it)).collect(), resting: values.clone(), values }
+        let spared = Knob::all().filter(|it| !values.contains_key(it)).collect();
+        Wanted { spared, resting: values.clone(), recalled: None, values }
     }
 }

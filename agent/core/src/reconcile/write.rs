@@ -89,7 +89,9 @@ impl Reconciler {
         conflict::warn_of_raises(pass, cgroup, cx);
         let is_stopgap = |(knob, value): (&Knob, &Value)| cgroup.spec.is_stopgap(*knob, *value);
         let is_deferred = !knobs.shrinks.under_way.is_empty() || pass.wanted.values.iter().any(is_stopgap);
-        knobs.shrinks.deferral.take_if(|_| !is_deferred);
+        if !is_deferred {
+            (knobs.shrinks.deferral, knobs.shrinks.last_stopgap) = (None, None);
+        }
         pass.problems.extend(knobs.shrinks.deferral.clone());
         pass.problems.extend(knobs.truces(now).filter(|knob| !knobs.yielded.contains_key(knob)).map(explain_truce));
         pass.problems.extend(pass.postponement.take());

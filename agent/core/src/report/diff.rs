@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{orders::describe, snapshot};
 use crate::{
     engine::preview::{Assignments, Preview},
-    model::{Bound, CgroupPath, Format, Knob, Tuning, Value, printable, show_bytes},
+    model::{Bound, CgroupPath, Format, Kind, Knob, Tuning, Value, printable, show_bytes},
     port::Decision,
     spec::{
         Spec,
@@ -31,6 +31,8 @@ struct CgroupDiff {
     cgroup: CgroupPath,
     title: Option<String>,
     created: bool,
+    /// Whether its changes wait for `cgflex resume`.
+    paused: bool,
     /// Of its rule, and of what the tuner goes by.
     settings: Vec<Difference>,
     /// Of the kernel's knobs.
@@ -81,13 +83,16 @@ fn settings_of_cgroup(assignments: &Assignments, path: &CgroupPath) -> Settings 
         ("cpu.demote", spec.terms.map(|_| (!spec.keeps_weight).to_string())),
         ("protect", when(spec.is_protected, "true")),
         ("memory.kill_to_fit", when(spec.kill_to_fit, "true")),
-        ("on_conflict", when(spec.on_conflict == OnConflict::Lower, "lower")),
+        ("on_conflict", when(spec.on_conflict == OnConflict::Enforce, "enforce")),
     ]
 }
 
 impl Diff {
     /// `in_force` is the running agent's config.
-    pub fn of(Preview { engine, before, after, writes, created }: Preview, in_force: Option<&Config>) -> Self {
+    pub fn of(
+        Preview { engine, overrides, before, after, writes, created }: Preview,
+        in_force: Option<&Config>,
+    ) -> Self {
         let (inventory, mut cgroups, mut notes) = (&engine.inventory, BTreeMap::<_, CgroupDiff>::new(), Vec::new());
         for (before, path) in before.iter().flat_map(|it| it.keys().chain(after.keys()).map(move |path| (it, path))) {
             let settings = differences(settings_of_cgroup(before, path), settings_of_cgroup(&after, path));
@@ -103,10 +108,20 @@ impl Diff {
             let is_too_low = |used| knob.format() == Format::Ceiling && decision.change.to.bound() < Bound::At(used);
             if let Some(used) = memory.map(|memory| memory.usage_bytes).filter(|used| is_too_low(*used)) {
                 let may_kill = after.get(&path).is_some_and(|(_, spec)| spec.kill_to_fit);
-                let effect = if may_kill { "it would be killed" } else { "the new limit would wait" };
+                let effect = match (may_kill, knob) {
+                    (true, Knob::MemoryMax) => "the kernel kills processes in it until it fits",
+                    (true, _) => "it is slowed until it fits, which without swap can take hours",
+                    _ if after.get(&path).is_none_or(|(_, spec)| spec.ceiling(knob).is_none()) => {
+                        "nothing is killed, and the limit waits until it fits"
+                    }
+                    _ => {
+                        "nothing is killed: the limit waits until it fits, and meanwhile memory.high is set a quarter above \
+its use, which all but stops it if it grows that far"
+                    }
+                };
+                let used = show_bytes(used);
                 notes.push(format!(
-                    "{path} uses {}, more than its new {knob}; unless that can be reclaimed, {effect}",
-                    show_bytes(used)
+                    "{path} uses {used}, more than its new {knob}; unless that can be reclaimed, {effect}"
                 ));
             }
             cgroups.entry(path).or_default().writes.push(write_of(knob, decision));
@@ -121,10 +136,13 @@ impl Diff {
             let diff = cgroups.entry(path).or_default();
             (diff.created, diff.writes) = (true, values.into_iter().map(write).collect());
         }
-        let overrides = snapshot::overrides(inventory.overrides(), engine.since_boot());
-        notes.extend(overrides.iter().map(|it| format!("{}, and the rest of its changes wait for that", describe(it))));
+        let orders = snapshot::overrides(&overrides, engine.since_boot());
+        notes.extend(orders.iter().map(|it| format!("{}, and its changes wait for that", describe(it))));
+        notes.extend(inventory.unknown_names());
+        notes.extend(inventory.missed().iter().map(|(path, problem)| format!("{path} is left out: {problem}")));
         notes.extend(inventory.outages().values().map(|outage| format!("some containers are left out: {outage}")));
         let named = cgroups.into_iter().map(|(cgroup, diff)| CgroupDiff {
+            paused: overrides.of(&cgroup) == Some(Kind::Pause) || (diff.created && overrides.pauses_everything()),
             title: inventory.cgroups().at(&cgroup).and_then(|it| it.title.clone()),
             cgroup,
             ..diff
@@ -142,7 +160,8 @@ impl Diff {
         for it in &self.cgroups {
             let title = it.title.as_ref().filter(|title| *title != it.cgroup.name());
             let title = title.map(|title| format!(" ({title})")).unwrap_or_default();
-            lines.push(format!("{}{title}{}", it.cgroup, if it.created { " is created" } else { "" }));
+            let when = if it.paused { ", once it is resumed" } else { "" };
+            lines.push(format!("{}{title}{}{when}", it.cgroup, if it.created { " is created" } else { "" }));
             lines.extend(it.settings.iter().chain(&it.writes).map(|difference| format!("  {}", difference.line())));
         }
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));

@@ -20,5 +20,5 @@ mod words;
 pub use cause::Cause;
 pub use explain::explain;
 pub use names::find;
-pub use recommend::recommend;
+pub use recommend::{Form, recommend};
 pub use words::{cores, span};

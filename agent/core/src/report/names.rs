@@ -1,10 +1,11 @@
-//! Which cgroups an operator means by a name.
+//! Which cgroups an operator means by a name, and by which name a rule can choose one.
 
 use crate::{
-    model::{CgroupPath, Problem},
+    model::{COMPOSE_LABELS, CgroupPath, Problem, SWARM_LABEL, Workload, is_slip, layout},
     report::{
         hunger::by_suffering,
         status::{CgroupStatus, Status},
+        words::quoted,
     },
 };
 
@@ -55,9 +56,38 @@ pub fn find<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> 
         let target = rule.selector.as_ref().unwrap_or(&rule.pattern);
         return Err(Problem::new(format!("the rule {name:?} is for {target}, and matches no cgroup now"), remedy));
     }
-    let known = status.rules.iter().map(|rule| rule.name.as_str()).chain(all().map(CgroupStatus::shown_name));
-    let guess =
-        known.min_by_key(|known| strsim::osa_distance(name, known)).map(|known| format!("did you mean {known}? "));
-    let remedy = guess.unwrap_or_default() + "`cgflex status` lists them";
+    let remedy = guess(status, name).unwrap_or_default() + "`cgflex status` lists them";
     Err(Problem::new(format!("no rule, cgroup, unit or container is named {name:?}"), remedy))
+}
+
+/// The guess may well be held next, so a daemon is never offered, and nor is a name that is merely the least unlike.
+fn guess(status: &Status, name: &str) -> Option<String> {
+    if name.starts_with("session-") && name.ends_with(".scope") {
+        return Some("a login is followed as part of its user's slice, such as user-1000.slice; ".to_owned());
+    }
+    let workloads = || status.cgroups.iter().filter(|it| !layout::is_host_daemon(&it.cgroup));
+    let is_of_workloads = |rule: &&str| workloads().any(|it| it.group == *rule);
+    let rules =
+        status.rules.iter().map(|rule| rule.name.as_str()).filter(|rule| is_slip(name, rule)).filter(is_of_workloads);
+    let spellings = workloads()
+        .flat_map(|it| [it.shown_name(), it.shown_name().trim_end_matches(".service"), &it.cgroup.as_str()[1..]]);
+    let slips = rules.chain(spellings.filter(|known| is_slip(name.trim_start_matches('/'), known)));
+    slips.min_by_key(|known| strsim::osa_distance(name, known)).map(|known| format!("did you mean {known}? "))
+}
+
+/// The line of a rule that chooses a workload.
+pub fn key_for(workload: &Workload) -> String {
+    let label = |key, value: &str| format!("{} = {}", quoted(key), quoted(value));
+    match workload {
+        Workload::Cgroup(path) => format!("cgroup = {}", quoted(path.as_str())),
+        Workload::Container(name) => format!("container.name = {}", quoted(name)),
+        Workload::Swarm(service) => format!("container.labels = {{ {} }}", label(SWARM_LABEL, service)),
+        Workload::Compose([project, service]) => {
+            format!(
+                "container.labels = {{ {}, {} }}",
+                label(COMPOSE_LABELS[0], project),
+                label(COMPOSE_LABELS[1], service)
+            )
+        }
+    }
 }

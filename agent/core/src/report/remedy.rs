@@ -3,10 +3,11 @@
 use super::{
     Cause, cores,
     hunger::{hungry_below, is_mostly_hungry, victims},
-    words::{mebibytes, round_up},
+    names::key_for,
+    words::{mebibytes, quoted, round_up},
 };
 use crate::{
-    model::{CgroupPath, DEFAULT_WEIGHT, Knob, MOST_WEIGHT, layout},
+    model::{CgroupPath, DEFAULT_WEIGHT, Knob, MOST_WEIGHT, Workload, lasting::is_lasting_path, layout},
     report::status::{CgroupStatus, Status},
     spec::config::Mode,
 };
@@ -18,8 +19,34 @@ pub fn remedy(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<Strin
     let (words, keys) = for_its_victim(status, cgroup, cause).unwrap_or_else(|| for_cause(status, cgroup, cause));
     let has_figure = keys.as_ref().is_some_and(|(_, keys)| keys.contains(|c: char| c.is_ascii_digit()));
     let guess = has_figure.then(|| "The figure below is a guess, from the last few seconds.".to_owned());
-    let keys = keys.map(|(path, keys)| format!("For {path}, set {keys}."));
+    let keys = keys.map(|(path, keys)| match lasting_choice(status, &path) {
+        Some(choice) => format!("For {choice}, set {keys}."),
+        None => {
+            format!("No rule would find {path} after its next start. Give it a name that lasts, and then set {keys}.")
+        }
+    });
     [words].into_iter().chain(guess).chain(keys).collect()
+}
+
+/// What a rule must choose, so that it still finds a cgroup's workload after a deploy.
+fn lasting_choice(status: &Status, path: &CgroupPath) -> Option<String> {
+    let cgroup = status.at(path);
+    if let Some((namespace, container)) = cgroup.and_then(|it| it.namespace.as_ref().zip(it.container.as_ref())) {
+        return Some(format!(
+            "a rule with pod.namespace = {} and container.name = {}",
+            quoted(namespace),
+            quoted(container)
+        ));
+    }
+    match cgroup.and_then(|it| it.workload.as_ref()) {
+        None | Some(Workload::Cgroup(_)) => is_lasting_path(path).then(|| path.to_string()),
+        Some(container) => container.is_lasting().then(|| format!("a rule with {}", key_for(container))),
+    }
+}
+
+/// For all that is below a cgroup, whatever id that has next time.
+fn pattern_below(path: &CgroupPath) -> String {
+    path.lineage().into_iter().rfind(is_lasting_path).unwrap_or_default().prefix() + "**"
 }
 
 /// Where hungry work hurts a service, that is what needs mending.
@@ -57,7 +84,7 @@ fn for_cause(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Remedy {
                         for_cause(status, child, Cause::of_throttling(child).given_hunger(status, child));
                     (format!("The limit is that of {}. {words}", child.cgroup), keys)
                 }
-                None => (format!("Add a rule for {}**, and explain this cgroup again.", path.prefix()), None),
+                None => (format!("Add a rule for {}, and explain this cgroup again.", pattern_below(path)), None),
             }
         }
         Cause::SpentCredit if is_hungry => (
@@ -162,7 +189,7 @@ fn against_a_hog(status: &Status, victim: &CgroupStatus, hog: &CgroupStatus) -> 
 }
 
 fn to_see_below(parent: &CgroupPath) -> Remedy {
-    let pattern = parent.prefix() + "**";
+    let pattern = pattern_below(parent);
     (format!("Add a rule for {pattern} to see which cgroup those tasks are in, and explain this one again."), None)
 }
 

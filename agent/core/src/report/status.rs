@@ -119,7 +119,7 @@ pub struct HostStatus {
     pub quota_changes: BTreeMap<Cow<'static, str>, u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RuleStatus {
     pub name: String,
     pub pattern: String,

@@ -47,6 +47,7 @@ pub(super) fn resolve(cpu: &Cpu, config: &Config, owner: Owner, spec: &mut Spec,
     spec.mode = mode;
     set_share(cpu, config, spec, findings);
     warn_of_whole_cores(cpu, config, findings);
+    warn_of_dockers_values(cpu, config, findings);
 
     let period = owner.quota.map(|owner| owner.period).or(cpu.period.map(micros)).unwrap_or(DEFAULT_PERIOD_MICROS);
     let (soft, hard) = quotas(cpu, owner, period, findings);
@@ -259,6 +260,39 @@ fn warn_of_whole_cores(cpu: &Cpu, config: &Config, findings: &mut Findings) {
     }
     if let Some(Ceiling::Limit(Bound::At(cores))) = cpu.ceiling {
         check("cpu.limit", cores);
+    }
+    let period = cpu.period.map_or(DEFAULT_PERIOD_MICROS, micros);
+    if let Some(Ceiling::Quota(quota)) = cpu.ceiling
+        && micros(quota) > config.host.cpu.of(period)
+    {
+        let cause = format!("{} in each period is more than the host has", show_micros(micros(quota)));
+        findings.warn("cpu.quota", cause, "it is a time, in which \"m\" means minutes; for cores, use cpu.limit");
+    }
+}
+
+/// Docker takes zero for "not set", and its shares are ten times a weight.
+fn warn_of_dockers_values(cpu: &Cpu, config: &Config, findings: &mut Findings) {
+    match cpu.share {
+        Some(Share::Shares(0)) if config.floor.share.is_none() => {
+            findings.warn(
+                "cpu.shares",
+                "0 is the least weight here, and the default in Docker",
+                "write 1024, or remove it",
+            );
+        }
+        Some(Share::Weight(weight @ (512 | 1024 | 2048 | 4096 | 8192))) => {
+            let cause = format!("{weight} looks like Docker's shares, whose default is 1024, while a weight's is 100");
+            findings.warn(
+                "cpu.weight",
+                cause,
+                format!("if so, write cpu.shares = {weight}; if not, use a round figure"),
+            );
+        }
+        _ => {}
+    }
+    let is_zero = |it: &Ceiling| [Ceiling::Limit(Bound::At(Milli(0))), Ceiling::Quota(Duration::ZERO)].contains(it);
+    if let Some(ceiling) = cpu.ceiling.filter(|it| is_zero(it) && config.floor.cpu.is_some()) {
+        findings.warn(ceiling.key(), "0 means floor.cpu here, and no limit in Docker", "write \"max\" for no limit");
     }
 }
 

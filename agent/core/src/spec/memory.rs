@@ -2,7 +2,7 @@
 
 use super::{Findings, Spec, floored};
 use crate::{
-    model::{Bound, Knob, MIB, Value, show_bytes},
+    model::{Bound, Format, Knob, MIB, Value, show_bytes},
     spec::config::{Config, Memory},
 };
 
@@ -22,6 +22,9 @@ pub(super) fn resolve(memory: &Memory, config: &Config, spec: &mut Spec, finding
             let cause = format!("{} is under 1 MiB, which would kill or freeze the workload", shown(size));
             findings.refuse(key, cause, "raise it, write \"max\" for no limit, or set memory under [floor]");
         }
+        if knob.format() == Format::Ceiling && asked == Bound::At(0) && size != asked {
+            findings.warn(key, "0 means floor.memory here, and no limit in Docker", "write \"max\" for no limit");
+        }
         // The kernel rounds down too; an unrounded value would look like drift for ever.
         let pages = size.map(|bytes| bytes - bytes % config.machine.page_size);
         spec.set(knob, Value::Plain(pages), format!("{key} = {}{note}", shown(asked)));
@@ -36,6 +39,10 @@ pub(super) fn resolve(memory: &Memory, config: &Config, spec: &mut Spec, finding
 
 fn check_order(memory: &Memory, floor: Option<Bound<u64>>, findings: &mut Findings) {
     let Some(limit) = memory.limit else { return };
+    if let Some(swap) = memory.swap.filter(|swap| *swap >= limit && *swap != Bound::Max) {
+        let cause = format!("{} is swap alone, while Docker's --memory-swap counts the memory too", shown(swap));
+        findings.warn("memory.swap", cause, "if it comes from there, subtract memory.limit");
+    }
     let above = |key, size: Option<Bound<u64>>| {
         let size = size.filter(|size| Some(*size) > floor.max(Some(limit)))?;
         Some((

@@ -24,7 +24,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Bandwidth, Diagnostic, Format, Knob, Milli, Problem, Severity, Terms, Value, Values},
+    model::{Bandwidth, Diagnostic, Knob, Milli, Problem, Severity, Terms, Value, Values},
     spec::config::{Config, Lines, Mode, OnConflict, Request, Rule},
 };
 use allocation::Claim;
@@ -78,6 +78,14 @@ impl Spec {
         self.terms.map(|terms| terms.limit).or_else(|| self.settings.get(&Knob::CpuMax)?.value.bound().amount())
     }
 
+    /// What an elastic cgroup's `cpu.max` is while nothing tunes it. With the hard limit it is no worse off than with no
+    /// agent, but that would be more than its owner allows, or than its credit does.
+    pub fn untuned_quota(&self) -> Option<Value> {
+        let terms = self.terms?;
+        let is_bounded = self.inherits || terms.credit.is_some();
+        Some(Value::quota(if is_bounded { terms.request } else { terms.limit }, terms.period))
+    }
+
     /// The most that a limiting knob may hold, if the rule decides that.
     pub fn ceiling(&self, knob: Knob) -> Option<Value> {
         match (knob, self.terms) {
@@ -87,9 +95,12 @@ impl Spec {
         }
     }
 
-    /// Whether a memory limit is only a step on the way down to the rule's.
+    /// Whether a value is the `memory.high` that slows the cgroup while a lower limit of its rule must wait.
     pub fn is_stopgap(&self, knob: Knob, value: Value) -> bool {
-        knob.format() == Format::Ceiling && self.ceiling(knob).is_some_and(|limit| limit.is_below(value))
+        let is_awaited = |limit| self.ceiling(limit).is_some_and(|limit| limit.is_below(value));
+        knob == Knob::MemoryHigh
+            && self.ceiling(knob) != Some(value)
+            && (is_awaited(knob) || is_awaited(Knob::MemoryMax))
     }
 
     /// The bytes in a protecting knob; zero if it is not set.

@@ -147,7 +147,8 @@ impl Policy {
     }
 
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
-        self.above_exact.contains(path) || self.patterns.may_match_below(path) || self.selection.may_match_below(path)
+        let by_pattern = || self.patterns.may_match_below(path) || self.selection.may_match_below(path);
+        self.above_exact.contains(path) || (layout::is_searchable(path) && by_pattern())
     }
 
     /// Whether some rule depends on what a source says.

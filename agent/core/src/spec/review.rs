@@ -11,6 +11,9 @@ use crate::{
     spec::config::{Config, Cpu, Memory, Patterns, Rule},
 };
 
+/// Looking for hidden rules is a courtesy, and thousands of wildcards could make it take minutes.
+const MOST_STEPS: usize = 5_000_000;
+
 /// Where a rule stands, for a message about another.
 fn place_of(rule: &Rule, from: &Rule) -> String {
     let line = rule.lines.of("name").unwrap_or_default();
@@ -22,7 +25,7 @@ fn place_of(rule: &Rule, from: &Rule) -> String {
 
 /// Names, paths, and rules that can never match.
 pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
-    let mut found = Vec::new();
+    let (mut found, mut steps) = (Vec::new(), MOST_STEPS);
     let (mut names, mut paths, mut patterns) = (FxHashMap::default(), FxHashMap::default(), Patterns::default());
     for (index, rule) in rules.iter().enumerate() {
         let mut report = |severity, key, cause: String, remedy: &str| {
@@ -32,11 +35,11 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
             let cause = format!("{:?} also names the group on {}", rule.name, place_of(first, rule));
             report(Severity::Error, "name", cause, "give each group its own name");
         }
-        // A rule that cgflex adds itself has no line, and is meant to come last.
-        if rule.selector.is_some() || rule.lines.of("name").is_none() {
+        if rule.selector.is_some() || rule.is_built_in() {
             continue;
         }
-        let hiders: Option<Vec<_>> = rule.cgroup.patterns.iter().map(|it| patterns.first_to_cover(it)).collect();
+        let hiders: Option<Vec<_>> =
+            rule.cgroup.patterns.iter().map(|it| patterns.first_to_cover(it, &mut steps)).collect();
         if let Some(hider) = hiders.and_then(|hiders| Some(&rules[*hiders.first()?])) {
             let (name, place) = (&rule.name, place_of(hider, rule));
             let cause = format!("group {name:?} is hidden by {:?} on {place}, since the first match wins", hider.name);

@@ -1,6 +1,6 @@
 //! The rules that choose containers by name or label, and what can be wrong with them.
 
-use super::config::{Config, Pattern, Rule, Scope, Scopes};
+use super::config::{Config, MOST_DIAGNOSTICS, Pattern, Rule, Scope, Scopes};
 use crate::model::{CgroupPath, Container, Diagnostic, Problem, Severity, Source, layout};
 
 /// Where each source's containers commonly are.
@@ -59,7 +59,7 @@ pub fn review(config: &Config, by_path: &Scopes) -> Vec<Diagnostic> {
         (source, by_path.first_to_match(&CgroupPath::new(&place.replace("ID", &"0".repeat(64)))))
     });
     let mut found = Vec::new();
-    for (index, rule) in config.rules.iter().enumerate().filter(|(_, rule)| rule.lines.has("name")) {
+    for (index, rule) in config.rules.iter().enumerate().filter(|(_, rule)| !rule.is_built_in()) {
         let Some(selector) = &rule.selector else { continue };
         let first_of = |keys: &[&'static str]| keys.iter().copied().find(|key| rule.lines.has(key));
         let mut report = |severity, key, cause: String, remedy: &str| {
@@ -97,4 +97,21 @@ pub fn review(config: &Config, by_path: &Scopes) -> Vec<Diagnostic> {
         }
     }
     found
+}
+
+/// A warning for each rule that chooses none of a host's containers. Most rules for pods are for other nodes, so those
+/// get one only if they nearly match.
+pub fn unknown_names(config: &Config, containers: &[&Container], is_up: impl Fn(Source) -> bool) -> Vec<String> {
+    let warning = |rule: &Rule| {
+        let selector = rule.selector.as_ref().filter(|it| !containers.iter().any(|container| it.selects(container)))?;
+        let meant = containers.iter().find_map(|container| selector.near_miss(container));
+        let is_telling = !selector.needs_pod && config.kubernetes.is_none() && Source::ALL.into_iter().all(&is_up);
+        let remedy = match meant {
+            Some(meant) => format!("did you mean {meant:?}?"),
+            None if is_telling => "it applies as soon as one appears".to_owned(),
+            None => return None,
+        };
+        Some(format!("the rule {:?} chooses no container now ({selector}); {remedy}", rule.name))
+    };
+    config.rules.iter().filter_map(warning).take(MOST_DIAGNOSTICS).collect()
 }

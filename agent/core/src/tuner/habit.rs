@@ -38,7 +38,7 @@ pub struct Room {
 
 #[derive(Default)]
 pub struct Habit {
-    standing: f64,
+    pub standing: f64,
     rested: Average,
     /// The share of its recent CPU time that its threads had earned by sleeping.
     pub ease: f64,

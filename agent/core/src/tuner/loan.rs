@@ -5,6 +5,8 @@ use super::{
     grants::{Grant, Grants},
 };
 
+use crate::model::HandedLoan;
+
 /// When a trial that failed is repeated.
 #[derive(Default)]
 struct Retry {
@@ -66,6 +68,26 @@ impl Loan {
         let carry = |quota: u64| (self.terms.cores(quota) * terms.period as f64) as u64;
         self.hold = self.hold.map(|(quota, reason)| (carry(quota).clamp(terms.request, terms.limit), reason));
         self.terms = terms;
+        self.spend(0.0, 0.0);
+        self.quota = usable.unwrap_or_else(|| self.wanted());
+    }
+
+    /// `None` if a new loan would be the same.
+    pub fn hand_over(&self) -> Option<HandedLoan> {
+        let recall = self.held_for().and_then(Reason::handed).map(|cause| (cause, self.allowed_cores()));
+        let handed = HandedLoan { credit_drawn_seconds: self.drawn, is_credit_spent: self.spent.is_some(), recall };
+        (self.drawn > 0.0 || recall.is_some()).then_some(handed)
+    }
+
+    /// `usable` is the quota in force, if it lies within the terms.
+    pub fn take_up(&mut self, handed: HandedLoan, usable: Option<u64>, now: f64) {
+        if let Some((cause, cores)) = handed.recall {
+            let quota = (cores * self.terms.period as f64).round() as u64;
+            self.hold = Some((quota.clamp(self.terms.request, self.terms.limit), cause.into()));
+        }
+        (self.drawn, self.harmed_at) = (handed.credit_drawn_seconds, now);
+        let left = self.credit().filter(|_| handed.is_credit_spent);
+        self.spent = left.map(|left| Reason::CreditSpent { left, reserve: self.reserve() });
         self.spend(0.0, 0.0);
         self.quota = usable.unwrap_or_else(|| self.wanted());
     }

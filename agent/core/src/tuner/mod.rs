@@ -23,6 +23,7 @@ mod entitlement;
 mod giving_way;
 mod grants;
 mod habit;
+mod handover;
 mod loan;
 mod member;
 mod observing;
@@ -54,7 +55,7 @@ use parameters::P;
 pub use reason::Reason;
 use weights::{Plan, Setting};
 
-use crate::model::{CgroupPath, Delay, Id, Lever, Role, Sample, Share, Terms, Tuning, UNTRACKED};
+use crate::model::{CgroupPath, Delay, Handover, Id, Lever, Role, Sample, Share, Terms, Tuning, UNTRACKED};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Adjustment {
@@ -100,6 +101,8 @@ pub struct Tuner {
     halved_lifts: u8,
     /// Why demotions have ended in this step.
     endings: BTreeMap<Id, Reason>,
+    /// What is yet to be taken up of what the last agent knew.
+    handed: Handover,
     has_just_acted: bool,
     alarm_gap: Duration,
 }
@@ -130,6 +133,7 @@ impl Tuner {
 
     /// Says what a cgroup's own weight is and how far it may be moved. The cgroup need not be tracked.
     pub fn set_lever(&mut self, id: Id, path: &CgroupPath, lever: Option<Lever>) {
+        self.take_up_handed(id, lever);
         self.stuck.retain(|_, until| *until > self.now);
         let lever = lever.map(|lever| if self.stuck.contains_key(&id) { Lever::fixed(lever.weight) } else { lever });
         match lever {
@@ -156,6 +160,7 @@ impl Tuner {
         let first = usable.or((!has_probe).then_some(terms.request));
         let loan = self.members.entry(id).or_default().loan.get_or_insert_with(|| Loan::new(terms, first));
         loan.set_terms(terms, usable);
+        self.handed.loans.remove(&id).into_iter().for_each(|handed| loan.take_up(handed, usable, self.now));
         self.watched.extend((!loan.is_settled()).then_some(id));
         self.unannounced.insert(id);
         loan.quota
@@ -289,6 +294,11 @@ impl Tuner {
         own.map(|demotion| demotion.cause)
             .or(self.share(id).map(|(_, cause)| cause))
             .filter(|it| *it != Reason::Protected)
+    }
+
+    /// Whether its own threads make it look hungry, whatever its rank.
+    pub fn has_hungry_habit(&self, id: Id) -> bool {
+        self.members.get(&id).is_some_and(|it| it.habit.kind() == Kind::Hungry && it.called_until.is_none())
     }
 
     pub fn is_hungry(&self, id: Id) -> bool {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::{Units, plan};
 use crate::{
     inventory::Cgroup,
-    model::{Entry, Id, Knob, Time, UnitFiles, Values},
+    model::{Controller, Entry, Id, Knob, Time, UnitFiles, Values},
     port::Context,
+    reconcile::Pass,
     spec::{Spec, config::OnConflict},
 };
 
@@ -39,36 +40,60 @@ impl Files {
         }
     }
 
+    /// Tells whether they differ from those that were known. Files that could not all be read say nothing.
+    fn learn(&mut self, files: UnitFiles) -> bool {
+        let known = self.known.get_or_insert_default();
+        // The runtime properties may have changed since these were read.
+        let files = UnitFiles { runtime: known.runtime.clone(), ..files };
+        let is_news = files.is_whole && std::mem::replace(known, files) != *known;
+        if is_news {
+            self.doubt_runtime_properties();
+        }
+        is_news
+    }
+
     /// Of the files that will undo cgflex's values.
     pub fn warnings<'a>(&'a self, spec: &'a Spec, yielded: &'a Values) -> impl Iterator<Item = String> + 'a {
         let overriding = self.known.iter().flat_map(|files| {
             let with_value = |(knob, file)| Some((knob, file, *files.own.get(knob)?));
             files.overriding.iter().filter_map(with_value)
         });
-        overriding.filter(|(knob, ..)| !yielded.contains_key(knob)).filter_map(|(knob, file, value)| {
+        let old_limit = self.known.as_ref().and_then(|files| {
+let is_withheld = spec.settings.keys().any(|knob| files.must_withhold(*knob, &spec.values()));
+let file = files.old_memory_limit.as_ref().filter(|_| is_withheld)?;
+Some(format!(
+"{file} has the old MemoryLimit=, which systemd would lift for any newer memory property, so the rule's \
+last only while the agent runs; rename it to MemoryMax="
+))
+});
+        let undoing = overriding.filter(|(knob, ..)| !yielded.contains_key(knob)).filter_map(|(knob, file, value)| {
             let ours = spec.ceiling(*knob).or(spec.values().get(knob).copied().filter(|_| !knob.is_limit()))?;
             let is_lower = knob.is_limit() && value.is_below(ours);
             let harm = if is_lower && *knob == Knob::MemoryMax { ", and can kill then" } else { "" };
-            let or_yield = if is_lower { ", or set on_conflict = \"lower\"" } else { "" };
+            let or_yield = if is_lower { ", or on_conflict = \"enforce\"" } else { "" };
             (value != ours).then(|| {
                 format!(
                     "{file} sets {knob} to {value}, which replaces the rule's for a moment at each daemon-reload{harm}; \
                      remove that line{or_yield}"
-                )
-            })
-        })
+)
+})
+});
+        undoing.chain(old_limit)
     }
 }
 
 impl Units {
-    /// Only the files tell a lower limit that must stand, and the originals that our properties hide.
+    /// Only the files tell a lower limit that must stand, a limit that our properties would switch off, and the originals
+    /// that they hide.
     pub(super) fn await_files(&mut self, cgroup: &Cgroup, entry: &Entry, cx: &mut Context) -> Option<Time> {
         let unit = self.running.get_mut_unrevised(cgroup.id)?;
-        let decides = cgroup.spec.on_conflict == OnConflict::Lower || !entry.unit_values.is_empty();
+        let may_yield = cgroup.spec.on_conflict == OnConflict::Lower && cgroup.spec.ceiling(Knob::CpuMax).is_some();
+        let sets_memory = cgroup.fixed_values().keys().any(|knob| knob.controller() == Controller::Memory);
+        let decides = may_yield || sets_memory || !entry.unit_values.is_empty();
         if decides && unit.files.doubt == Doubt::AllFiles {
             unit.files.doubt = Doubt::RuntimeProperties;
             match cx.unit_files(&cgroup.path, &unit.unit) {
-                Some(files) => unit.files.known = Some(files),
+                Some(files) => _ = unit.files.learn(files),
                 None => _ = self.awaiting_files.insert(cgroup.id, cx.now() + LONGEST_WAIT),
             }
         }
@@ -86,13 +111,7 @@ impl Units {
     /// Tells whether the cgroup needs a pass for them.
     pub fn learn_files(&mut self, id: Id, files: UnitFiles) -> bool {
         let Some(unit) = self.running.get_mut_unrevised(id) else { return false };
-        let known = unit.files.known.get_or_insert_default();
-        let is_news = (&known.own, &known.overriding) != (&files.own, &files.overriding);
-        // The runtime properties may have changed since these were read.
-        (known.own, known.overriding) = (files.own, files.overriding);
-        if is_news {
-            unit.files.doubt_runtime_properties();
-        }
+        let is_news = unit.files.learn(files);
         self.awaiting_files.remove(&id).is_some() || is_news
     }
 
@@ -101,23 +120,22 @@ impl Units {
         &mut self,
         cgroup: &Cgroup,
         entry: &mut Entry,
-        drifted: &[Knob],
+        pass: &Pass,
         cx: &mut Context,
     ) -> Option<&UnitFiles> {
         let unit = self.running.get_mut_unrevised(cgroup.id)?;
-        unit.in_step.retain(|knob| !drifted.iter().any(|it| it.with_partner().any(|tied| tied == *knob)));
-        // An operator may set just the quota that a recall has left, which only the files show.
-        let doubt = match !drifted.is_empty() || cgroup.spec.on_conflict == OnConflict::Lower {
-            true => Doubt::AllFiles,
-            false => unit.files.doubt,
-        };
+        unit.in_step.retain(|knob| !pass.drifted.iter().any(|it| it.with_partner().any(|tied| tied == *knob)));
+        let doubt = if pass.may_have_met_a_conflict(cgroup) { Doubt::AllFiles } else { unit.files.doubt };
         if doubt != Doubt::None && !(cgroup.fixed_values().is_empty() && entry.unit_values.is_empty()) {
             let files = (doubt == Doubt::AllFiles).then(|| cx.unit_files(&cgroup.path, &unit.unit)).flatten();
-            let files = files.unwrap_or_else(|| UnitFiles {
-                runtime: cx.runtime_properties(&unit.unit),
-                ..unit.files.known.take().unwrap_or_default()
+            let files = files.filter(|files| files.is_whole).unwrap_or_else(|| {
+                let known = unit.files.known.take().unwrap_or_default();
+                UnitFiles { runtime: cx.runtime_properties(&unit.unit).unwrap_or(known.runtime), ..known }
             });
             plan::follow_files(entry, &files);
+            if files.is_whole && std::mem::take(&mut unit.is_new) {
+                unit.in_step = plan::heard_before(entry, &files);
+            }
             unit.files = Files { known: Some(files), doubt: Doubt::None };
         }
         unit.files.known.as_ref()

@@ -42,6 +42,8 @@ pub struct RunningUnit {
     /// The knobs for which systemd is known to have what the journal says. These are not told again, since that could
     /// undo a property which an operator is setting at that moment.
     in_step: BTreeSet<Knob>,
+    /// Whether it is yet to be found out what an earlier agent has told it.
+    is_new: bool,
     /// Whether a job is telling it.
     is_busy: bool,
     failed: Option<(Time, Problem)>,
@@ -65,7 +67,8 @@ impl Units {
             Change::Added(entry, _) => {
                 let unit = cx.setup.unit_of(&entry.cgroup)?;
                 let (files, in_step, is_busy, failed, warnings) = Default::default();
-                self.running.insert(entry.inode, RunningUnit { unit, files, in_step, is_busy, failed, warnings });
+                self.running
+                    .insert(entry.inode, RunningUnit { unit, files, in_step, is_new: true, is_busy, failed, warnings });
                 return Some((entry.inode, self.take_stopped(&entry.cgroup, cx)?));
             }
             Change::Assigned(id, _) => self.running.get_mut_unrevised(*id)?.files.doubt(),

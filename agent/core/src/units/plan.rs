@@ -25,7 +25,9 @@ pub fn change(
     now: &Values,
     in_step: &BTreeSet<Knob>,
 ) -> (Entry, Option<UnitChange>) {
-    let mut change = UnitChange { unit, values: Values::new(), released: Vec::new(), erased: Vec::new() };
+    let is_others = |knob: &Knob| !ledger.entry.knobs.contains_key(knob) && !fixed.contains_key(knob);
+    let untouched = Knob::all().filter(|knob| knob.is_limit() && is_others(knob)).collect();
+    let mut change = UnitChange { untouched, ..UnitChange::of(unit) };
     let mut entry = ledger.entry.clone();
     for (knob, value) in fixed {
         // A memory limit that is deferred has a higher one in force, and systemd would kill to apply it.
@@ -41,6 +43,9 @@ pub fn change(
         if told.is_none() && files.runtime.contains_key(knob) && !knob.with_partner().any(is_ours) {
             entry.unit_presets.insert(*knob);
         }
+        if told.is_none() && files.own.contains_key(knob) {
+            entry.unit_lines.insert(*knob);
+        }
         if !in_step.contains(knob) || told != Some(kept) {
             change.values.insert(*knob, kept);
         }
@@ -50,7 +55,7 @@ pub fn change(
         let (original, found) = (entry.knobs.get(&knob).map(|record| record.original), now.get(&knob).copied());
         let is_ours = found.is_some_and(|found| entry.original_behind(knob, found).is_some());
         // Until a deferred memory limit is back, systemd would kill to apply it.
-        if is_ours && found != original && knob.controller() == Controller::Memory {
+        if is_ours && found != original && knob.controller() == Controller::Memory && ledger.confirmed(knob).is_none() {
             continue;
         }
         change.released.push(knob);
@@ -77,11 +82,25 @@ pub fn release(unit: Unit, mut entry: Entry, files: &UnitFiles) -> UnitChange {
     follow_files(&mut entry, files);
     let ours = || entry.unit_values.keys().copied().filter(|knob| !is_taken_over(&entry, files, *knob));
     UnitChange {
-        unit,
         values: ours().filter_map(|knob| Some((knob, entry.knobs.get(&knob)?.original))).collect(),
         erased: ours().filter(|knob| !entry.unit_presets.contains(knob)).collect(),
         released: entry.unit_values.keys().copied().collect(),
+        ..UnitChange::of(unit)
     }
+}
+
+/// The knobs for which systemd plainly has what the journal says. To tell it again would undo the tuner's values for a moment.
+pub fn heard_before(entry: &Entry, files: &UnitFiles) -> BTreeSet<Knob> {
+    let is_heard = |(knob, value): &(&Knob, &Value)| {
+        files.runtime.get(knob) == Some(value) && !files.overriding.contains_key(knob)
+    };
+    entry
+        .unit_values
+        .iter()
+        .filter(is_heard)
+        .map(|(knob, _)| *knob)
+        .filter(|_| entry.unit_leftovers.is_empty())
+        .collect()
 }
 
 /// Whether someone else has replaced our runtime property with their own.
@@ -93,7 +112,11 @@ fn is_taken_over(entry: &Entry, files: &UnitFiles, knob: Knob) -> bool {
 pub fn follow_files(entry: &mut Entry, files: &UnitFiles) {
     let is_hidden = |knob: &Knob| entry.unit_values.contains_key(knob) && !entry.unit_presets.contains(knob);
     for (knob, record) in entry.knobs.iter_mut().filter(|(knob, record)| is_hidden(knob) && !record.ours.is_empty()) {
-        record.original = files.own.get(knob).copied().unwrap_or(record.original);
+        match files.own.get(knob) {
+            Some(value) => (record.original, _) = (*value, entry.unit_lines.insert(*knob)),
+            None if files.is_whole && entry.unit_lines.remove(knob) => record.original = knob.unset(),
+            None => {}
+        }
     }
 }
 

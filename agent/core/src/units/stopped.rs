@@ -27,7 +27,7 @@ pub struct StoppedUnit {
 /// Whether systemd still has limits of ours for the entry's unit.
 fn is_outlived(entry: &Entry, cx: &mut Context) -> bool {
     let Some(unit) = cx.setup.unit_of(&entry.cgroup).filter(|_| !entry.unit_values.is_empty()) else { return false };
-    cx.runtime_properties(&unit).keys().any(|knob| entry.unit_values.contains_key(knob))
+    cx.runtime_properties(&unit).is_none_or(|runtime| runtime.keys().any(|knob| entry.unit_values.contains_key(knob)))
 }
 
 impl Units {
@@ -114,7 +114,8 @@ impl StoppedUnit {
     fn start_release(&mut self, files: Option<UnitFiles>, cx: &mut Context) {
         let Some(unit) = cx.setup.unit_of(&self.entry.cgroup) else { return };
         let Some(files) = files.or_else(|| cx.unit_files(&self.entry.cgroup, &unit)) else { return };
-        let files = UnitFiles { runtime: cx.runtime_properties(&unit), ..files };
+        let Some(runtime) = cx.runtime_properties(&unit) else { return };
+        let files = UnitFiles { runtime, ..files };
         let generation = *self.release.insert(cx.new_generation());
         let work = Work::ReleaseUnit(plan::release(unit, self.entry.clone(), &files));
         cx.act(Action::Start(Job { id: self.entry.inode, generation, work }));

@@ -45,6 +45,8 @@ impl Units {
         fixed.retain(|knob, _| !knobs.yielded.contains_key(knob) && !cgroup.spec.is_in_pod);
         let has_limits = !fixed.is_empty() || !knobs.ledger.entry.unit_values.is_empty();
         let Some(files) = unit.files.known.as_ref().filter(|_| has_limits) else { return Telling::Nothing };
+        let all = fixed.clone();
+        fixed.retain(|knob, _| !files.must_withhold(*knob, &all));
         let (entry, change) = plan::change(&knobs.ledger, (unit.unit.clone(), files), &fixed, in_force, &unit.in_step);
         let refills = fixed.contains_key(&Knob::CpuMax) || cgroup.spec.inherits;
         Telling::Due {
@@ -54,14 +56,23 @@ impl Units {
         }
     }
 
+    /// Whether systemd has confirmed all that the journal says of a cgroup's unit, if it is one.
+    pub fn is_up_to_date(&self, id: Id, knobs: &Knobs) -> bool {
+        let told = &knobs.ledger.entry.unit_values;
+        self.running.get(id).is_none_or(|unit| {
+            let has_quota = !told.contains_key(&Knob::CpuMax) || unit.in_step.contains(&Knob::CpuMax);
+            !unit.is_busy && unit.failed.is_none() && has_quota
+        })
+    }
+
     /// The journal names values that systemd has yet to hear.
     pub fn postpone(&mut self, id: Id, change: &UnitChange) {
-        self.running[id].in_step.retain(|knob| !change.values.contains_key(knob));
+        self.running[id].in_step.retain(|knob| !change.values.contains_key(knob) && !change.released.contains(knob));
     }
 
     pub fn start_telling(&mut self, id: Id, generation: Generation, change: UnitChange, cx: &mut Context) {
         let unit = &mut self.running[id];
-        unit.is_busy = true;
+        (unit.is_busy, unit.is_new) = (true, false);
         unit.in_step.extend(change.values.keys());
         cx.act(Action::Start(Job { id, generation, work: Work::TellUnit(change) }));
     }
@@ -75,6 +86,7 @@ impl Units {
         if outcome == Outcome::Done {
             entry.unit_values.retain(|knob, _| !change.released.contains(knob));
             entry.unit_presets.retain(|knob| !change.released.contains(knob));
+            entry.unit_lines.retain(|knob| !change.released.contains(knob));
             let is_settled = |knob| change.released.contains(&knob) || change.values.contains_key(&knob);
             entry.unit_leftovers.retain(|(knob, _)| !is_settled(*knob));
         }

@@ -4,6 +4,10 @@ metadata: {{- include "cgflex.metadata" . | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "cgflex.labels" . | nindent 6 }}
+  {{- /* The new agent waits beside the old one, and takes over its loans. */}}
+  minReadySeconds: 5
+  updateStrategy:
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   template:
     metadata:
       labels: {{- include "cgflex.labels" . | nindent 8 }}
@@ -18,19 +22,22 @@ spec:
         - name: cgflex
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, --config=/etc/cgflex/config.toml, --watch{{ if .Values.dryRun }}, --dry-run{{ end }}]
+          args: [run, --config=/etc/cgflex/config.toml, --watch, --take-over{{ if .Values.dryRun }}, --dry-run{{ end }}]
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+          {{- /* On the host's network, a declared port would keep the new agent off the old one's node. */}}
+          {{- if not .Values.hostNetwork }}
           ports:
             - {name: metrics, containerPort: {{ .Values.port }}}
+          {{- end }}
           resources: {{ toJson .Values.resources }}
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: {{ .Values.port }}}
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: {{ .Values.port }}}
             initialDelaySeconds: 30
             timeoutSeconds: 5
           securityContext:

@@ -9,9 +9,16 @@ spec:
   selector:
     matchLabels: {{- include "cgflex.labels" . | nindent 6 }}
   podMetricsEndpoints:
-    - port: metrics
-      honorLabels: true
+    - honorLabels: true
+      {{- if not .Values.hostNetwork }}
+      port: metrics
+      {{- end }}
       relabelings:
+        {{- if .Values.hostNetwork }}
+        # The pod declares no port. The second line is for IPv6.
+        - {sourceLabels: [__meta_kubernetes_pod_ip], targetLabel: __address__, replacement: "$1:{{ .Values.port }}"}
+        - {sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", targetLabel: __address__, replacement: "[$1]:{{ .Values.port }}"}
+        {{- end }}
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
         # These would name the agent's own pod on every series.
         - {action: labeldrop, regex: namespace|pod|container}

@@ -33,6 +33,8 @@ pub struct CgroupDir {
     fd: File,
     pub path: CgroupPath,
     pub id: Id,
+    /// As it was opened: its user, and whether others may write to it too.
+    pub(super) access: (u32, bool),
 }
 
 fn open_directory(parent: impl AsFd, path: &OsStr) -> nix::Result<OwnedFd> {
@@ -57,8 +59,10 @@ impl CgroupDir {
     }
 
     fn from_opened(opened: nix::Result<OwnedFd>, path: CgroupPath) -> CgroupResult<Self> {
-        match opened.and_then(|fd| Ok((fstat(&fd)?.st_ino, fd))) {
-            Ok((id, fd)) => Ok(Self { fd: fd.into(), path, id }),
+        match opened.and_then(|fd| Ok((fstat(&fd)?, fd))) {
+            Ok((stat, fd)) => {
+                Ok(Self { fd: fd.into(), path, id: stat.st_ino, access: (stat.st_uid, stat.st_mode & 0o022 != 0) })
+            }
             Err(Errno::ENOENT | Errno::ENODEV | Errno::ENOTDIR) => Err(CgroupError::Gone),
             Err(errno) => Err(failure(errno, format_args!("open {path}"))),
         }
@@ -102,6 +106,8 @@ impl CgroupDir {
     pub fn read<T>(&self, file: &str, parse: impl FnOnce(&str) -> Option<T>) -> CgroupResult<Option<T>> {
         let mut buffer = [0; READ_BYTES];
         match self.open_file(file, OFlag::O_RDONLY).and_then(|fd| read(fd, &mut buffer)) {
+            // A line that is cut off could pass for a smaller number.
+            Ok(READ_BYTES) => Ok(str::from_utf8(&buffer).ok().and_then(|text| parse(text.rsplit_once('\n')?.0))),
             Ok(length) => Ok(str::from_utf8(&buffer[..length]).ok().map(str::trim_end).and_then(parse)),
             Err(Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP) if self.exists() => Ok(None),
             Err(errno) => Err(self.error(errno, "read", file)),
@@ -109,7 +115,7 @@ impl CgroupDir {
     }
 
     pub fn knob(&self, knob: Knob) -> CgroupResult<Option<Value>> {
-        self.read(knob.file(), |text| text.parse().ok())
+        self.read(knob.file(), |text| knob.value_in(text))
     }
 
     /// Leaves out those that have no file.
@@ -163,8 +169,8 @@ impl CgroupDir {
         String::from_utf8(self.fd.get_xattr(name).ok()??).ok()
     }
 
-    /// Notes only back the journal up, so a kernel that refuses them is no failure.
-    pub fn set_note(&self, name: &str, text: Option<&str>) {
-        let _ = text.map_or_else(|| self.fd.remove_xattr(name), |text| self.fd.set_xattr(name, text.as_bytes()));
+    /// Notes only back the journal up, so a kernel that refuses them is no failure. Tells whether it took it.
+    pub fn set_note(&self, name: &str, text: Option<&str>) -> bool {
+        text.map_or_else(|| self.fd.remove_xattr(name), |text| self.fd.set_xattr(name, text.as_bytes())).is_ok()
     }
 }

@@ -9,7 +9,7 @@ mod watch;
 
 use std::{fs, path::PathBuf};
 
-use cgflex_core::model::{CgroupPath, CgroupResult, Problem};
+use cgflex_core::model::{CgroupPath, CgroupResult, Problem, layout};
 use cgroups_rs::fs::hierarchies::UNIFIED_MOUNTPOINT;
 pub use dir::CgroupDir;
 use error::UNIFIED_BOOT_OPTION;
@@ -54,17 +54,32 @@ impl Tree {
         self.root.open_below(path)
     }
 
+    /// The user who may make cgroups in one. It is 0 if that is only root, or whoever owns the whole tree.
+    pub fn owner_of(&self, cgroup: &CgroupDir) -> u32 {
+        match cgroup.access {
+            _ if cgroup.path.is_root() => 0,
+            (user, _) if user != 0 && user != self.root.access.0 => user,
+            (_, is_shared) => {
+                if is_shared {
+                    u32::MAX
+                } else {
+                    0
+                }
+            }
+        }
+    }
+
     /// Makes one cgroup, whose parent must exist. Gives `None` if it was there already.
     pub fn create(&self, path: &CgroupPath) -> CgroupResult<Option<CgroupDir>> {
         if self.root.make_below(path)? { self.open(path).map(Some) } else { Ok(None) }
     }
 
     /// Visits `top`, and the children of every cgroup for which `visit` says so, parents first.
-    /// Cgroups that cannot be listed are passed over.
+    /// Cgroups that cannot be listed, or lie too deep, are passed over.
     pub fn walk(&self, top: CgroupPath, mut visit: impl FnMut(&CgroupPath) -> bool) {
         let mut waiting = vec![top];
         while let Some(path) = waiting.pop() {
-            if visit(&path) {
+            if visit(&path) && layout::is_searchable(&path) {
                 waiting.extend(self.open(&path).and_then(|cgroup| cgroup.children()).unwrap_or_default());
             }
         }

@@ -2,12 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use cgflex_core::model::{CgroupResult, CpuStat, Knob, MemoryStat};
+use cgflex_core::model::{CgroupResult, CpuStat, Knob, MemoryStat, Value};
 
 use super::CgroupDir;
+use crate::host::machine;
+
+/// A later kernel may add fields to any line.
+fn first_number(text: &str) -> Option<u64> {
+    text.split_whitespace().next()?.parse().ok()
+}
 
 fn pairs(text: &str) -> impl Iterator<Item = (&str, u64)> {
-    text.lines().filter_map(|line| line.split_once(' ').and_then(|(key, number)| Some((key, number.parse().ok()?))))
+    text.lines().filter_map(|line| line.split_once(' ').and_then(|(key, rest)| Some((key, first_number(rest)?))))
 }
 
 fn seconds(micros: u64) -> f64 {
@@ -32,7 +38,7 @@ fn parse_cpu(text: &str) -> CpuStat {
 
 fn parse_stall(text: &str) -> Option<f64> {
     let some = text.lines().find(|line| line.starts_with("some "))?;
-    some.rsplit_once("total=")?.1.parse().ok().map(seconds)
+    first_number(some.split_once(" total=")?.1).map(seconds)
 }
 
 /// Bytes that can be freed without swap, since pushing a service into swap is harm too. Shared memory and locked
@@ -66,7 +72,16 @@ pub fn parse_cpu_list(text: &str) -> Option<BTreeSet<u32>> {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
     };
-    Some(text.trim().split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+    Some(
+        text.split_whitespace()
+            .next()?
+            .split(',')
+            .map(range)
+            .collect::<Option<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect(),
+    )
 }
 
 impl CgroupDir {
@@ -79,7 +94,7 @@ impl CgroupDir {
     }
 
     pub fn memory_usage(&self) -> CgroupResult<Option<u64>> {
-        self.read("memory.current", |text| text.parse().ok())
+        self.read("memory.current", first_number)
     }
 
     pub fn reclaimable(&self) -> CgroupResult<Reclaimable> {
@@ -103,12 +118,14 @@ impl CgroupDir {
     pub fn memory_stat(&self, with_working_set: bool) -> CgroupResult<Option<MemoryStat>> {
         let Some(usage_bytes) = self.memory_usage()? else { return Ok(None) };
         let bytes = |knob| Ok(self.knob(knob)?.and_then(|value| value.bound().amount()));
+        let protected = |low: Value| low.bound().amount().unwrap_or_else(|| machine::physical_memory().0);
         let events = |text: &str| Some(pairs(text).map(|(event, count)| (event.to_owned(), count)).collect());
         let unused = with_working_set.then(|| self.count_in("memory.stat", "inactive_file")).flatten();
         Ok(Some(MemoryStat {
             usage_bytes,
             working_set_bytes: unused.map(|unused| usage_bytes.saturating_sub(unused)),
-            request_bytes: bytes(Knob::MemoryLow)?.filter(|bytes| *bytes > 0),
+            peak_bytes: self.read("memory.peak", first_number)?,
+            request_bytes: self.knob(Knob::MemoryLow)?.map(protected).filter(|bytes| *bytes > 0),
             high_bytes: bytes(Knob::MemoryHigh)?,
             limit_bytes: bytes(Knob::MemoryMax)?,
             stall_seconds: self.read("memory.pressure", parse_stall)?,
@@ -125,6 +142,13 @@ mod tests {
     fn a_counter_that_the_kernel_lacks_is_not_zero() {
         let stat = parse_cpu("usage_usec 1500000\nnew_key 7\nnr_periods 0");
         assert_eq!((stat.usage_seconds, stat.periods, stat.bursts), (Some(1.5), Some(0), None));
+    }
+
+    #[test]
+    fn fields_that_a_later_kernel_adds_are_passed_over() {
+        assert_eq!(parse_cpu("usage_usec 1500000 7\nnr_periods 3 new=1").usage_seconds, Some(1.5));
+        assert_eq!(parse_stall("some avg10=0.00 total=2500000 subtotal=1"), Some(2.5));
+        assert_eq!(parse_cpu_list("0-1,4 isolated"), Some([0, 1, 4].into()));
     }
 
     #[test]

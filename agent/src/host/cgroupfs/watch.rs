@@ -1,44 +1,76 @@
 //! Hears of new cgroups, removed ones and written knobs, so that nothing has to be polled.
+//!
+//! The cgroups of other users have queues of their own, so that a storm of theirs delays no news of root's.
 
 use std::{
-    collections::HashMap,
-    os::fd::{AsFd, AsRawFd, RawFd},
+    collections::{BTreeMap, HashMap, btree_map},
+    os::fd::{AsRawFd, RawFd},
 };
 
 use cgflex_core::{
     model::{CgroupPath, Id, Knob},
     port::{Notice, Notices},
 };
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use nix::sys::{
+    epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
+    inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor},
+};
 
 use super::dir::CgroupDir;
 
+const ROOTS_QUEUE: u32 = 0;
+/// Each is an inotify instance, of which root has only 128 by default. Further users share them.
+const USERS_QUEUES: u32 = 7;
+/// From one queue at a time. Each read takes 4 KiB.
+const MOST_READS_FOR_ROOT: usize = 64;
+const MOST_READS_FOR_USERS: usize = 8;
+
 pub struct Watch {
-    inotify: nix::Result<Inotify>,
+    /// It is readable when any queue is.
+    epoll: Epoll,
+    queues: BTreeMap<u32, Queue>,
+    watched: HashMap<Id, (u32, WatchDescriptor)>,
+}
+
+struct Queue {
+    inotify: Inotify,
     paths: HashMap<WatchDescriptor, CgroupPath>,
-    watched: HashMap<Id, WatchDescriptor>,
 }
 
 impl Watch {
-    pub fn new() -> Self {
-        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC);
-        Self { inotify, paths: HashMap::new(), watched: HashMap::new() }
+    pub fn new() -> nix::Result<Self> {
+        Ok(Self {
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            queues: BTreeMap::new(),
+            watched: HashMap::new(),
+        })
     }
 
-    pub fn descriptor(&self) -> Option<RawFd> {
-        self.inotify.as_ref().ok().map(|inotify| inotify.as_fd().as_raw_fd())
+    pub fn descriptor(&self) -> RawFd {
+        self.epoll.0.as_raw_fd()
     }
 
-    pub fn add(&mut self, cgroup: &CgroupDir) -> nix::Result<()> {
-        if self.watched.contains_key(&cgroup.id) {
+    /// `owner` is a user id.
+    pub fn add(&mut self, cgroup: &CgroupDir, owner: u32) -> nix::Result<()> {
+        let number = if owner == 0 { ROOTS_QUEUE } else { 1 + owner % USERS_QUEUES };
+        if self.watched.get(&cgroup.id).is_some_and(|(known, _)| *known == number) {
             return Ok(());
         }
-        let inotify = self.inotify.as_ref().map_err(|errno| *errno)?;
-        let events = AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MODIFY;
-        match inotify.add_watch(cgroup.magic_link().as_str(), events) {
+        let queue = match self.queues.entry(number) {
+            btree_map::Entry::Occupied(known) => known.into_mut(),
+            btree_map::Entry::Vacant(vacancy) => {
+                let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+                self.epoll.add(&inotify, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+                vacancy.insert(Queue { inotify, paths: HashMap::new() })
+            }
+        };
+        let events =
+            AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ATTRIB;
+        match queue.inotify.add_watch(cgroup.magic_link().as_str(), events) {
             Ok(descriptor) => {
-                self.paths.insert(descriptor, cgroup.path.clone());
-                self.watched.insert(cgroup.id, descriptor);
+                queue.paths.insert(descriptor, cgroup.path.clone());
+                self.remove(cgroup.id);
+                self.watched.insert(cgroup.id, (number, descriptor));
             }
             Err(errno) if cgroup.exists() => return Err(errno),
             Err(_) => {}
@@ -47,27 +79,33 @@ impl Watch {
     }
 
     pub fn remove(&mut self, id: Id) {
-        if let (Ok(inotify), Some(descriptor)) = (&self.inotify, self.watched.remove(&id)) {
-            self.paths.remove(&descriptor);
+        let Some((number, descriptor)) = self.watched.remove(&id) else { return };
+        self.queues.entry(number).and_modify(|queue| {
+            queue.paths.remove(&descriptor);
             // The kernel may have dropped the watch along with the directory.
-            let _ = inotify.rm_watch(descriptor);
-        }
+            let _ = queue.inotify.rm_watch(descriptor);
+        });
     }
 
     pub fn take(&self) -> Notices {
-        const MOST_READS: usize = 64;
-        let mut taken = Vec::new();
-        let is_drained = (0..MOST_READS).any(|_| {
-            let Ok(Ok(batch)) = self.inotify.as_ref().map(Inotify::read_events) else { return true };
-            taken.extend(batch.iter().filter_map(|event| self.interpret(event)));
-            false
-        });
-        Notices { taken, are_more_waiting: !is_drained }
+        let mut notices = Notices::default();
+        for (number, queue) in &self.queues {
+            let is_roots = *number == ROOTS_QUEUE;
+            let is_drained = (0..if is_roots { MOST_READS_FOR_ROOT } else { MOST_READS_FOR_USERS }).any(|_| {
+                let Ok(batch) = queue.inotify.read_events() else { return true };
+                notices.taken.extend(batch.iter().filter_map(|event| queue.interpret(event, is_roots)));
+                false
+            });
+            notices.are_more_waiting |= !is_drained;
+        }
+        notices
     }
+}
 
-    fn interpret(&self, event: &InotifyEvent) -> Option<Notice> {
+impl Queue {
+    fn interpret(&self, event: &InotifyEvent, is_roots: bool) -> Option<Notice> {
         if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
-            return Some(Notice::Overflow);
+            return Some(if is_roots { Notice::Overflow } else { Notice::TenantsOverflow });
         }
         let (path, name) = (self.paths.get(&event.wd)?, event.name.as_ref()?);
         if event.mask.contains(AddWatchFlags::IN_ISDIR | AddWatchFlags::IN_CREATE) {
@@ -75,6 +113,10 @@ impl Watch {
         }
         if event.mask.contains(AddWatchFlags::IN_ISDIR | AddWatchFlags::IN_DELETE) {
             return Some(Notice::Removed(path.child(name)));
+        }
+        // Whoever delegates a cgroup gives this file away with it.
+        if event.mask.contains(AddWatchFlags::IN_ATTRIB) {
+            return (is_roots && name == "cgroup.procs").then(|| Notice::Delegated(path.clone()));
         }
         match name.to_str()? {
             "cgroup.subtree_control" => Some(Notice::ControllersChanged(path.clone())),

@@ -1,18 +1,21 @@
 //! Reads the config file, and judges it against this host.
 
+pub mod last_good;
+mod matches;
 mod reading;
 
 use std::{
+    collections::BTreeSet,
     io::ErrorKind,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use cgflex_core::{
-    model::{CgroupPath, Controller, Diagnostic, Problem, Severity},
+    model::{Controller, Diagnostic, Problem, Severity},
     spec::{
-        Policy, abridged,
-        config::{self, MOST_DIAGNOSTICS},
+        Policy,
+        config::{self, MOST_DIAGNOSTICS, Machine},
     },
 };
 pub use reading::WatchedFile;
@@ -27,6 +30,8 @@ pub struct Loaded {
     /// `None` for the built-in default.
     pub file: Option<PathBuf>,
     pub warnings: Vec<Diagnostic>,
+    /// Those in which `include` looks for files, and that are not there.
+    absent_folders: Vec<PathBuf>,
 }
 
 /// A config that has errors. Commands exit with 2 for it.
@@ -37,28 +42,49 @@ pub struct Refused {
     pub diagnostics: Vec<Diagnostic>,
 }
 
+impl Refused {
+    /// Where the errors are. It quotes nothing, since the status is open to users who may not read the config.
+    pub fn summary(&self) -> String {
+        let errors = self.diagnostics.iter().filter(|it| it.is_error());
+        let place = |it: &Diagnostic| {
+            let file = it.file.as_deref().map_or_else(|| self.file.to_string_lossy(), Into::into);
+            it.line.map_or_else(|| file.to_string(), |line| format!("{file}:{line}"))
+        };
+        let places = Vec::from_iter(errors.take(3).map(place)).join(", ");
+        format!("the config was refused at {places}, and the last good one is in force; `sudo cgflex diff` says why")
+    }
+}
+
+fn this_machine() -> Machine {
+    machine::read(Tree::find().ok().as_ref())
+}
+
 /// With no `file`, reads the one at the default path, or else the built-in default.
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
     let (file, text) = read_text(file)?;
     // The built-in default only observes, so it includes nothing.
-    let (texts, mut diagnostics) = match &file {
+    let (texts, mut diagnostics, absent_folders) = match &file {
         Some(file) => reading::with_includes(file, text),
-        None => (text.as_str().into(), Vec::new()),
+        None => (text.as_str().into(), Vec::new(), Vec::new()),
     };
-    let (policy, found) = Policy::from_texts(texts, machine::read(Tree::find().ok().as_ref()));
+    let (policy, found) = Policy::from_texts(texts, this_machine());
     diagnostics.truncate(MOST_DIAGNOSTICS);
     let policy = policy.filter(|_| !diagnostics.iter().any(Diagnostic::is_error));
     diagnostics.extend(found);
     match policy {
-        Some(policy) => Ok(Loaded { policy: Arc::new(policy), file, warnings: diagnostics }),
+        Some(policy) => Ok(Loaded { policy: Arc::new(policy), file, warnings: diagnostics, absent_folders }),
         None => Err(Refused { file: file.unwrap_or_default(), diagnostics }),
     }
 }
 
 /// The `[agent]` table alone, for commands that must work while the rest of the file has errors.
 pub fn agent_settings(file: Option<&Path>) -> Result<config::Agent, Refused> {
+    read_agent_table(file).or_else(|refusal| Ok(last_good::load(file).ok_or(refusal)?.policy.config.agent.clone()))
+}
+
+fn read_agent_table(file: Option<&Path>) -> Result<config::Agent, Refused> {
     let (path, text) = read_text(file)?;
-    let (config, mut diagnostics) = config::read(&text.as_str().into(), machine::read(Tree::find().ok().as_ref()));
+    let (config, mut diagnostics) = config::read(&text.as_str().into(), this_machine());
     let is_about_agent = |key: &str| ["agent", "listen", "state_dir"].iter().any(|start| key.starts_with(start));
     diagnostics.retain(|diagnostic| diagnostic.key.as_deref().is_some_and(is_about_agent));
     if diagnostics.is_empty() { Ok(config.agent) } else { Err(Refused { file: path.unwrap_or_default(), diagnostics }) }
@@ -93,12 +119,31 @@ impl Loaded {
         if self.policy.config.is_blank { Err(refusal()) } else { Ok(()) }
     }
 
-    /// Refuses what a reload cannot bring about while `old` is in force.
-    pub fn check_follows(&self, old: &Policy, has_journal: bool) -> Result<(), Refused> {
-        let (old, new) = (&old.config, &self.policy.config);
-        if !old.rules.is_empty() {
+    /// Refuses a config that has lost rules of `old` by what is more likely an accident than a wish.
+    pub fn check_keeps(&self, old: &Policy) -> Result<(), Refused> {
+        if old.config.rules.iter().any(|rule| !rule.is_built_in()) {
             self.check_not_blank()?;
         }
+        let files = BTreeSet::from_iter(old.config.rules.iter().filter_map(|rule| rule.lines.file.as_ref()));
+        let loss = |file: &Arc<str>| {
+            let problem = if self.policy.config.blank_includes.contains(file) {
+                let remedy = "write the file and try again; to lift its limits on purpose, delete it";
+                Problem::new("has no rules, while its rules are in force", remedy)
+            } else {
+                self.absent_folders.iter().find(|folder| Path::new(&**file).parent() == Some(folder))?;
+                let remedy = "put the folder back; to lift its limits on purpose, leave it there empty";
+                Problem::new("is gone with its folder, while its rules are in force", remedy)
+            };
+            Some(Diagnostic { file: Some(file.clone()), ..Diagnostic::new(Severity::Error, None, None, problem) })
+        };
+        let diagnostics = Vec::from_iter(files.into_iter().filter_map(loss));
+        if diagnostics.is_empty() { Ok(()) } else { Err(self.refusal(diagnostics)) }
+    }
+
+    /// Refuses what a reload cannot bring about while `old` is in force.
+    pub fn check_follows(&self, old: &Policy, has_journal: bool) -> Result<(), Refused> {
+        self.check_keeps(old)?;
+        let (old, new) = (&old.config, &self.policy.config);
         let fixed = [
             ("agent.listen", old.agent.listen != new.agent.listen),
             ("agent.state_dir", old.agent.state_dir != new.agent.state_dir && has_journal),
@@ -109,14 +154,13 @@ impl Loaded {
             let remedy = "restart the agent, or put the old value back";
             new.lines.diagnose(Severity::Error, key, Problem::new("cannot change while the agent runs", remedy))
         });
-        let had_rules = |file: &&Arc<str>| old.rules.iter().any(|rule| rule.lines.file.as_ref() == Some(file));
-        let emptied = new.blank_includes.iter().filter(had_rules).map(|file| {
-            let remedy = "write the file and try again; to lift its limits on purpose, delete it";
-            let problem = Problem::new("has no rules, while its rules are in force", remedy);
-            Diagnostic { file: Some(file.clone()), ..Diagnostic::new(Severity::Error, None, None, problem) }
-        });
-        let diagnostics: Vec<_> = changed.chain(emptied).collect();
+        let diagnostics: Vec<_> = changed.collect();
         if diagnostics.is_empty() { Ok(()) } else { Err(self.refusal(diagnostics)) }
+    }
+
+    /// Refuses a config that this host or this build could never put in force.
+    pub fn check_host(&self, tree: &Tree) -> Result<(), Refused> {
+        self.check_controllers(tree).and_then(|()| self.check_kubernetes())
     }
 
     /// Refuses a config that needs a controller which cgroup v2 lacks here.
@@ -130,7 +174,7 @@ impl Loaded {
     }
 
     /// Refuses a `[kubernetes]` section that this agent could never act on.
-    pub fn check_kubernetes(&self) -> Result<(), Refused> {
+    fn check_kubernetes(&self) -> Result<(), Refused> {
         let config = &self.policy.config;
         let refuse = |problem| self.refusal(vec![config.lines.diagnose(Severity::Error, "kubernetes", problem)]);
         config.kubernetes.iter().try_for_each(|settings| directory::node_name(settings).map(drop).map_err(refuse))
@@ -138,42 +182,5 @@ impl Loaded {
 
     pub fn log_warnings(&self) {
         self.warnings.iter().for_each(|warning| log::warn!("{}", warning.located_in(&self.name())));
-    }
-
-    /// Warns of the rules that no cgroup matches now. The default's rules are guesses, and exempt. So are those
-    /// that choose containers, which only a running agent knows by name.
-    pub fn check_matches(&mut self, tree: &Tree) {
-        let Self { policy, warnings, .. } = self;
-        let mut matched: Vec<_> = policy.config.rules.iter().map(|rule| rule.selector.is_some()).collect();
-        let mut mark = |path: &CgroupPath| policy.rule_for(path).into_iter().for_each(|rule| matched[rule] = true);
-        policy.paths_to_create().flat_map(|path| path.ancestors().chain([path.clone()])).for_each(|path| mark(&path));
-        tree.walk(CgroupPath::root(), |path| {
-            mark(path);
-            policy.may_match_below(path)
-        });
-        let default_rules = Policy::from_texts(BUILT_IN.into(), policy.config.machine)
-            .0
-            .map(|default| default.config.rules)
-            .unwrap_or_default();
-        for ((rule, spec), _) in policy.rules().zip(matched).filter(|(_, matched)| !matched).take(2 * MOST_DIAGNOSTICS)
-        {
-            let place = (&rule.lines.file, rule.lines.of("cgroup"), Some("cgroup"));
-            let is_guess = spec.settings.is_empty()
-                && spec.mode.is_none()
-                && !spec.is_protected
-                && default_rules.iter().any(|default| default.cgroup == rule.cgroup);
-            let is_built_in = rule.lines.of("name").is_none();
-            if is_guess || is_built_in || warnings.iter().any(|it| (&it.file, it.line, it.key.as_deref()) == place) {
-                continue;
-            }
-            let or_create = if rule.cgroup.exact().is_some() { ", or set create = true" } else { "" };
-            let remedy = format!(
-                "it applies as soon as one appears; compare it with the tree under {}{or_create}",
-                tree.mount_point.display()
-            );
-            let problem = Problem::new(format!("{} matches nothing now", rule.cgroup), remedy);
-            warnings.push(rule.lines.diagnose(Severity::Warning, "cgroup", problem));
-        }
-        *warnings = abridged(std::mem::take(warnings));
     }
 }

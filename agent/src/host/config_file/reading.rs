@@ -1,6 +1,7 @@
 //! Gets the text of a config file and of those that it includes, within limits.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, ErrorKind, Read},
     os::unix::fs::MetadataExt,
@@ -20,6 +21,8 @@ use crate::host::threads;
 /// Of all the files together.
 const MOST_BYTES: u64 = 4 * MIB;
 const MOST_FILES: usize = 1000;
+/// A file that goes may be in the middle of being replaced, so its rules stay for so many looks.
+const LOOKS_AT_A_GAP: u32 = 5;
 const IF_TOO_LARGE: &str = "check the path, or let one pattern stand for many rules";
 
 pub fn bytes_of(path: &Path) -> io::Result<Vec<u8>> {
@@ -31,8 +34,11 @@ pub fn bytes_of(path: &Path) -> io::Result<Vec<u8>> {
 pub fn decode(read: io::Result<Vec<u8>>) -> Result<String, Diagnostic> {
     let refuse =
         |line, cause: String, remedy| Diagnostic::new(Severity::Error, line, None, Problem::new(cause, remedy));
-    let bytes = read
-        .map_err(|error| refuse(None, format!("cannot be read: {error}"), "give a readable TOML file with --config"))?;
+    let bytes = read.map_err(|error| {
+        let is_denied = error.kind() == ErrorKind::PermissionDenied;
+        let remedy = if is_denied { "run the command with sudo" } else { "give a readable TOML file with --config" };
+        refuse(None, format!("cannot be read: {error}"), remedy)
+    })?;
     if bytes.len() as u64 > MOST_BYTES {
         return Err(refuse(None, "is larger than 4 MiB".to_owned(), IF_TOO_LARGE));
     }
@@ -43,8 +49,10 @@ pub fn decode(read: io::Result<Vec<u8>>) -> Result<String, Diagnostic> {
     })
 }
 
-/// `main` is the text of the file at `path`. Also gives what is wrong with its `include` key.
-pub fn with_includes(path: &Path, main: String) -> (Texts, Vec<Diagnostic>) {
+/// `main` is the text of the file at `path`. Also gives what is wrong with its `include` key, and the folders
+/// that are not there.
+pub fn with_includes(path: &Path, main: String) -> (Texts, Vec<Diagnostic>, Vec<PathBuf>) {
+    let mut absent_folders = Vec::new();
     let (mut included, mut diagnostics, mut bytes) = (Vec::new(), Vec::new(), main.len());
     let mut seen = Vec::from_iter(path.canonicalize());
     'entries: for (line, entry) in config::includes(&main) {
@@ -55,6 +63,7 @@ pub fn with_includes(path: &Path, main: String) -> (Texts, Vec<Diagnostic>) {
         let files = files_matching(&wanted).unwrap_or_else(|error| {
             // A host may well have no files of its own, but one that cannot be listed may hide rules.
             let is_absent = error.kind() == ErrorKind::NotFound && entry.contains('*');
+            absent_folders.extend(wanted.parent().filter(|_| is_absent).map(Path::to_owned));
             let severity = if is_absent { Severity::Warning } else { Severity::Error };
             let remedy = "mend it, or remove the entry; a relative path starts at this file's folder";
             diagnostics.push(complain(severity, format!("cannot look for {}: {error}", wanted.display()), remedy));
@@ -84,7 +93,7 @@ pub fn with_includes(path: &Path, main: String) -> (Texts, Vec<Diagnostic>) {
             }
         }
     }
-    (Texts { main, included }, diagnostics)
+    (Texts { main, included }, diagnostics, absent_folders)
 }
 
 /// In the order of their names. As in a shell, `*` passes over hidden files, which editors and kubelet leave around.
@@ -110,7 +119,7 @@ pub struct WatchedFile {
     path: PathBuf,
     includes: Vec<PathBuf>,
     own_stamp: Option<Stamp>,
-    included_stamps: Vec<Option<Stamp>>,
+    included_stamps: BTreeMap<PathBuf, Option<Stamp>>,
 }
 
 type Stamp = (u64, i64, i64);
@@ -123,7 +132,7 @@ impl WatchedFile {
     /// To be called before the file is read.
     pub fn new(path: &Path) -> Self {
         let mut file =
-            Self { path: path.to_owned(), includes: Vec::new(), own_stamp: None, included_stamps: Vec::new() };
+            Self { path: path.to_owned(), includes: Vec::new(), own_stamp: None, included_stamps: BTreeMap::new() };
         file.has_changed();
         file
     }
@@ -131,7 +140,17 @@ impl WatchedFile {
     /// Looks once a second, on a thread of its own, so that a slow disk delays no recall.
     pub fn watch(mut self, changed: Sender<()>) -> io::Result<()> {
         let look = move || {
-            while !self.has_changed() || changed.blocking_send(()).is_ok() {
+            let (mut told, mut looks_left) = (self.included_stamps.clone(), None);
+            loop {
+                if self.has_changed() {
+                    let has_gap = told.keys().any(|file| !self.included_stamps.contains_key(file));
+                    looks_left = Some(if has_gap { LOOKS_AT_A_GAP } else { 0 });
+                }
+                if looks_left == Some(0) {
+                    told.clone_from(&self.included_stamps);
+                    let Ok(()) = changed.blocking_send(()) else { return };
+                }
+                looks_left = looks_left.and_then(|left| left.checked_sub(1));
                 thread::sleep(TICK);
             }
         };
@@ -145,7 +164,7 @@ impl WatchedFile {
             self.includes = entries.iter().map(|(_, entry)| self.path.with_file_name("").join(entry)).collect();
         }
         let files = self.includes.iter().flat_map(|wanted| files_matching(wanted).unwrap_or_default());
-        let stamps = files.take(MOST_FILES).map(|file| stamp_of(&file)).collect();
+        let stamps = files.take(MOST_FILES).map(|file| (file.clone(), stamp_of(&file))).collect();
         (std::mem::replace(&mut self.included_stamps, stamps) != self.included_stamps) || is_new
     }
 }

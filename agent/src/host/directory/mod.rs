@@ -11,11 +11,14 @@ use cgflex_core::{
     port::Event,
     spec::config::Kubernetes,
 };
-use rustc_hash::FxHashMap;
-use tokio::sync::{
-    Notify,
-    mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
-    watch,
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::{
+    sync::{
+        Notify,
+        mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+        watch,
+    },
+    task::JoinHandle,
 };
 
 use super::threads;
@@ -25,16 +28,16 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 
 enum Request {
     LookUp(Id, ContainerId),
-    Forget(Id, Source),
+    Forget(Id),
 }
 
 pub struct Directory {
     requests: UnboundedSender<Request>,
     kubernetes: watch::Sender<Option<Kubernetes>>,
-    asked: FxHashMap<Id, Source>,
+    asked: FxHashSet<Id>,
 }
 
-/// The containers that one source is to be asked about, with their ids.
+/// The containers that the Kubernetes API is to be asked about, with their ids.
 #[derive(Default)]
 struct Queue {
     waiting: RefCell<VecDeque<(Id, String)>>,
@@ -46,16 +49,18 @@ impl Directory {
         let ((requests, received), (kubernetes, settings)) = (unbounded_channel(), watch::channel(None));
         let runtime = threads::side_runtime()?;
         threads::spawn("directory", move || runtime.block_on(serve(received, settings, &events)))?;
-        Ok(Self { requests, kubernetes, asked: FxHashMap::default() })
+        Ok(Self { requests, kubernetes, asked: FxHashSet::default() })
     }
 
     pub fn look_up(&mut self, id: Id, container: ContainerId) {
-        self.asked.insert(id, container.source);
+        self.asked.insert(id);
         _ = self.requests.send(Request::LookUp(id, container));
     }
 
     pub fn forget(&mut self, id: Id) {
-        self.asked.remove(&id).into_iter().for_each(|source| _ = self.requests.send(Request::Forget(id, source)));
+        if self.asked.remove(&id) {
+            _ = self.requests.send(Request::Forget(id));
+        }
     }
 
     pub fn watch_pods(&self, settings: Option<Kubernetes>) {
@@ -68,20 +73,26 @@ async fn serve(
     settings: watch::Receiver<Option<Kubernetes>>,
     events: &UnboundedSender<Event>,
 ) {
-    let queues = <[Queue; Source::ALL.len()]>::default();
-    let queue = |source: Source| &queues[source as usize];
+    let (pods_queue, mut lookups) = (Queue::default(), FxHashMap::<Id, JoinHandle<()>>::default());
+    let [docker, podman] = [&runtimes::DOCKER, &runtimes::PODMAN].map(|it| runtimes::Asker::new(it, events.clone()));
     let sort_requests = async {
         while let Some(request) = requests.recv().await {
-            let (Request::LookUp(id, ContainerId { source, .. }) | Request::Forget(id, source)) = request;
-            queue(source).waiting.borrow_mut().retain(|(waiting, _)| *waiting != id);
-            if let Request::LookUp(_, container) = request {
-                queue(source).waiting.borrow_mut().push_back((id, container.digits));
-                queue(source).grown.notify_one();
+            let (Request::LookUp(id, _) | Request::Forget(id)) = request;
+            pods_queue.waiting.borrow_mut().retain(|(waiting, _)| *waiting != id);
+            lookups.remove(&id).into_iter().for_each(|lookup| lookup.abort());
+            let Request::LookUp(_, ContainerId { source, digits }) = request else { continue };
+            match source {
+                Source::Docker => _ = lookups.insert(id, tokio::spawn(docker.clone().identify(id, digits))),
+                Source::Podman => _ = lookups.insert(id, tokio::spawn(podman.clone().identify(id, digits))),
+                Source::Kubernetes => {
+                    pods_queue.waiting.borrow_mut().push_back((id, digits));
+                    pods_queue.grown.notify_one();
+                }
             }
         }
     };
     #[cfg(feature = "kubernetes")]
-    let pods = pods::serve(settings, queue(Source::Kubernetes), events);
+    let pods = pods::serve(settings, &pods_queue, events);
     #[cfg(not(feature = "kubernetes"))]
     let pods = async move {
         drop(settings);
@@ -89,31 +100,7 @@ async fn serve(
     };
     tokio::select! {
         () = sort_requests => {}
-        () = runtimes::serve(&runtimes::DOCKER, queue(Source::Docker), events) => {}
-        () = runtimes::serve(&runtimes::PODMAN, queue(Source::Podman), events) => {}
         () = pods => {}
-    }
-}
-
-/// Tells the engine when a source fails or recovers, and spaces the tries out.
-struct Health<'a> {
-    source: Source,
-    events: &'a UnboundedSender<Event>,
-    /// `None` while all is well.
-    retry: Option<Duration>,
-}
-
-impl Health<'_> {
-    fn note_answer(&mut self) {
-        if self.retry.take().is_some() {
-            _ = self.events.send(Event::SourceChanged(self.source, None));
-        }
-    }
-
-    /// Gives the time to wait before the next try.
-    fn note_failure(&mut self, problem: Problem) -> Duration {
-        _ = self.events.send(Event::SourceChanged(self.source, Some(problem)));
-        *self.retry.insert(self.retry.map_or(FIRST_RETRY, |last| (2 * last).min(LAST_RETRY)))
     }
 }
 

@@ -21,7 +21,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Health, Queue, node_name};
+use super::{FIRST_RETRY, LAST_RETRY, Queue, node_name};
 
 /// A whole page is in memory at once.
 const PAGE: u32 = 50;
@@ -33,13 +33,34 @@ const LONGEST_ANNOTATION: usize = 100;
 /// By container id.
 type Containers = FxHashMap<String, Arc<Container>>;
 
+/// Tells the engine when the API fails or recovers, and spaces the tries out.
+struct Health<'a> {
+    events: &'a UnboundedSender<Event>,
+    /// `None` while all is well.
+    retry: Option<Duration>,
+}
+
+impl Health<'_> {
+    fn note_answer(&mut self) {
+        if self.retry.take().is_some() {
+            _ = self.events.send(Event::SourceChanged(Source::Kubernetes, None));
+        }
+    }
+
+    /// Gives the time to wait before the next try.
+    fn note_failure(&mut self, problem: Problem) -> Duration {
+        _ = self.events.send(Event::SourceChanged(Source::Kubernetes, Some(problem)));
+        *self.retry.insert(self.retry.map_or(FIRST_RETRY, |last| (2 * last).min(LAST_RETRY)))
+    }
+}
+
 /// A container stays in `queue` for as long as its cgroup lives, since its pod can change.
 pub(super) async fn serve(
     mut settings: watch::Receiver<Option<Kubernetes>>,
     queue: &Queue,
     events: &UnboundedSender<Event>,
 ) {
-    let mut health = Health { source: Source::Kubernetes, events, retry: None };
+    let mut health = Health { events, retry: None };
     loop {
         let current = settings.borrow_and_update().clone();
         let keep_watching = async {

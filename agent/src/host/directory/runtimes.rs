@@ -1,25 +1,37 @@
 //! Asks Docker or Podman for a container's name and labels. Nothing else is ever sent to their sockets.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    io::{self, ErrorKind},
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use cgflex_core::{
-    model::{Container, Identity, Labels, Problem, Source},
+    model::{Container, Id, Identity, Labels, Problem, Source},
     port::Event,
 };
 use hyper::StatusCode;
 use serde::Deserialize;
 use tokio::{
     net::UnixStream,
-    sync::mpsc::UnboundedSender,
+    sync::{Semaphore, mpsc::UnboundedSender},
     time::{sleep, timeout},
 };
 
-use super::{Health, Queue};
+use super::{FIRST_RETRY, LAST_RETRY};
 use crate::host::http_client;
 
 /// Docker answers only once the container has started.
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// A question that takes longer than a turn goes on waiting, but lets the next begin. That bounds the sockets at 160.
+const MOST_AT_ONCE: usize = 2;
+const LONGEST_TURN: Duration = Duration::from_millis(250);
+const TRIES_BEFORE_FOREIGN: u32 = 3;
 const MOST_BYTES: usize = 4 << 20;
 
 pub struct Runtime {
@@ -58,29 +70,73 @@ struct InspectedConfig {
     labels: Option<Labels>,
 }
 
-pub(super) async fn serve(runtime: &Runtime, queue: &Queue, events: &UnboundedSender<Event>) {
-    let mut health = Health { source: runtime.source, events, retry: None };
-    loop {
-        let next = queue.waiting.borrow().front().cloned();
-        let Some((id, digits)) = next else {
-            // With nothing left to ask, a runtime that was shut down on purpose is no fault.
-            health.note_answer();
-            queue.grown.notified().await;
-            continue;
-        };
-        // It goes to the back, so that one container which hangs does not keep the others waiting for good.
-        queue.waiting.borrow_mut().rotate_left(1);
-        match timeout(TIMEOUT, inspect(runtime, &digits)).await.context("it took too long").flatten() {
-            Ok(identity) => {
-                queue.waiting.borrow_mut().retain(|(waiting, _)| *waiting != id);
-                health.note_answer();
-                _ = events.send(Event::Identified(id, identity));
-            }
-            Err(error) => {
-                let cause = format!("{} does not answer at {} ({error:#})", runtime.source, runtime.socket);
-                sleep(health.note_failure(Problem::new(cause, runtime.remedy))).await;
-            }
+/// Asks about each container apart from the others, so that one which hangs or fails delays none.
+pub struct Asker {
+    runtime: &'static Runtime,
+    events: UnboundedSender<Event>,
+    turns: Semaphore,
+    /// How many containers have had no answer to their last question.
+    failing: AtomicUsize,
+}
+
+/// The runtime counts as away for as long as one of these lives.
+struct Failure(Arc<Asker>);
+
+impl Drop for Failure {
+    fn drop(&mut self) {
+        if self.0.failing.fetch_sub(1, Relaxed) == 1 {
+            _ = self.0.events.send(Event::SourceChanged(self.0.runtime.source, None));
         }
+    }
+}
+
+impl Asker {
+    pub fn new(runtime: &'static Runtime, events: UnboundedSender<Event>) -> Arc<Self> {
+        Arc::new(Self { runtime, events, turns: Semaphore::new(MOST_AT_ONCE), failing: AtomicUsize::new(0) })
+    }
+
+    pub async fn identify(self: Arc<Self>, id: Id, digits: String) {
+        let (mut failure, mut wait) = (None, FIRST_RETRY);
+        for tries in 1.. {
+            let is_unknown = match self.ask(&digits).await {
+                Ok(Identity::Foreign) => {
+                    failure = None;
+                    true
+                }
+                Ok(identity) => return drop(self.events.send(Event::Identified(id, identity))),
+                Err(error) => {
+                    failure.get_or_insert_with(|| self.note_failure(&error));
+                    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
+                }
+            };
+            // A runtime that is starting has no socket, and then knows no container, for a moment.
+            if is_unknown && tries >= TRIES_BEFORE_FOREIGN {
+                _ = self.events.send(Event::Identified(id, Identity::Foreign));
+            }
+            if failure.is_none() && wait == LAST_RETRY {
+                return;
+            }
+            sleep(wait).await;
+            wait = (2 * wait).min(LAST_RETRY);
+        }
+    }
+
+    async fn ask(&self, digits: &str) -> Result<Identity> {
+        let (turn, mut answer) = (self.turns.acquire().await, pin!(inspect(self.runtime, digits)));
+        if let Ok(answer) = timeout(LONGEST_TURN, &mut answer).await {
+            return answer;
+        }
+        drop(turn);
+        timeout(TIMEOUT, answer).await.context("it took too long")?
+    }
+
+    fn note_failure(self: &Arc<Self>, error: &anyhow::Error) -> Failure {
+        let Runtime { source, socket, remedy, .. } = *self.runtime;
+        let problem = Problem::new(format!("{source} does not answer at {socket} ({error:#})"), remedy);
+        if self.failing.fetch_add(1, Relaxed) == 0 {
+            _ = self.events.send(Event::SourceChanged(source, Some(problem)));
+        }
+        Failure(self.clone())
     }
 }
 

@@ -44,6 +44,22 @@ impl Lock {
         }
     }
 
+    pub fn has_agent(state_dir: &Path) -> Result<bool, Problem> {
+        Ok(Self::agent(state_dir, &Self::turn(state_dir)?)?.is_none())
+    }
+
+    /// Says that this process will take over from the agent.
+    pub fn successor(state_dir: &Path) -> Result<Self, Problem> {
+        let file = open(state_dir, "successor.lock")?;
+        file.lock_shared().map_err(|error| failure(&error, state_dir))?;
+        Ok(Self { file })
+    }
+
+    pub fn has_successor(state_dir: &Path) -> bool {
+        File::open(state_dir.join("successor.lock"))
+            .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
     /// A lock on a file that has been deleted keeps nobody out.
     pub fn is_void(&self) -> bool {
         self.file.metadata().is_ok_and(|file| file.nlink() == 0)

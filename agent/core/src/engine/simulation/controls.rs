@@ -6,7 +6,6 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 
 use super::{
     host::{Adapters, Simulated},
-    kernel::default_of,
     machine::Machine,
     properties::{rules, step},
     rules::{Cpu, Rules},
@@ -55,10 +54,10 @@ fn foretold(world: &mut World, next: Rules) -> (Writes, bool) {
     );
     let (diff, mut writes) = (serde_json::json!(Diff::of(preview, Some(&in_force.config))), Writes::new());
     let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
-    for cgroup in diff["cgroups"].as_array().unwrap() {
+    for cgroup in diff["cgroups"].as_array().unwrap().iter().filter(|it| it["paused"] == false) {
         for write in cgroup["writes"].as_array().unwrap() {
             let knob = Knob::all().find(|knob| write["key"] == knob.file()).unwrap();
-            let values = [text(&write["from"]).unwrap_or(default_of(knob).to_string()), text(&write["to"]).unwrap()];
+            let values = [text(&write["from"]).unwrap_or(knob.unset().to_string()), text(&write["to"]).unwrap()];
             writes.insert((text(&cgroup["cgroup"]).unwrap(), knob.file().to_owned()), values);
         }
     }
@@ -82,12 +81,14 @@ proptest! {
         world.take(Step::Reload(new));
         world.wait(Duration::from_secs(30), true);
         let written: Writes = values(&world).into_iter().filter_map(|((path, knob), to)| {
-            let from = before.get(&(path.clone(), knob)).copied().unwrap_or(default_of(knob));
+            let from = before.get(&(path.clone(), knob)).copied().unwrap_or(knob.unset());
             (from != to).then(|| ((path.to_string(), knob.file().to_owned()), [from, to].map(|it| it.to_string())))
         }).collect();
         prop_assert!(is_changed || written.is_empty());
         prop_assert_eq!(printed, written);
-        prop_assert_eq!(foretold(&mut world, new), (Writes::new(), false));
+        let is_paused = world.machine.overrides.0.values().any(|it| it.kind == Kind::Pause);
+        let (left, is_changed) = foretold(&mut world, new);
+        prop_assert!(left.is_empty() && (is_paused || !is_changed), "{left:?}");
     }
 
     #[test]

@@ -79,13 +79,13 @@ impl Host for Simulated<'_> {
 
     fn search(&mut self, path: &CgroupPath) -> CgroupResult<Listing> {
         let (id, children) = (self.machine.watch(path)?, Ok(self.machine.kernel.children(path)));
-        Ok(Listing { id, children, is_journalled: self.machine.journal.contains_key(&id), unwatched: None })
+        Ok(Listing { id, children, owner: 0, is_journalled: self.machine.journal.contains_key(&id), unwatched: None })
     }
 
     fn open(&mut self, path: &CgroupPath) -> CgroupResult<Opened> {
         let id = self.machine.watch(path)?;
         let entry = self.adapters.open.insert(id).then(|| self.machine.journal.get(&id).cloned()).flatten();
-        Ok(Opened { id, entry, title: None, unwatched: None })
+        Ok(Opened { id, entry, is_made_by_root: true, title: None, unwatched: None })
     }
 
     fn create(&mut self, path: &CgroupPath) -> Created {
@@ -96,8 +96,8 @@ impl Host for Simulated<'_> {
         Notices { taken: std::mem::take(&mut self.machine.kernel.notices), are_more_waiting: false }
     }
 
-    fn read_journal(&mut self) -> Vec<Entry> {
-        self.machine.journal.values().cloned().collect()
+    fn read_journal(&mut self) -> (Vec<Entry>, Option<Problem>) {
+        (self.machine.journal.values().cloned().collect(), None)
     }
 
     fn save(&mut self, entry: &Entry) -> Result<(), Problem> {
@@ -125,7 +125,7 @@ impl Host for Simulated<'_> {
     }
 
     fn unit_files(&mut self, path: &CgroupPath, unit: &Unit) -> Option<UnitFiles> {
-        let files = UnitFiles { runtime: self.runtime_properties(unit), ..UnitFiles::default() };
+        let files = UnitFiles { runtime: self.runtime_properties(unit)?, is_whole: true, ..UnitFiles::default() };
         if self.machine.is_disk_slow {
             self.adapters.replies.push_back(Event::UnitRead(path.clone(), files));
             return None;
@@ -133,8 +133,8 @@ impl Host for Simulated<'_> {
         Some(files)
     }
 
-    fn runtime_properties(&mut self, unit: &Unit) -> Values {
-        self.machine.kernel.units.get(unit).cloned().unwrap_or_default()
+    fn runtime_properties(&mut self, unit: &Unit) -> Option<Values> {
+        Some(self.machine.kernel.units.get(unit).cloned().unwrap_or_default())
     }
 
     fn read_knobs(&mut self, path: &CgroupPath, knobs: &[Knob]) -> Values {

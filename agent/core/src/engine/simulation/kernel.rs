@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    model::{Bandwidth, Bound, CgroupError, CgroupPath, CgroupResult, Format, Id, Knob, Problem, Unit, Value, Values},
+    model::{Bound, CgroupError, CgroupPath, CgroupResult, Id, Knob, Problem, Unit, Value, Values},
     port::{Notice, UnitChange},
 };
 
@@ -29,15 +29,6 @@ pub struct Kernel {
     pub notices: Vec<Notice>,
     pub oom_kills: Vec<CgroupPath>,
     last_id: Id,
-}
-
-pub fn default_of(knob: Knob) -> Value {
-    match (knob.format(), knob) {
-        (Format::Bandwidth, _) => Value::Bandwidth(Bandwidth { quota: Bound::Max, period: 100_000 }),
-        (Format::Weight, _) => Value::number(100),
-        (Format::Ceiling, _) | (_, Knob::MemorySwapMax) => Value::Plain(Bound::Max),
-        _ => Value::number(0),
-    }
 }
 
 impl Kernel {
@@ -68,7 +59,7 @@ impl Kernel {
 
     pub fn make_one(&mut self, path: CgroupPath) -> Id {
         self.last_id += 1;
-        let mut foreign: Vec<_> = Knob::all().map(|knob| (knob, default_of(knob))).collect();
+        let mut foreign: Vec<_> = Knob::all().map(|knob| (knob, knob.unset())).collect();
         let properties = Unit::of(&path).and_then(|unit| self.units.get(&unit).cloned()).unwrap_or_default();
         let values = foreign.iter().copied().chain(properties).collect();
         foreign.extend(self.foreign_properties.iter().filter(|_| Unit::of(&path).is_some()));
@@ -125,7 +116,7 @@ impl Kernel {
 
     pub fn reload_systemd(&mut self) {
         for (unit, values) in self.units.clone() {
-            self.tell(&UnitChange { unit, values, released: Vec::new(), erased: Vec::new() });
+            self.tell(&UnitChange { values, ..UnitChange::of(unit) });
         }
     }
 }

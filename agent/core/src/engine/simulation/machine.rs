@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     kernel::Kernel,
-    rules::{Cpu, POD, RELAX, Rules, is_configured},
+    rules::{Cpu, POD, RELAX, Rules},
 };
 use crate::{
     model::{
@@ -22,6 +22,7 @@ pub struct Machine {
     pub rules: Rules,
     /// Those that have expired are among them.
     pub overrides: Overrides,
+    pub once_held: Vec<CgroupPath>,
     pub writes_to_fail: u8,
     pub saves_to_fail: u8,
     /// Whether the files of units come late.
@@ -115,8 +116,7 @@ impl Machine {
                 let relaxed = foreign().filter_map(|quota| quota.bound().amount()).max().unwrap_or(0) * RELAX;
                 value.bound() <= Bound::At(relaxed) || foreign().any(|original| original == value)
             }
-            // A stopgap is no round figure, unlike any limit of a config.
-            (Knob::MemoryMax, Some(limit)) => value == limit || (limit.is_below(value) && !is_configured(value)),
+            (Knob::MemoryMax, Some(limit)) => value == limit,
             // A unit's new cgroup gets the originals of its last.
             (Knob::CpuMax | Knob::MemoryMax, None) => foreign().any(|original| original == value),
             _ => true,
@@ -127,6 +127,10 @@ impl Machine {
             // A pause takes a cgroup out of the idle class, to the least weight.
             (Knob::CpuIdle, _) if value == Value::number(0) => true,
             (Knob::CpuWeight, _) if value == Value::number(1) => true,
+            // A hold that has ended is taken off, though every cgroup is paused.
+            (Knob::CpuMax | Knob::CpuBurst, _) if standing == Some(Kind::Pause) && self.once_held.contains(path) => {
+                is_right
+            }
             // What a pod has borrowed goes back at a stop, paused or not.
             _ if standing == Some(Kind::Pause) => is_right && path.as_str().starts_with(POD),
             (Knob::CpuMax, Some(_)) => is_right && is_within(standing) != Some(false),

@@ -5,13 +5,12 @@ use std::time::Duration;
 use proptest::{array::uniform4, collection::vec, option, prelude::*, sample::select};
 
 use super::{
-    kernel::default_of,
     machine::Machine,
     rules::{CONTAINER, Cpu, MEMORY_MIB, PATHS, POD, Pods, Rule, Rules},
     world::{Mishap, SETTLING, Step, World, after},
 };
 use crate::{
-    model::{Bandwidth, Bound, CgroupPath, Knob, MIB, Value, testing::seeded},
+    model::{Bandwidth, Bound, CgroupPath, Kind, Knob, MIB, Milli, Value, testing::seeded},
     port::Mission,
 };
 
@@ -35,7 +34,7 @@ impl World {
             let is_raised = |path| {
                 let node = &kernel.nodes[&CgroupPath::new(path)];
                 Some(node.values[&Knob::CpuMax])
-                    .filter(|it| *it != default_of(Knob::CpuMax))
+                    .filter(|it| *it != Knob::CpuMax.unset())
                     .map(|it| !node.foreign.contains(&(Knob::CpuMax, it)))
             };
             if path.as_str() == POD {
@@ -65,7 +64,7 @@ impl World {
             }
         }
         for (knob, value) in kernel.units.values().flatten() {
-            let is_foreign = kernel.foreign_properties.contains(&(*knob, *value)) || *value == default_of(*knob);
+            let is_foreign = kernel.foreign_properties.contains(&(*knob, *value)) || *value == knob.unset();
             assert!(is_foreign, "systemd is left with {knob} at {value}");
         }
         assert!(journal.values().all(|entry| entry.knobs.is_empty() && entry.unit_values.is_empty()), "{journal:#?}");
@@ -121,7 +120,7 @@ pub fn step() -> impl Strategy<Value = Step> {
         8 => select(&[1, 30, 300, 1500, 6000][..]).prop_map(|millis| Step::Wait(Duration::from_millis(millis))),
         3 => Just(Step::RunJob),
         3 => Just(Step::Reply),
-        1 => prop_oneof![Just(Step::Stop), Just(Step::CloseLoans)],
+        1 => prop_oneof![Just(Step::Stop), Just(Step::CloseLoans), Just(Step::HandOver)],
     ]
 }
 
@@ -173,19 +172,62 @@ fn a_shrink_kills_only_if_its_config_still_stands() {
     }
 }
 
+fn quota_of(world: &World, path: &str) -> Value {
+    world.machine.kernel.nodes[&CgroupPath::new(path)].values[&Knob::CpuMax]
+}
+
 #[test]
-fn a_loan_is_recalled_returns_and_is_closed_however_the_agent_ends() {
+fn a_loan_is_recalled_returns_and_is_whole_however_the_agent_ends() {
     for ending in [Step::Stop, Step::CloseLoans] {
         let mut world = World::new(only(Cpu::Elastic(15), None));
-        let quota = |world: &World| world.machine.kernel.nodes[&CgroupPath::new("apps/a")].values[&Knob::CpuMax];
-        for (is_busy, expected) in [(true, 20_000), (false, 150_000)] {
+        for (is_busy, expected) in [(true, 20_000), (false, 150_000), (true, 20_000)] {
             world.befall(Mishap::SetBusy("apps/a", is_busy));
             world.wait(Duration::from_secs(30), true);
-            assert_eq!(quota(&world), Value::quota(expected, 100_000));
+            assert_eq!(quota_of(&world, "apps/a"), Value::quota(expected, 100_000));
         }
         assert!(world.machine.decisions.iter().any(|decision| decision.reason == "harm"));
         world.take(ending);
-        assert_eq!(quota(&world), Value::quota(20_000, 100_000));
+        assert_eq!(quota_of(&world, "apps/a"), Value::quota(150_000, 100_000));
+    }
+}
+
+#[test]
+fn a_restart_moves_neither_a_recall_nor_a_pods_loan() {
+    let mut world = World::new(Rules(only(Cpu::Elastic(15), None).0, Pods::Relaxed));
+    world.befall(Mishap::SetBusy("apps/a", true));
+    world.wait(Duration::from_secs(30), true);
+    let quotas = ["apps/a", POD, CONTAINER].map(|path| quota_of(&world, path));
+    assert_eq!(quotas, [20_000, 50_999, 50_999].map(|quota| Value::quota(quota, 100_000)));
+    world.machine.decisions.clear();
+    world.take(Step::HandOver);
+    world.wait(Duration::from_secs(2), true);
+    assert_eq!(world.machine.decisions, []);
+}
+
+#[test]
+fn a_hold_ends_under_a_pause_of_everything_even_if_no_agent_ran_at_that_time() {
+    for (path, between) in
+        ["apps/a", "system.slice/d.service"].into_iter().flat_map(|it| [(it, Step::Reply), (it, Step::Stop)])
+    {
+        let rule = only(Cpu::Elastic(15), None).0[1];
+        let mut world = World::new(Rules([None, rule, None, rule], Pods::Unwatched));
+        for order in [
+            Step::Reply,
+            Step::Order(path, Kind::Hold(Milli(110)), Some(Duration::from_secs(5))),
+            Step::Order("/", Kind::Pause, None),
+        ] {
+            world.take(order);
+            world.wait(Duration::from_secs(2), true);
+        }
+        assert_eq!(quota_of(&world, path), Value::quota(11_000, 100_000));
+        world.take(between);
+        world.machine.now += Duration::from_secs(5);
+        world.wait(Duration::from_secs(5), true);
+        world.befall(Mishap::ReloadSystemd);
+        assert_eq!(quota_of(&world, path), Value::quota(150_000, 100_000), "{path}");
+        world.befall(Mishap::Write(path, Knob::CpuMax, Knob::CpuMax.unset()));
+        world.wait(Duration::from_secs(5), true);
+        assert_eq!(quota_of(&world, path), Knob::CpuMax.unset(), "{path} is still paused");
     }
 }
 
@@ -210,7 +252,7 @@ fn a_lower_limit_stands_through_restarts_until_it_is_lifted() {
             Step::Now(Mishap::ReloadSystemd),
         ];
         assert_eq!(steps.map(&mut value_after), [lower; 4], "{path}");
-        assert_eq!(value_after(Step::Now(Mishap::Write(path, knob, default_of(knob)))), ours);
+        assert_eq!(value_after(Step::Now(Mishap::Write(path, knob, knob.unset()))), ours);
     }
 }
 

@@ -15,10 +15,6 @@ const PATTERNS: [&str; 4] = ["apps/a", "apps/*", "made/c", "system.slice/d.servi
 pub const RELAX: u64 = 3;
 pub const MEMORY_MIB: [u64; 3] = [64, 128, 512];
 
-pub fn is_configured(limit: Value) -> bool {
-    MEMORY_MIB.iter().any(|mib| limit == Value::bytes(mib * MIB))
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cpu {
     Unset,
@@ -60,7 +56,7 @@ impl Rules {
                 Cpu::Inherit => format!("cpu.request = 'inherit'\ncpu.relax = {RELAX}"),
             };
             let memory = memory_mib.map(|mib| format!("memory.limit = '{mib}MiB'\nmemory.kill_to_fit = {kill_to_fit}"));
-            let memory = memory.unwrap_or_default() + if yields { "\non_conflict = 'lower'" } else { "" };
+            let memory = memory.unwrap_or_default() + if yields { "" } else { "\non_conflict = 'enforce'" };
             Some(format!("[[group]]\nname = '{pattern}'\ncgroup = '{pattern}'\ncreate = {create}\n{cpu}\n{memory}\n"))
         };
         let pods = match self.1 {

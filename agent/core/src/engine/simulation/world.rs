@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     engine::Engine,
-    model::{CgroupPath, Kind, Knob, MIB, Override, Overrides, Time, Value},
+    model::{CgroupPath, Handover, Kind, Knob, MIB, Override, Overrides, Time, Value},
     port::{Action, Event, Host, Mission, Notice, Relay, Setup},
 };
 
@@ -54,6 +54,8 @@ pub enum Step {
     RunJob,
     Reply,
     Stop,
+    /// The next agent is told what this one knew.
+    HandOver,
     /// What systemd runs after the agent, however that ended.
     CloseLoans,
 }
@@ -119,6 +121,7 @@ pub struct World {
     pub machine: Machine,
     pub agent: Option<Agent>,
     looming: Vec<(u8, Mishap)>,
+    handover: Handover,
 }
 
 impl World {
@@ -140,7 +143,9 @@ impl World {
 
     fn start(&mut self, mission: Mission, rules: Rules) {
         self.befall(Mishap::KillAgent);
-        let (setup, mut adapters) = (Setup { mission, ..self.setup() }, Adapters::new(self.machine.now));
+        let handover =
+            Some(std::mem::take(&mut self.handover)).filter(|_| mission == Mission::Enforce).unwrap_or_default();
+        let (setup, mut adapters) = (Setup { mission, handover, ..self.setup() }, Adapters::new(self.machine.now));
         let start = |host: &mut dyn Host| Engine::start(setup.clone(), rules.policy(), host);
         let engines = self.live_and_replay(&mut adapters, start, start);
         self.agent = engines.map(|(engine, replayer)| Agent { engine, replayer, adapters });
@@ -253,6 +258,7 @@ impl World {
             Step::Order(path, kind, span) => {
                 let (since, until) = (self.machine.now, span.map(|span| self.machine.now + span));
                 let order = Override { kind, group: String::new(), title: None, since, until };
+                self.machine.once_held.extend(kind.cores().map(|_| CgroupPath::new(path)));
                 self.machine.overrides.0.insert(CgroupPath::new(path), order);
                 self.send(Event::Overridden(self.machine.overrides.clone().unexpired(since)));
             }
@@ -263,6 +269,10 @@ impl World {
             Step::Wait(span) => self.wait(span, false),
             Step::RunJob => _ = self.run_job(),
             Step::Reply => _ = self.reply(),
+            Step::HandOver => {
+                self.handover = self.agent.as_ref().map(|agent| agent.engine.hand_over()).unwrap_or_default();
+                self.befall(Mishap::KillAgent);
+            }
             Step::Stop => {
                 self.send(Event::Stop);
                 self.befall(Mishap::KillAgent);

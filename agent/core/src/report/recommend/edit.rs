@@ -18,15 +18,6 @@ pub struct Edit {
     pub before: Vec<Edit>,
 }
 
-pub fn quoted(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        c if printable(&c.to_string()) != c.to_string() => format!("\\u{:04x}", c as u32),
-        c => c.to_string(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
-}
-
 fn commented(lines: &[String]) -> String {
     lines.iter().map(|line| format!("{MARK} {}\n", printable(line))).collect()
 }

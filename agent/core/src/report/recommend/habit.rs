@@ -7,6 +7,8 @@ use crate::{
 
 /// The share of its busy seconds that a request is to cover.
 const COVERED: f64 = 0.99;
+/// A service that has been flat out for less in all was only catching up, or starting.
+const RUNAWAY_SECONDS: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -28,10 +30,14 @@ impl Habit {
     pub fn of(total: Use) -> Self {
         let calm_seconds = (total.watched - total.flat_out).max(1.0);
         let (mean, peak) = ((total.used - total.used_flat_out) / calm_seconds, total.demand_at(COVERED));
-        if total.flat_out >= 0.6 * (total.flat_out + total.ordinary()) {
-            let (mean, peak) = (total.used / total.watched.max(1.0), total.used_flat_out / total.flat_out.max(1.0));
-            return Self { kind: Kind::Hungry, total, mean, peak };
+        let overall = total.used / total.watched.max(1.0);
+        // A service that only starts with a rush, and then idles, is no hog.
+        let is_lasting = total.flat_out >= (0.01 * total.watched).max(10.0);
+        if is_lasting && total.flat_out >= 0.6 * (total.flat_out + total.ordinary()) {
+            return Self { kind: Kind::Hungry, mean: overall, peak: total.used_flat_out / total.flat_out, total };
         }
+        let mean = if total.flat_out < RUNAWAY_SECONDS { mean.max(overall) } else { mean };
+        let peak = peak.max(mean);
         let is_steady = total.ordinary() >= 0.8 * calm_seconds && peak <= 2.0 * mean;
         Self { kind: if is_steady { Kind::Steady } else { Kind::Bursty }, total, mean, peak }
     }
@@ -41,6 +47,15 @@ impl Habit {
         let keeps_it_going = (0.05 * host).min(self.mean).max(0.05);
         let (least, most) = (1.25 * self.mean, 1.1 * self.peak);
         if self.kind == Kind::Hungry { (keeps_it_going, keeps_it_going) } else { (least, most.max(least)) }
+    }
+
+    pub fn has_run_away(&self) -> bool {
+        self.kind != Kind::Hungry && self.total.flat_out >= RUNAWAY_SECONDS
+    }
+
+    /// Whether it has waited behind others for a noticeable part of its work.
+    pub fn has_suffered(&self) -> bool {
+        self.total.delayed >= 0.1 * self.total.used
     }
 
     /// Of its busy seconds.
@@ -61,7 +76,8 @@ impl Habit {
 
     pub fn memory_limit(&self) -> Option<u64> {
         let Use { working_set_peak_bytes: working_set, memory_peak_bytes: with_cache, .. } = self.total;
-        Some((2 * working_set).max(with_cache).max(64 * MIB).next_multiple_of(64 * MIB)).filter(|_| working_set > 0)
+        Some((2 * working_set).max(with_cache + with_cache / 10).max(64 * MIB).next_multiple_of(64 * MIB))
+            .filter(|_| working_set > 0)
     }
 
     pub fn describe(&self, name: &str) -> Vec<String> {
@@ -75,7 +91,7 @@ impl Habit {
         };
         let (delayed, throttled) = (1e3 * total.delayed / total.watched, 100.0 * self.throttled_share());
         let (usual, most) = (mebibytes(total.mean_working_set_bytes()), mebibytes(total.working_set_peak_bytes));
-        let (ran_away, flat_out) = (self.kind != Kind::Hungry && total.flat_out >= 1.0, span(total.flat_out));
+        let (ran_away, flat_out) = (self.has_run_away(), span(total.flat_out));
         let stalled = 100.0 * total.memory_stall / total.watched;
         let lines = [
             (true, format!("Over {}, {name} was {kind}.", span(total.watched))),

@@ -3,6 +3,7 @@
 //! It must be safe to apply unread. So no workload gets a lower ceiling than it has, and a rule that already sets
 //! something gets only comments. That is also why a second run changes nothing.
 
+mod draft;
 mod edit;
 mod habit;
 mod sizing;
@@ -12,51 +13,68 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use edit::{Edit, quoted};
+use draft::Draft;
 use habit::Kind;
-use rustc_hash::FxHashSet;
-use sizing::Advice;
+use sizing::Scale;
 use subjects::{LEAST_SECONDS, Subject};
 
 use super::{
-    cores, span,
+    cores,
     status::Status,
     words::{mebibytes, round_up},
 };
 use crate::{
-    model::{CgroupPath, History, Problem, Workload, printable},
-    spec::{
-        Policy,
-        config::{Cpu, Memory, Rule, Texts},
-    },
+    model::{CgroupPath, History, Problem},
+    spec::{Policy, config::Rule},
 };
 
-const DAY_SECONDS: f64 = 86_400.0;
 /// Under one rule that has keys already.
 const MOST_REVIEWED: usize = 10;
 
-pub fn recommend(status: &Status, policy: &Policy, history: &History) -> Result<String, Problem> {
-    let mut subjects = subjects::subjects(status, policy, history);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// The main file.
+    Whole,
+    /// A file for `conf.d`, which suits every host of the same role.
+    Fragment,
+}
+
+/// `today` counts from 1970.
+pub fn recommend(
+    status: &Status,
+    policy: &Policy,
+    history: &History,
+    today: u32,
+    form: Form,
+) -> Result<String, Problem> {
+    let places = policy.config.rules.iter().map(|rule| (&rule.name, rule.cgroup.to_string()));
+    if !places.eq(status.rules.iter().map(|rule| (&rule.name, rule.pattern.clone()))) {
+        let remedy = "reload the agent, or run this on the agent's own host with its --config";
+        return Err(Problem::new("the config's files do not have the rules that the agent has in force", remedy));
+    }
+    let mut subjects = subjects::subjects(status, policy, history, today);
     let Some(watched) = subjects.iter().map(|it| it.habit.total.watched / it.copies as f64).reduce(f64::max) else {
         let cause =
             format!("the agent has seen too little: no workload was watched for {LEAST_SECONDS} s and used CPU");
         return Err(Problem::new(cause, "let it run through a busy period, with rules that match your workloads"));
     };
     subjects.sort_by(|first, second| second.habit.mean.total_cmp(&first.habit.mean));
-    let mut draft = Draft::new(policy, watched);
+    let (mut draft, scale) = (Draft::new(policy, form, watched), Scale { form, host: &status.host.allocation });
+    let has_hog =
+        subjects.iter().any(|it| it.habit.kind == Kind::Hungry) || status.cgroups.iter().any(|it| it.is_hungry());
     let (open, settled): (Vec<_>, Vec<_>) = subjects.iter().partition(|it| {
         draft.may_set(&it.placement.cgroup, it.rule)
             && !status.at(&it.placement.cgroup).is_some_and(|now| now.protected)
     });
 
     let mut protected = BTreeMap::<CgroupPath, (u64, usize)>::new();
-    for (subject, advice) in open.iter().zip(sizing::advise(&open, &status.host.allocation)) {
+    for (subject, advice) in open.iter().zip(sizing::advise(&open, scale, has_hog)) {
         for parent in subject.placement.cgroup.ancestors().filter(|it| !it.is_root() && advice.memory_request > 0) {
             protected.entry(parent).or_insert((0, subject.rule)).0 += advice.memory_request;
         }
         draft.add(subject, advice);
     }
-    protected.iter().for_each(|(parent, (bytes, rule))| draft.protect_parent(status, parent, *bytes, *rule));
+    protected.iter().for_each(|(parent, need)| draft.protect_parent(status, scale, parent, *need));
     for (index, rule) in policy.config.rules.iter().enumerate() {
         let mut under_it = settled.iter().filter(|subject| subject.rule == index);
         let mut lines: Vec<_> = under_it.by_ref().take(MOST_REVIEWED).flat_map(|it| review(status, rule, it)).collect();
@@ -67,10 +85,6 @@ pub fn recommend(status: &Status, policy: &Policy, history: &History) -> Result<
         draft.comment(index, lines);
     }
     draft.finish()
-}
-
-fn sets_nothing(rule: &Rule) -> bool {
-    !rule.protect && rule.cpu == Cpu::default() && rule.memory == Memory::default()
 }
 
 fn memory_limit_comment(subject: &Subject) -> Option<String> {
@@ -106,116 +120,8 @@ fn review(status: &Status, rule: &Rule, subject: &Subject) -> Vec<String> {
         }
         Some(_) => Some("Its CPU keys fit what was seen.".to_owned()),
     };
-    let is_unprotected = subject.placement.memory_request_bytes == Some(0);
+    let is_unprotected = subject.placement.memory_request_bytes.is_none();
     let memory = habit.memory_request().filter(|_| is_unprotected);
     let memory = memory.map(|bytes| format!("Consider memory.request = \"{}\".", mebibytes(bytes)));
     habit.describe(&subject.name()).into_iter().chain(cpu).chain(memory).chain(memory_limit_comment(subject)).collect()
-}
-
-struct Draft<'a> {
-    policy: &'a Policy,
-    heading: Vec<String>,
-    /// By the index of the rule in the policy.
-    edits: BTreeMap<usize, Edit>,
-    names: FxHashSet<String>,
-}
-
-impl<'a> Draft<'a> {
-    fn new(policy: &'a Policy, watched: f64) -> Self {
-        let mut heading = vec![
-            format!("This is the config in force, with what `cgflex recommend` adds from {} of use.", span(watched)),
-            "The system's daemons, other managers' cgroups and idle ones are left as they are.".to_owned(),
-            "Comments that start like this one are written anew each time.".to_owned(),
-        ];
-        if watched < DAY_SECONDS {
-            heading.insert(1, "That is too little to have seen a daily peak. Ask again after a day.".to_owned());
-        }
-        let names = policy.config.rules.iter().map(|rule| rule.name.clone()).collect();
-        Self { policy, heading, edits: BTreeMap::new(), names }
-    }
-
-    fn rule(&self, index: usize) -> &'a Rule {
-        &self.policy.config.rules[index]
-    }
-
-    /// Rules of included files come first, so nothing in the main file can take their place. A path may be in only
-    /// one rule.
-    fn may_set(&self, path: &CgroupPath, rule: usize) -> bool {
-        let mut others = self.policy.config.rules.iter().enumerate().filter(|(_, it)| it.cgroup.named.contains(path));
-        let is_free = others.all(|(index, it)| index == rule && it.cgroup.exact().is_some());
-        is_free && sets_nothing(self.rule(rule)) && self.rule(rule).lines.file.is_none()
-    }
-
-    fn comment(&mut self, index: usize, lines: Vec<String>) {
-        let rule = self.rule(index);
-        match &rule.lines.file {
-            _ if lines.is_empty() => {}
-            None if rule.lines.of("name").is_some() => self.edits.entry(index).or_default().comments.extend(lines),
-            file => {
-                self.heading.push(match file {
-                    Some(file) => format!("For the rule {:?} in {file}:", rule.name),
-                    None => format!("For the built-in rule {:?}:", rule.name),
-                });
-                self.heading.extend(lines.iter().map(|line| format!("  {line}")));
-            }
-        }
-    }
-
-    /// The keys go into the rule in force if `is_its_own`, and else into a new one before it.
-    fn set(&mut self, rule: usize, is_its_own: bool, name: &str, selection: Vec<String>, mut edit: Edit) {
-        let place = self.edits.entry(rule).or_default();
-        if is_its_own {
-            place.comments.append(&mut edit.comments);
-            return place.keys.append(&mut edit.keys);
-        }
-        let base = Some(printable(name.trim())).filter(|name| !name.is_empty()).unwrap_or("workload".to_owned());
-        let mut candidates = std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}-{number}")));
-        let name = candidates.find(|name| self.names.insert(name.clone())).unwrap_or_default();
-        edit.keys.splice(0..0, [format!("name = {}", quoted(&name))].into_iter().chain(selection));
-        place.before.push(edit);
-    }
-
-    fn add(&mut self, subject: &Subject, Advice { reasons, mut keys, .. }: Advice) {
-        let seen = subject.habit.describe(&subject.name());
-        let comments = seen.into_iter().chain(reasons).chain(memory_limit_comment(subject)).collect();
-        if keys.is_empty() {
-            return self.comment(subject.rule, comments);
-        }
-        keys.insert(0, "on_conflict = \"lower\"".to_owned());
-        let (rule, selection) = (self.rule(subject.rule), subject.selection(self.policy));
-        let is_its_own = match &subject.workload {
-            Workload::Cgroup(path) => rule.cgroup.exact() == Some(path),
-            _ => rule.selector.as_ref().is_some_and(|selector| selector.to_string() == selection[0]),
-        };
-        self.set(subject.rule, is_its_own, &subject.name(), selection, Edit { comments, keys, before: Vec::new() });
-    }
-
-    fn protect_parent(&mut self, status: &Status, parent: &CgroupPath, bytes: u64, childs_rule: usize) {
-        let present = status.at(parent).and_then(|it| it.memory.as_ref()).map_or(Some(0), |it| it.request_bytes);
-        let rule = self.policy.rule_for(parent).unwrap_or(childs_rule);
-        let reason = format!("The kernel protects memory below {parent} only as far as it protects {parent} itself.");
-        let key = format!("memory.request = \"{}\"", mebibytes(bytes));
-        if present == Some(0) && self.may_set(parent, rule) && !parent.as_str().contains('*') {
-            let (is_its_own, path) = (self.rule(rule).cgroup.exact() == Some(parent), quoted(parent.as_str()));
-            let edit = Edit { comments: vec![reason], keys: vec![key], before: Vec::new() };
-            self.set(rule, is_its_own, parent.name(), vec![format!("cgroup = {path}")], edit);
-        } else if present.is_some() {
-            self.comment(rule, vec![reason, format!("Raise its memory.request by {}.", mebibytes(bytes))]);
-        }
-    }
-
-    fn finish(self) -> Result<String, Problem> {
-        let Self { policy, heading, edits, .. } = self;
-        let included = policy.config.rules.iter().filter(|rule| rule.lines.file.is_some()).count();
-        let edits = edits.into_iter().map(|(index, edit)| (index - included, edit)).collect();
-        let refuse = |cause: String| {
-            Problem::new(format!("no rule can be added to the config in force: {cause}"), "change that, and ask again")
-        };
-        let main = edit::apply(&policy.texts.main, &heading, &edits).map_err(|error| refuse(error.message().into()))?;
-        let texts = Texts { main: main.clone(), included: policy.texts.included.clone() };
-        match Policy::from_texts(texts, policy.config.machine).1.into_iter().find(|it| it.is_error()) {
-            Some(error) => Err(refuse(format!("{}: {}", error.key.unwrap_or_default(), error.message))),
-            None => Ok(main),
-        }
-    }
 }

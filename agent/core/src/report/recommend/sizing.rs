@@ -1,8 +1,8 @@
 //! The keys for each workload, such that all the requests fit the host.
 
-use super::{habit::Kind, subjects::Subject};
+use super::{Form, habit::Kind, subjects::Subject};
 use crate::{
-    model::MIB,
+    model::{DEFAULT_WEIGHT, MIB},
     report::{
         cores,
         words::{mebibytes, round_up},
@@ -14,7 +14,6 @@ use crate::{
 const MOST_CPU_ALLOCATED: f64 = 0.9;
 const MOST_MEMORY_ALLOCATED: f64 = 0.5;
 const LEAST_REQUEST: f64 = 0.01;
-const RUNAWAY_SECONDS: f64 = 60.0;
 
 #[derive(Default)]
 pub struct Advice {
@@ -24,24 +23,65 @@ pub struct Advice {
     pub memory_request: u64,
 }
 
-pub fn advise(subjects: &[&Subject], host: &Allocation) -> Vec<Advice> {
-    let mut advice: Vec<_> = subjects.iter().map(|_| Advice::default()).collect();
-    let capacity = host.cpu_capacity_cores;
-    let (mut room, mut unlimited) = (MOST_CPU_ALLOCATED * capacity - host.cpu_allocated_cores, Vec::new());
-    for (subject, advice) in subjects.iter().zip(&mut advice) {
-        match subject.placement.quota_cores {
-            Some(quota) => above_its_owners_quota(subject, quota, capacity, &mut room, advice),
-            None => unlimited.push((*subject, advice)),
+/// How amounts are written. A fragment is for hosts of any size, so it gives shares.
+#[derive(Clone, Copy)]
+pub struct Scale<'a> {
+    pub form: Form,
+    pub host: &'a Allocation,
+}
+
+impl Scale<'_> {
+    fn cpu(self, request: f64) -> String {
+        match self.form {
+            Form::Whole => cores(request),
+            Form::Fragment => {
+                format!("\"{}% of host\"", (100.0 * request / self.host.cpu_capacity_cores + 1e-6).floor().max(1.0))
+            }
         }
     }
-    let ranges = unlimited.iter().map(|(subject, _)| {
-        let (least, most) = subject.habit.request(capacity);
-        (least, round_up(most), subject.copies as f64)
-    });
-    let requests = fit(&ranges.collect::<Vec<_>>(), room);
-    unlimited.into_iter().zip(requests).for_each(|((subject, advice), it)| with_request(subject, it, capacity, advice));
-    protect_memory(subjects, host, &mut advice);
+
+    pub fn memory(self, bytes: u64) -> String {
+        match self.form {
+            Form::Whole => format!("\"{}\"", mebibytes(bytes)),
+            Form::Fragment => format!("\"{:.2}%\"", 100.0 * bytes as f64 / self.host.memory_capacity_bytes as f64),
+        }
+    }
+}
+
+/// `has_hog` tells whether anything hungry has run on the host, whatever its rule.
+pub fn advise(subjects: &[&Subject], scale: Scale, has_hog: bool) -> Vec<Advice> {
+    let mut advice: Vec<_> = subjects.iter().map(|_| Advice::default()).collect();
+    let capacity = scale.host.cpu_capacity_cores;
+    let mut room = MOST_CPU_ALLOCATED * capacity - scale.host.cpu_allocated_cores;
+    // The services that run now take what they need before hogs and stopped workloads get any.
+    for is_first in [true, false] {
+        let mut unlimited = Vec::new();
+        let has_turn = |(it, _): &(&&Subject, _)| (it.is_running && it.habit.kind != Kind::Hungry) == is_first;
+        for (subject, advice) in subjects.iter().zip(&mut advice).filter(has_turn) {
+            let habit = &subject.habit;
+            match subject.placement.quota_cores {
+                Some(quota) => above_its_owners_quota(subject, quota, capacity, &mut room, advice),
+                None if has_hog && is_first && habit.has_suffered() && !habit.has_run_away() => protect(advice),
+                None => unlimited.push((*subject, advice)),
+            }
+        }
+        let range = |(subject, _): &(&Subject, _)| {
+            let (least, most) = subject.habit.request(capacity);
+            (least, round_up(most), subject.copies as f64)
+        };
+        let requests = fit(&Vec::from_iter(unlimited.iter().map(range)), room);
+        for ((subject, advice), request) in unlimited.into_iter().zip(requests) {
+            room -= with_request(subject, request, scale, advice) * subject.copies as f64;
+        }
+    }
+    protect_memory(subjects, scale, &mut advice);
     advice
+}
+
+fn protect(advice: &mut Advice) {
+    let reason = "It waits, and the host has hungry work. So it comes first, which needs no figure.";
+    advice.reasons.push(reason.to_owned());
+    advice.keys.push("protect = true".to_owned());
 }
 
 /// Each range is the least and the most for a workload, and its copies. All get their least before any gets more.
@@ -55,32 +95,36 @@ fn fit(ranges: &[(f64, f64, f64)], room: f64) -> Vec<f64> {
     ranges.iter().map(|range| (share(range) / LEAST_REQUEST + 1e-6).floor() * LEAST_REQUEST).collect()
 }
 
-fn with_request(subject: &Subject, request: f64, capacity: f64, advice: &mut Advice) {
-    let (least, most) = subject.habit.request(capacity);
-    let (is_hungry, is_short) = (subject.habit.kind == Kind::Hungry, request < least - LEAST_REQUEST);
-    // With no agent running, a borrower stands at its request. So a service becomes one only if it has run away, and
-    // can live at its request.
-    let is_elastic = is_hungry || (subject.habit.total.flat_out >= RUNAWAY_SECONDS && request > 0.0 && !is_short);
-    let reason = match subject.habit.kind {
-        Kind::Hungry => {
-            "So it gets a small request and weight, and may borrow all that others can spare. If it is a service at full \
-             stretch, raise both."
-        }
+/// Gives the request that it wrote.
+fn with_request(subject: &Subject, share: f64, scale: Scale, advice: &mut Advice) -> f64 {
+    let habit = &subject.habit;
+    let (least, most) = habit.request(scale.host.cpu_capacity_cores);
+    let (is_hungry, is_short) = (habit.kind == Kind::Hungry, share < least - LEAST_REQUEST);
+    // A hog's request takes room, but only such as it was taking anyway.
+    let request = if is_hungry { share.max(LEAST_REQUEST) } else { share };
+    if !is_hungry && request < habit.mean.max(LEAST_REQUEST) {
+        let reason = if is_short { "The host has no room for what it uses" } else { "It needs next to nothing" };
+        advice.reasons.push(format!("{reason}, so it gets no request."));
+        return 0.0;
+    }
+    let is_elastic = is_hungry || (habit.has_run_away() && !is_short);
+    let reason = match habit.kind {
+        Kind::Hungry => "So it gets a small request and may borrow the rest. It gives way for as long as it is hungry.",
         _ if is_elastic => "So it may borrow above its request, and gives way when it runs flat out again.",
-        _ if is_short => "The host has no room for all that it needs, so it gets what there is and no quota.",
-        _ if request < most => "The host has room to guarantee its usual load and part of its peaks. It gets no quota.",
+        _ if request < most => {
+            "The host has room to guarantee its usual load, but not all of its peaks. It gets no quota."
+        }
         _ => {
             "The request covers its peaks, and it gets no quota. To rein it in if it runs away, add cpu.limit = \"max\"."
         }
     };
     advice.reasons.push(reason.to_owned());
-    // A hog's request takes room, but only such as it was taking anyway.
-    let request = if is_hungry { request.max(LEAST_REQUEST) } else { request };
-    let weight = subject.placement.weight.filter(|weight| *weight > 0).unwrap_or(100);
-    let weight = if is_hungry { weight.min((100.0 * request).round() as u64) } else { weight };
-    advice.keys.extend((request > 0.0).then(|| format!("cpu.request = {}", cores(request))));
+    advice.keys.push(format!("cpu.request = {}", scale.cpu(request)));
     advice.keys.extend(is_elastic.then(|| "cpu.limit = \"max\"".to_owned()));
+    // The weight that it has is kept, so that a wrong verdict costs nothing, and nor does an agent that is down.
+    let weight = subject.placement.weight.filter(|weight| *weight > 0).unwrap_or(DEFAULT_WEIGHT);
     advice.keys.push(format!("cpu.weight = {weight}"));
+    request
 }
 
 fn above_its_owners_quota(subject: &Subject, quota: f64, capacity: f64, room: &mut f64, advice: &mut Advice) {
@@ -101,9 +145,13 @@ fn above_its_owners_quota(subject: &Subject, quota: f64, capacity: f64, room: &m
     advice.reasons.push(format!("The quota of {} cores that its owner set {verdict}.", cores(quota)));
 }
 
-fn protect_memory(subjects: &[&Subject], host: &Allocation, advice: &mut [Advice]) {
+fn protect_memory(subjects: &[&Subject], scale: Scale, advice: &mut [Advice]) {
+    let host = scale.host;
     let wanted = |subject: &Subject| {
-        let bytes = subject.habit.memory_request().filter(|_| subject.placement.memory_request_bytes == Some(0));
+        let bytes = subject
+            .habit
+            .memory_request()
+            .filter(|_| subject.placement.memory_request_bytes.is_none() && subject.is_running);
         bytes.unwrap_or(0).min(subject.placement.memory_limit_bytes.unwrap_or(u64::MAX)) as f64
     };
     let room = MOST_MEMORY_ALLOCATED * host.memory_capacity_bytes as f64 - host.memory_allocated_bytes as f64;
@@ -112,7 +160,7 @@ fn protect_memory(subjects: &[&Subject], host: &Allocation, advice: &mut [Advice
         // Only what rounding left over is there in a later run, and that must not make a new key.
         let bytes = Some((wanted(subject) * share) as u64 / MIB * MIB).filter(|_| share >= 0.1).unwrap_or(0);
         if bytes > 0 {
-            advice.keys.push(format!("memory.request = \"{}\"", mebibytes(bytes)));
+            advice.keys.push(format!("memory.request = {}", scale.memory(bytes)));
             advice.memory_request = bytes * subject.copies as u64;
         }
     }

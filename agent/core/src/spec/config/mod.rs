@@ -134,6 +134,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Whether cgflex adds it itself, after all the others.
+    pub fn is_built_in(&self) -> bool {
+        self.lines.of("name").is_none()
+    }
+
     /// What it is for, in words.
     pub fn target(&self) -> String {
         match &self.selector {
@@ -149,9 +154,9 @@ impl Rule {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString)]
 #[strum(ascii_case_insensitive)]
 pub enum OnConflict {
-    #[default]
     Enforce,
     /// It stands until they lift it.
+    #[default]
     Lower,
 }
 

@@ -3,12 +3,16 @@
 //! Glob libraries give `\`, `?` and brackets a meaning, which systemd's names need as plain text,
 //! and cannot say whether a match may lie below a directory.
 
+use rustc_hash::FxHashMap;
+
 use crate::model::{CgroupPath, Problem};
 
 const LONGEST_NAME: usize = 255;
 const MOST_NAMES: usize = 64;
+/// Each can add a state to every step of a match.
+const MOST_WILDCARDS: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Token {
     Char(char),
     /// `*`
@@ -57,6 +61,10 @@ impl Pattern {
                 _ => tokens.push(Token::Char(c)),
             }
         }
+        if tokens.iter().filter(|token| !matches!(token, Token::Char(_))).count() > MOST_WILDCARDS {
+            let cause = format!("the pattern has more than {MOST_WILDCARDS} wildcards");
+            return Err(Problem::new(cause, "let ** stand for the middle of the path"));
+        }
         Ok(Self { text, tokens })
     }
 
@@ -73,16 +81,26 @@ impl Pattern {
 #[derive(Debug, smart_default::SmartDefault)]
 pub struct Patterns {
     /// The first is the start, and has no token of its own.
-    #[default(vec![Node { token: Token::Char('\0'), children: Vec::new(), ends: Vec::new() }])]
+    #[default(vec![Node::new(Token::Char('\0'))])]
     nodes: Vec<Node>,
+    children: FxHashMap<(usize, Token), usize>,
 }
 
 #[derive(Debug)]
 struct Node {
     token: Token,
-    children: Vec<usize>,
-    /// The numbers of the patterns that end here.
+    has_children: bool,
+    /// Its children by those wildcards, which every step of a match looks for.
+    across: Option<usize>,
+    within: Option<usize>,
+    /// The numbers of the patterns that end here, in the order of their adding.
     ends: Vec<usize>,
+}
+
+impl Node {
+    fn new(token: Token) -> Self {
+        Self { token, has_children: false, across: None, within: None, ends: Vec::new() }
+    }
 }
 
 impl Patterns {
@@ -91,41 +109,55 @@ impl Patterns {
         for token in &pattern.tokens {
             at = self.child(at, *token).unwrap_or_else(|| {
                 let new = self.nodes.len();
-                self.nodes.push(Node { token: *token, children: Vec::new(), ends: Vec::new() });
-                self.nodes[at].children.push(new);
+                self.nodes.push(Node::new(*token));
+                let parent = &mut self.nodes[at];
+                parent.has_children = true;
+                match token {
+                    Token::Across => parent.across = Some(new),
+                    Token::Within => parent.within = Some(new),
+                    Token::Char(_) => {}
+                }
+                self.children.insert((at, *token), new);
                 new
             });
         }
-        self.nodes[at].ends.push(number);
+        let ends = &mut self.nodes[at].ends;
+        ends.extend((ends.last() != Some(&number)).then_some(number));
     }
 
     /// The numbers of those that match. No pattern matches the root.
     pub fn matching(&self, path: &CgroupPath) -> impl Iterator<Item = usize> {
-        self.ending(chars(if path.is_root() { "" } else { path.as_str() }))
+        let reached = self.reach(chars(if path.is_root() { "" } else { path.as_str() }), &mut { usize::MAX });
+        reached.into_iter().flat_map(|at| self.nodes[at].ends.iter().copied())
     }
 
-    /// The first that surely matches everything that `other` does.
-    pub fn first_to_cover(&self, other: &Pattern) -> Option<usize> {
-        self.ending(other.tokens.iter().copied()).min().filter(|_| !other.text.is_root())
+    /// The first that surely matches everything that `other` does. It gives up once it has used all the `steps`.
+    pub fn first_to_cover(&self, other: &Pattern, steps: &mut usize) -> Option<usize> {
+        let reached = self.reach(other.tokens.iter().copied(), steps);
+        reached
+            .into_iter()
+            .filter_map(|at| self.nodes[at].ends.first().copied())
+            .min()
+            .filter(|_| !other.text.is_root())
     }
 
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
-        let goes_on = |node: &Node| !node.children.is_empty() || !matches!(node.token, Token::Char(_));
-        self.reach(chars(&path.prefix())).into_iter().any(|at| goes_on(&self.nodes[at]))
-    }
-
-    fn ending(&self, input: impl Iterator<Item = Token>) -> impl Iterator<Item = usize> {
-        self.reach(input).into_iter().flat_map(|at| self.nodes[at].ends.iter().copied())
+        let goes_on = |node: &Node| node.has_children || !matches!(node.token, Token::Char(_));
+        self.reach(chars(&path.prefix()), &mut { usize::MAX }).into_iter().any(|at| goes_on(&self.nodes[at]))
     }
 
     fn child(&self, at: usize, token: Token) -> Option<usize> {
-        self.nodes[at].children.iter().copied().find(|child| self.nodes[*child].token == token)
+        self.children.get(&(at, token)).copied()
     }
 
     /// The nodes that `input` can lead to.
-    fn reach(&self, input: impl Iterator<Item = Token>) -> Vec<usize> {
+    fn reach(&self, input: impl Iterator<Item = Token>, steps: &mut usize) -> Vec<usize> {
         let (mut reached, mut next) = (vec![0], Vec::new());
         for seen in input {
+            *steps = steps.saturating_sub(reached.len());
+            if *steps == 0 || reached.is_empty() {
+                return Vec::new();
+            }
             for at in reached.drain(..) {
                 let stays = match self.nodes[at].token {
                     Token::Within => !matches!(seen, SLASH | Token::Across),
@@ -144,8 +176,8 @@ impl Patterns {
     /// Adds `at`, and what follows it if wildcards match nothing.
     fn enter(&self, at: usize, reached: &mut Vec<usize>) {
         reached.push(at);
-        let across = self.child(at, Token::Across);
-        reached.extend(across.into_iter().chain(self.child(at, Token::Within)));
+        let Node { across, within, .. } = self.nodes[at];
+        reached.extend(across.into_iter().chain(within));
         if let Some(past) = across.filter(|_| self.nodes[at].token == SLASH).and_then(|it| self.child(it, SLASH)) {
             self.enter(past, reached);
         }
@@ -212,7 +244,7 @@ mod tests {
 
     #[test]
     fn covering() {
-        let covers = |earlier, later| set(&[earlier]).first_to_cover(&pattern(later)).is_some();
+        let covers = |earlier, later| set(&[earlier]).first_to_cover(&pattern(later), &mut 1000).is_some();
         assert!(covers("a/*", "a/b") && covers("a/*", "a/b*") && covers("**", "a/*/c") && covers("a/*", "a/*"));
         assert!(!covers("a/b*", "a/*") && !covers("a/*", "a/**") && !covers("*", "/"));
     }

@@ -128,7 +128,7 @@ pub(super) fn read_rule(mut group: Section, number: usize, host: Capacity) -> Op
     let create = group.get("create", parse_switch).unwrap_or(false);
     let protect = group.get("protect", parse_switch).unwrap_or(false);
     let on_conflict = group.get("on_conflict", parse_on_conflict).unwrap_or_default();
-    let memory = read_memory(&mut group, host.memory);
+    let memory = read_memory(&mut group, host.memory, selector.as_ref().is_some_and(|it| it.needs_pod));
     let lines = group.finish();
     // Stand-ins let the rule's other keys be judged; the file is refused in any case.
     let stand_in = format!("(group {number})");
@@ -158,9 +158,17 @@ fn read_cpu(group: &mut Section, host: Milli) -> Cpu {
     }
 }
 
-fn read_memory(group: &mut Section, host_memory: u64) -> Memory {
-    let mut size =
-        |key| -> Option<Bound<u64>> { group.get(key, |text| parse_bound(text, |text| parse_bytes(text, host_memory))) };
+fn read_memory(group: &mut Section, host_memory: u64, is_for_pods: bool) -> Memory {
+    let mut size = |key| -> Option<Bound<u64>> {
+        let read = |text: &str| Ok((parse_bound(text, |text| parse_bytes(text, host_memory))?, text.to_owned()));
+        let (size, text) = group.get(key, read)?;
+        if let Some(unit) = text.chars().last().filter(|unit| is_for_pods && "kmMGT".contains(*unit)) {
+            let meant = format!("{}{}i", &text[..text.len() - 1], unit.to_ascii_uppercase());
+            let cause = format!("{text:?} means {meant} here, which is more than it does in Kubernetes");
+            group.warn(key, Problem::new(cause, format!("write {meant:?}, or the number of bytes")));
+        }
+        Some(size)
+    };
     Memory {
         min: size("memory.min"),
         request: size("memory.request"),

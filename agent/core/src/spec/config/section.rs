@@ -179,6 +179,12 @@ impl<'a> Section<'a> {
         self.refuse_at(self.lines.of(key), key, problem);
     }
 
+    pub fn warn(&mut self, key: &'static str, problem: Problem) {
+        if self.diagnostics.len() <= MOST_DIAGNOSTICS {
+            self.diagnostics.push(self.lines.diagnose(Severity::Warning, key, problem));
+        }
+    }
+
     fn refuse_at(&mut self, line: Option<usize>, key: &'static str, problem: Problem) {
         self.lines.unreadable.push(key);
         self.diagnostics.push(Diagnostic::new(Severity::Error, line, Some(key), problem));
@@ -215,7 +221,7 @@ impl<'a> Section<'a> {
 
     /// One more than is shown tells the reader that some were left out.
     fn has_room(&self) -> bool {
-        self.diagnostics.len() <= MOST_DIAGNOSTICS
+        self.diagnostics.iter().rev().filter(|it| it.is_error()).nth(MOST_DIAGNOSTICS).is_none()
     }
 
     fn meant_by(&self, key: &str) -> Option<&'static str> {

@@ -5,7 +5,7 @@ use std::fmt;
 use wildmatch::WildMatchPattern;
 
 use super::section::Section;
-use crate::model::{Container, Labels, Problem, Source};
+use crate::model::{Container, Problem, Source, is_slip};
 
 /// Only `*` is special.
 type Name = WildMatchPattern<'*', '\0'>;
@@ -49,18 +49,32 @@ impl Selector {
         if source == Source::Kubernetes { self.container_labels.is_empty() } else { !self.needs_pod }
     }
 
+    /// Each test, and what the container has there.
+    fn tests<'a>(&'a self, container: &'a Container) -> impl Iterator<Item = (&'a Name, Option<&'a str>)> {
+        let pod = container.pod.as_deref();
+        let names = [
+            (&self.container_name, Some(container.name.as_str())),
+            (&self.pod_namespace, pod.map(|pod| pod.namespace.as_str())),
+            (&self.pod_name, pod.map(|pod| pod.name.as_str())),
+        ];
+        let labels =
+            [(&self.container_labels, Some(&container.labels)), (&self.pod_labels, pod.map(|pod| &pod.labels))];
+        let of_labels = labels.into_iter().flat_map(|(tests, labels)| {
+            tests.iter().map(move |(key, test)| (test, labels.and_then(|it| it.get(key)).map(String::as_str)))
+        });
+        names.into_iter().filter_map(|(test, found)| Some((test.as_ref()?, found))).chain(of_labels)
+    }
+
+    /// What was probably meant, if the container fails one test, and only by a slip of the finger.
+    pub fn near_miss<'a>(&'a self, container: &'a Container) -> Option<&'a str> {
+        let mut failed = self.tests(container).filter(|(test, found)| !found.is_some_and(|found| test.matches(found)));
+        let (test, found) = failed.next().filter(|_| failed.next().is_none())?;
+        found.filter(|found| is_slip(&test.pattern(), found))
+    }
+
     pub fn selects(&self, container: &Container) -> bool {
-        let is = |test: &Option<Name>, name: &str| test.as_ref().is_none_or(|test| test.matches(name));
-        let has = |tests: &LabelTests, labels: &Labels| {
-            tests.iter().all(|(key, test)| labels.get(key).is_some_and(|value| test.matches(value)))
-        };
-        is(&self.container_name, &container.name)
-            && has(&self.container_labels, &container.labels)
-            && container.pod.as_ref().map_or(!self.needs_pod, |pod| {
-                is(&self.pod_namespace, &pod.namespace)
-                    && is(&self.pod_name, &pod.name)
-                    && has(&self.pod_labels, &pod.labels)
-            })
+        (container.pod.is_some() || !self.needs_pod)
+            && self.tests(container).all(|(test, found)| found.is_some_and(|found| test.matches(found)))
     }
 }
 

@@ -2,15 +2,48 @@
 
 use std::{ops::Range, sync::Arc};
 
+use rustc_hash::FxHashSet;
 use toml::{
     Spanned,
     de::{DeTable, Error},
 };
 
+use toml_parser::lexer::TokenKind;
+
 use crate::model::{Diagnostic, Problem, Severity, without_commas};
 
 /// The parser keeps every error that it recovers from, so a larger file is told only of its first.
 const MOST_BYTES_RECOVERED: usize = 64 << 10;
+
+/// The parser takes a kilobyte for each table. 10,000 rules need fewer.
+const MOST_TABLES: usize = 100_000;
+
+/// Where the text passes that limit, if it does. It is found without building anything.
+fn first_excess(text: &str) -> Option<usize> {
+    let (mut tables, mut key_start, mut is_value) = (0, 0, false);
+    // The dotted keys that are known to have a table already.
+    let mut known = FxHashSet::default();
+    let mut tokens = toml_parser::Source::new(text).lex();
+    let excess = tokens.find(|token| {
+        match token.kind() {
+            TokenKind::Equals => is_value = true,
+            TokenKind::Newline | TokenKind::Comma => (key_start, is_value) = (token.span().end(), false),
+            TokenKind::Dot if !is_value => {
+                let key = &text[key_start..token.span().start()];
+                tables += usize::from(key.len() > 100 || known.insert(key));
+            }
+            TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket | TokenKind::RightCurlyBracket => {
+                let is_new =
+                    token.kind() != TokenKind::RightCurlyBracket && !text[token.span().end()..].starts_with('[');
+                (tables, key_start, is_value) = (tables + usize::from(is_new), token.span().end(), false);
+                known = FxHashSet::default();
+            }
+            _ => {}
+        }
+        tables > MOST_TABLES
+    });
+    excess.map(|token| token.span().start())
+}
 
 /// Also drops a byte order mark. A lone carriage return is valid nowhere in TOML, so it can only be meant as a line end.
 pub fn with_plain_line_ends(text: &str) -> String {
@@ -42,6 +75,11 @@ impl<'a> Source<'a> {
 
     /// As much as can be read, and one error for each line that cannot.
     pub fn parse(&mut self) -> (DeTable<'a>, Vec<Diagnostic>) {
+        if let Some(at) = first_excess(self.text) {
+            let cause = format!("the file has more than {MOST_TABLES} tables and dotted keys");
+            let problem = Problem::new(cause, "check the path, or let one pattern stand for many rules");
+            return (DeTable::new(), vec![Diagnostic::new(Severity::Error, Some(self.line_of(at..at)), None, problem)]);
+        }
         let (table, errors) = match self.text.len() {
             ..=MOST_BYTES_RECOVERED => DeTable::parse_recoverable(self.text),
             _ => match DeTable::parse(self.text) {

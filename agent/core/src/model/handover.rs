@@ -1,0 +1,51 @@
+//! What an agent tells its successor, so that a restart moves no quota and no weight. The field names are stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Id, Identity, Share};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Handover {
+    pub containers: BTreeMap<Id, Identity>,
+    pub habits: BTreeMap<Id, HandedHabit>,
+    pub loans: BTreeMap<Id, HandedLoan>,
+    pub shares: BTreeMap<Id, HandedShare>,
+}
+
+/// Why a cgroup gives way, or comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HandedCause {
+    Hungry { cores: f64 },
+    Protected,
+    Harm { victim: Id, waiting: f64, threshold: f64 },
+    Request { victim: Id, got: f64, request: f64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HandedHabit {
+    /// Above zero for a service, and below for a hungry cgroup.
+    pub standing_seconds: f64,
+    pub was_serving: bool,
+    /// With the part of its weight that it keeps.
+    pub demotion: Option<(HandedCause, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HandedLoan {
+    pub credit_drawn_seconds: f64,
+    pub is_credit_spent: bool,
+    /// With the cores that it leaves.
+    pub recall: Option<(HandedCause, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HandedShare {
+    pub share: Share,
+    pub cause: HandedCause,
+    /// The cgroup that it is set for: itself, or one below it.
+    pub subject: Id,
+}
