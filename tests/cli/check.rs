@@ -121,6 +121,11 @@ fn input_past_a_limit_is_refused_in_little_memory_and_few_words() {
         let said = check_within_400_mib(&config);
         assert!(said.contains(cause), "{cause}: {said:.500}");
     }
+    let repeated = |n| format!("[[group]]\nname = '{n}'\ncgroup = [{}]\n", "'*',".repeat(1000));
+    let long = |n| format!("[[group]]\nname = '{n}'\ncgroup = '{n}{}*'\n", format!("/{}", "a".repeat(60)).repeat(63));
+    for costly in [numbered(950, repeated), numbered(1050, long)] {
+        assert!(check_within_400_mib(&(costly + "typo = 1")).contains("unknown key"));
+    }
     assert_eq!(check(rule(&"a/".repeat(64)), &[]).code, 0);
     assert_eq!(check(numbered(10_000, |n| format!("[[group]]\nname = '{n}'\ncgroup = '**/{n}-*'\n")), &[]).code, 0);
 }

@@ -17,6 +17,8 @@ const HEAD_BYTES: usize = 12;
 const MEMBER_BYTES: usize = 12;
 /// Only damaged BTF nests deeper.
 const MOST_DEPTH: usize = 16;
+/// Anonymous members that hold each other would take for ever to search.
+const MOST_MEMBERS_SEARCHED: usize = 10_000;
 
 pub struct Btf<'a> {
     types: &'a [u8],
@@ -109,7 +111,7 @@ impl<'a> Btf<'a> {
         let mut names = path.split('.');
         let type_id = *self.structs.get(names.next()?.as_bytes())?;
         let whole = Field { offset: 0, size: self.resolve(type_id)?.size_or_type.into(), type_id };
-        names.try_fold(whole, |outer, name| self.member(outer, name, 0))
+        names.try_fold(whole, |outer, name| self.member(outer, name, 0, &mut { MOST_MEMBERS_SEARCHED }))
     }
 
     /// The offset of a variable that each CPU has, or of a field in one, like `kstat.irqs_sum`.
@@ -121,7 +123,9 @@ impl<'a> Btf<'a> {
             let variable = self.resolve(word(self.types, at)?).filter(|head| self.name(head.name) == Some(wanted))?;
             Some(Field { offset: word(self.types, at + 4)?.into(), size: 0, type_id: variable.size_or_type })
         })?;
-        names.try_fold(whole, |outer, name| self.member(outer, name, 0)).map(|field| field.offset)
+        names
+            .try_fold(whole, |outer, name| self.member(outer, name, 0, &mut { MOST_MEMBERS_SEARCHED }))
+            .map(|field| field.offset)
     }
 
     fn name(&self, offset: u32) -> Option<&'a [u8]> {
@@ -140,9 +144,10 @@ impl<'a> Btf<'a> {
         None
     }
 
-    fn member(&self, outer: Field, wanted: &str, depth: usize) -> Option<Field> {
+    fn member(&self, outer: Field, wanted: &str, depth: usize, steps: &mut usize) -> Option<Field> {
         let head =
             self.resolve(outer.type_id).filter(|head| matches!(head.kind, STRUCT | UNION) && depth < MOST_DEPTH)?;
+        *steps = steps.checked_sub(head.members.max(1))?;
         (0..head.members).find_map(|index| {
             let at = head.start + HEAD_BYTES + index * MEMBER_BYTES;
             let (name, type_id) = (self.name(word(self.types, at)?)?, word(self.types, at + 4)?);
@@ -154,7 +159,7 @@ impl<'a> Btf<'a> {
             let inner = self.resolve(type_id)?;
             let size = if inner.kind == POINTER { size_of::<usize>() as u64 } else { inner.size_or_type.into() };
             let field = Field { offset: outer.offset + u64::from(place / 8), size, type_id };
-            if name.is_empty() { self.member(field, wanted, depth + 1) } else { Some(field) }
+            if name.is_empty() { self.member(field, wanted, depth + 1, steps) } else { Some(field) }
         })
     }
 }
@@ -192,6 +197,16 @@ mod tests {
         let bytes = sample();
         let btf = Btf::parse(&bytes).unwrap();
         assert_eq!(["v", "v.a", "v.b", "s"].map(|path| btf.per_cpu(path)), [Some(64), Some(72), None, None]);
+    }
+
+    #[test]
+    fn a_structure_that_holds_itself_many_times_over_is_given_up_on() {
+        let types = [&[1, STRUCT << 24 | 8, 4][..], &[0, 1, 0].repeat(8)].concat();
+        let header = [24, 0, 4 * types.len() as u32, 4 * types.len() as u32, 3];
+        let words = header.iter().chain(&types).flat_map(|word| word.to_ne_bytes());
+        let bytes = Vec::from_iter(MAGIC.to_ne_bytes().into_iter().chain([1, 0]).chain(words).chain(*b"\0s\0"));
+        let btf = Btf::parse(&bytes).unwrap();
+        assert_eq!((btf.field("s").is_some(), btf.field("s.a")), (true, None));
     }
 
     #[test]

@@ -83,52 +83,55 @@ pub struct Patterns {
     /// The first is the start, and has no token of its own.
     #[default(vec![Node::new(Token::Char('\0'))])]
     nodes: Vec<Node>,
-    children: FxHashMap<(usize, Token), usize>,
+    /// The children that a node has besides its first.
+    later_children: FxHashMap<(usize, Token), usize>,
+    /// The numbers of the patterns that end at a node, in the order of their adding.
+    ends: FxHashMap<usize, Vec<usize>>,
 }
 
+/// It is kept small, since there is one for each character of each pattern.
 #[derive(Debug)]
 struct Node {
     token: Token,
-    has_children: bool,
-    /// Its children by those wildcards, which every step of a match looks for.
-    across: Option<usize>,
-    within: Option<usize>,
-    /// The numbers of the patterns that end here, in the order of their adding.
-    ends: Vec<usize>,
+    /// Zero if it has none.
+    first_child: u32,
+    has_later_children: bool,
+    has_wildcard_child: bool,
 }
 
 impl Node {
     fn new(token: Token) -> Self {
-        Self { token, has_children: false, across: None, within: None, ends: Vec::new() }
+        Self { token, first_child: 0, has_later_children: false, has_wildcard_child: false }
     }
 }
 
 impl Patterns {
     pub fn add(&mut self, pattern: &Pattern, number: usize) {
-        let mut at = 0;
-        for token in &pattern.tokens {
-            at = self.child(at, *token).unwrap_or_else(|| {
-                let new = self.nodes.len();
-                self.nodes.push(Node::new(*token));
-                let parent = &mut self.nodes[at];
-                parent.has_children = true;
-                match token {
-                    Token::Across => parent.across = Some(new),
-                    Token::Within => parent.within = Some(new),
-                    Token::Char(_) => {}
-                }
-                self.children.insert((at, *token), new);
-                new
-            });
-        }
-        let ends = &mut self.nodes[at].ends;
+        let end = pattern
+            .tokens
+            .iter()
+            .fold(0, |at, token| self.child(at, *token).unwrap_or_else(|| self.add_child(at, *token)));
+        let ends = self.ends.entry(end).or_default();
         ends.extend((ends.last() != Some(&number)).then_some(number));
+    }
+
+    fn add_child(&mut self, at: usize, token: Token) -> usize {
+        let (new, parent) = (self.nodes.len(), &mut self.nodes[at]);
+        parent.has_wildcard_child |= !matches!(token, Token::Char(_));
+        if parent.first_child == 0 {
+            parent.first_child = new as u32;
+        } else {
+            parent.has_later_children = true;
+            self.later_children.insert((at, token), new);
+        }
+        self.nodes.push(Node::new(token));
+        new
     }
 
     /// The numbers of those that match. No pattern matches the root.
     pub fn matching(&self, path: &CgroupPath) -> impl Iterator<Item = usize> {
         let reached = self.reach(chars(if path.is_root() { "" } else { path.as_str() }), &mut { usize::MAX });
-        reached.into_iter().flat_map(|at| self.nodes[at].ends.iter().copied())
+        reached.into_iter().filter_map(|at| self.ends.get(&at)).flatten().copied()
     }
 
     /// The first that surely matches everything that `other` does. It gives up once it has used all the `steps`.
@@ -136,18 +139,20 @@ impl Patterns {
         let reached = self.reach(other.tokens.iter().copied(), steps);
         reached
             .into_iter()
-            .filter_map(|at| self.nodes[at].ends.first().copied())
+            .filter_map(|at| self.ends.get(&at)?.first().copied())
             .min()
             .filter(|_| !other.text.is_root())
     }
 
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
-        let goes_on = |node: &Node| node.has_children || !matches!(node.token, Token::Char(_));
+        let goes_on = |node: &Node| node.first_child != 0 || !matches!(node.token, Token::Char(_));
         self.reach(chars(&path.prefix()), &mut { usize::MAX }).into_iter().any(|at| goes_on(&self.nodes[at]))
     }
 
     fn child(&self, at: usize, token: Token) -> Option<usize> {
-        self.children.get(&(at, token)).copied()
+        let Node { first_child, has_later_children, .. } = self.nodes[at];
+        let first = Some(first_child as usize).filter(|first| *first != 0 && self.nodes[*first].token == token);
+        first.or_else(|| has_later_children.then(|| self.later_children.get(&(at, token)).copied())?)
     }
 
     /// The nodes that `input` can lead to.
@@ -176,8 +181,11 @@ impl Patterns {
     /// Adds `at`, and what follows it if wildcards match nothing.
     fn enter(&self, at: usize, reached: &mut Vec<usize>) {
         reached.push(at);
-        let Node { across, within, .. } = self.nodes[at];
-        reached.extend(across.into_iter().chain(within));
+        if !self.nodes[at].has_wildcard_child {
+            return;
+        }
+        let across = self.child(at, Token::Across);
+        reached.extend(across.into_iter().chain(self.child(at, Token::Within)));
         if let Some(past) = across.filter(|_| self.nodes[at].token == SLASH).and_then(|it| self.child(it, SLASH)) {
             self.enter(past, reached);
         }
