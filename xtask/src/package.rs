@@ -39,7 +39,7 @@ const GENERATED: [(&str, &str); 4] = [
 ];
 const CHART: &str = "agent/packaging/helm";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const SCRIPTS: [&str; 3] = ["postinst", "prerm", "postrm"];
+const SCRIPTS: [&str; 4] = ["preinst", "postinst", "prerm", "postrm"];
 
 #[derive(clap::Args)]
 pub struct Options {
