@@ -15,6 +15,7 @@ mod servers;
 mod shared;
 pub mod stats;
 mod switch;
+mod upgrade;
 mod work;
 
 use std::{
@@ -53,6 +54,8 @@ pub enum Scenario {
     Borrowers { warm_up: f64, seconds: u64 },
     /// Eight threads spin under a strict limit, which reloads change back and forth.
     Reloads { seconds: u64, limits: [f64; 2], every: Duration },
+    /// A container borrows beside a hog, while the package is restarted and then upgraded.
+    Upgrade { seconds: u64 },
     /// The agent watches this many idle elastic cgroups.
     Scale { cgroups: usize, seconds: u64 },
     /// The probe's figures against the kernel's.
@@ -159,6 +162,7 @@ impl Job {
             Scenario::Borrowers { warm_up, seconds } => trial.borrowers(*warm_up, *seconds),
             Scenario::Reloads { seconds, limits, every } => trial.reloads(*seconds, *limits, *every),
             Scenario::Scale { cgroups, seconds } => Run::new(policy, cost::scale(*cgroups, *seconds), Vec::new()),
+            Scenario::Upgrade { seconds } => Run::new(policy, upgrade::measure(*seconds), Vec::new()),
             Scenario::Accuracy { seconds } => Run::new(policy, cost::accuracy(*seconds), Vec::new()),
             Scenario::Switch { agent, runqlat, between_cgroups } => {
                 Run::new(policy, switch::measure(agent, runqlat, *between_cgroups), Vec::new())

@@ -53,6 +53,7 @@ impl Load {
             Scenario::Recommend { .. }
                 | Scenario::Advice { .. }
                 | Scenario::Reloads { .. }
+                | Scenario::Upgrade { .. }
                 | Scenario::Scale { .. }
                 | Scenario::Accuracy { .. }
                 | Scenario::Switch { .. }
@@ -74,6 +75,7 @@ pub fn all(traces: Option<&Path>) -> Result<Vec<Load>> {
         .chain(busy_hosts())
         .chain(recommend)
         .chain(advice())
+        .chain([10, 30].map(upgrade))
         .collect())
 }
 
@@ -102,6 +104,15 @@ fn advice() -> [Load; 2] {
                    revocable. The hog's cores are those under the recommended config.";
     let calm = "There is no hog. A second service has bursts of 0.7 cores, for 1.2 s in every 2.9 s.";
     [load("advice-runaway", true, 1.0, runaway), load("advice-calm", false, 0.7, calm)]
+}
+
+fn upgrade(seconds: u64) -> Load {
+    let description = "A Docker container with `--cpus 0.3` and `cpu.relax = 3` serves 100 requests of 5 ms a second, \
+                       beside an elastic hog of 4 threads. The same arrivals are served four times: in peace, \
+                       across `systemctl restart cgflex`, across `dpkg -i` of the package, and across a `dpkg -i` \
+                       that may not restart the agent.";
+    let (name, scenario) = (format!("upgrade-{seconds}"), Scenario::Upgrade { seconds });
+    Load { kernel: Some("6.1"), ..Load::new(&name, scenario, &[Elastic], description.to_owned()) }
 }
 
 /// Each word names a load, a family of loads such as `scale`, or a policy.

@@ -11,7 +11,8 @@ use super::{
 const OPEN: &str = "<!-- bench:";
 const CLOSE: &str = "<!-- /bench -->";
 /// Loads with no policies to compare, whose members share one table: `scale-1000` is in `scale`.
-const FAMILIES: [(&str, &str); 4] = [("accuracy", "Linux"), ("busy", "Load"), ("scale", "Cgroups"), ("switch", "Load")];
+const FAMILIES: [(&str, &str); 5] =
+    [("upgrade", "Seconds"), ("accuracy", "Linux"), ("busy", "Load"), ("scale", "Cgroups"), ("switch", "Load")];
 
 /// A name, and its Markdown.
 pub type Block = (String, String);

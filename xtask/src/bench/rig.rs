@@ -19,6 +19,7 @@ use crate::{
     build,
     cargo::{Arch, Workspace},
     guest::{self, Accel, Clock, Guest, Kernel, Tree},
+    package,
     process::{Run, as_root, say},
 };
 
@@ -114,8 +115,16 @@ impl<'a> Rig<'a> {
         Ok(tree)
     }
 
+    fn tree_with_package(&self) -> Result<Tree> {
+        let tree = Tree::debian(self.workspace)?;
+        ["bench", "workload"].iter().try_for_each(|name| tree.add_program(name, &self.programs[*name]))?;
+        tree.copy("/cgflex.deb", &package::deb(self.workspace, self.agent())?)?;
+        Ok(tree)
+    }
+
     fn in_guest(&self, job: &Job, kernel: &Kernel) -> Result<String> {
-        let tree = self.tree(job.scenario.needs_servers())?;
+        let is_packaged = matches!(job.scenario, Scenario::Upgrade { .. });
+        let tree = if is_packaged { self.tree_with_package() } else { self.tree(job.scenario.needs_servers()) }?;
         if let Scenario::Switch { runqlat, .. } = &job.scenario {
             tree.add_binary(&runqlat.to_string_lossy(), runqlat)?;
         }

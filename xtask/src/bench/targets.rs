@@ -212,6 +212,11 @@ fn others(measured: Measured) -> Vec<Target> {
         grown("start-up, against 1,000", StartUp),
         grown("peak memory, against 1,000", PeakMemory),
     ];
+    for load in ["upgrade-10", "upgrade-30"] {
+        for (measure, figure) in [("p95 across a restart", P95Restart), ("p95 across an upgrade", P95Upgrade)] {
+            targets.push(target(load, measure, AtMost(1.25), " x", within(load, figure, P95)));
+        }
+    }
     for load in SERIES.map(|series| format!("accuracy-{series}")) {
         let both = |figures: [Figure; 2]| Spread::of(figures.into_iter().filter_map(|figure| median(&load, figure)));
         let error = both([ThrottlingError, ContentionError]).map(|spread| spread.most);
