@@ -15,7 +15,7 @@ pub type Assignments = BTreeMap<CgroupPath, (String, Arc<Spec>)>;
 pub struct Preview {
     /// As the reload leaves it.
     pub engine: Engine,
-    /// With the pauses, which the engine has not heard of.
+    /// With the pauses, which the engine has been told are over.
     pub overrides: Overrides,
     /// `None` if no agent runs.
     pub before: Option<Assignments>,
@@ -35,9 +35,7 @@ impl Preview {
         settle: impl Fn(&mut H, &mut Engine) -> Vec<Decision>,
     ) -> Self {
         let overrides = setup.overrides.clone().unexpired(setup.started);
-        let mut setup = Setup { dry_run: true, is_preview: true, has_probe: true, ..setup };
-        // A pause only puts changes off, so they are shown all the same.
-        setup.overrides.0.retain(|_, it| it.kind != Kind::Pause);
+        let setup = Setup { dry_run: true, is_preview: true, has_probe: true, ..setup };
         let mut engine = Engine::start(setup, in_force.clone().unwrap_or(next.clone()), host);
         // Under the config in force, these only set aside what the tuner has done.
         let mut decisions = settle(host, &mut engine);
@@ -46,6 +44,15 @@ impl Preview {
             engine.handle(Event::Reload(next), host);
             decisions = settle(host, &mut engine);
         }
+        let after = assignments(&engine);
+        // A pause only puts changes off, so they are shown all the same.
+        let mut holds = overrides.clone();
+        holds.0.retain(|_, it| it.kind != Kind::Pause);
+        if holds.0.len() < overrides.0.len() {
+            engine.handle(Event::Overridden(holds), host);
+            let at_resume = settle(host, &mut engine).into_iter();
+            decisions.extend(at_resume.filter(|it| overrides.of(&it.cgroup) == Some(Kind::Pause)));
+        }
         let mut writes = BTreeMap::<_, Decision>::new();
         for mut decision in decisions {
             let key = (decision.cgroup.clone(), decision.change.knob);
@@ -53,7 +60,7 @@ impl Preview {
             writes.insert(key, decision);
         }
         writes.retain(|_, decision| decision.change.from != decision.change.to);
-        let (created, after) = (engine.inventory.planned_values(&engine.setup), assignments(&engine));
+        let created = engine.inventory.planned_values(&engine.setup);
         Self { engine, overrides, before, after, writes, created }
     }
 }

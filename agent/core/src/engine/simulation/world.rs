@@ -143,8 +143,7 @@ impl World {
 
     fn start(&mut self, mission: Mission, rules: Rules) {
         self.befall(Mishap::KillAgent);
-        let handover =
-            Some(std::mem::take(&mut self.handover)).filter(|_| mission == Mission::Enforce).unwrap_or_default();
+        let handover = std::mem::take(&mut self.handover);
         let (setup, mut adapters) = (Setup { mission, handover, ..self.setup() }, Adapters::new(self.machine.now));
         let start = |host: &mut dyn Host| Engine::start(setup.clone(), rules.policy(), host);
         let engines = self.live_and_replay(&mut adapters, start, start);
@@ -239,6 +238,8 @@ impl World {
 
     /// As a command does: its clock stands still, and it ends when its jobs have.
     pub fn run_once(&mut self, mission: Mission) {
+        // Only `run` takes over.
+        self.handover = Handover::default();
         self.start(mission, Rules::default());
         self.send(Event::Timer);
         while self.run_job() | self.reply() {
