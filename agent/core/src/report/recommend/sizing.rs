@@ -31,12 +31,12 @@ pub struct Scale<'a> {
 }
 
 impl Scale<'_> {
-    fn cpu(self, request: f64) -> String {
+    /// A quota must come to 1 ms even on a host of one CPU.
+    fn cpu(self, request: f64, is_a_quota: bool) -> String {
+        let percent = (1000.0 * request / self.host.cpu_capacity_cores - 1e-6).ceil() / 10.0;
         match self.form {
             Form::Whole => cores(request),
-            Form::Fragment => {
-                format!("\"{}% of host\"", (100.0 * request / self.host.cpu_capacity_cores + 1e-6).floor().max(1.0))
-            }
+            Form::Fragment => format!("\"{}% of host\"", if is_a_quota { percent.max(1.0) } else { percent }),
         }
     }
 
@@ -119,7 +119,7 @@ fn with_request(subject: &Subject, share: f64, scale: Scale, advice: &mut Advice
         }
     };
     advice.reasons.push(reason.to_owned());
-    advice.keys.push(format!("cpu.request = {}", scale.cpu(request)));
+    advice.keys.push(format!("cpu.request = {}", scale.cpu(request, is_elastic)));
     advice.keys.extend(is_elastic.then(|| "cpu.limit = \"max\"".to_owned()));
     // The weight that it has is kept, so that a wrong verdict costs nothing, and nor does an agent that is down.
     let weight = subject.placement.weight.filter(|weight| *weight > 0).unwrap_or(DEFAULT_WEIGHT);

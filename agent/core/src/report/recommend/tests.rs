@@ -317,7 +317,7 @@ fn a_fragment_suits_a_host_of_any_size_and_the_next_one_keeps_its_rules() {
             ["web", "hog"].map(|name| spec(policy.as_ref().unwrap(), &format!("system.slice/{name}.service")));
         assert_eq!(
             (diagnostics, web.request, hog.request),
-            (vec![], Some(0.16 * cpus as f64), Some(0.05 * cpus as f64)),
+            (vec![], Some((163 * cpus) as f64 / 1000.0), Some(0.05 * cpus as f64)),
             "{first}"
         );
     }
