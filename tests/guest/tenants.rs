@@ -68,6 +68,22 @@ fn five_hundred_nested_cgroups_with_long_names_stall_nothing() {
 }
 
 #[test]
+fn thousands_of_cgroups_at_the_end_of_a_long_path_stall_no_rescan() {
+    let (tree, _anchor) = (delegated_tree(), Cgroup::create("jobs/anchor"));
+    delegate(&tree);
+    setfsuid(Uid::from_raw(USER));
+    let end = (0..15).fold(tree.directory().to_owned(), |path, _| path.join("x".repeat(255)));
+    let (end, name) =
+        (fs::create_dir_all(&end).and_then(|()| File::open(end)).unwrap(), |index| format!("{index:0250}"));
+    (0..5000).for_each(|index| mkdirat(&end, name(index).as_str(), Mode::from_bits_truncate(0o755)).unwrap());
+    setfsuid(Uid::from_raw(0));
+    let mut agent = start_agent();
+    agent.signal(Signal::SIGHUP);
+    (0..3).for_each(|round| assert_served_promptly(&format!("jobs/{round}")));
+    (0..5000).for_each(|index| unlinkat(&end, name(index).as_str(), UnlinkatFlags::RemoveDir).unwrap());
+}
+
+#[test]
 fn a_users_storm_of_cgroups_keeps_no_job_of_roots_waiting() {
     let (tree, _anchor, is_over) = (delegated_tree(), Cgroup::create("jobs/anchor"), AtomicBool::new(false));
     let agent = start_agent();

@@ -29,7 +29,7 @@ impl Host for Linux {
     fn search(&mut self, path: &CgroupPath) -> CgroupResult<Listing> {
         let cgroup = self.tree.open(path)?;
         let unwatched = self.watch(&cgroup);
-        let (id, children) = (cgroup.id, cgroup.listing());
+        let (id, children) = (cgroup.id, self.tree.listing(&cgroup));
         Ok(Listing {
             id,
             children,
@@ -45,6 +45,7 @@ impl Host for Linux {
         let is_made_by_root = layout::container_digits(path).and(path.parent()).map_or(Ok(false), is_roots)?;
         let is_new = !self.open.contains_key(&cgroup.id);
         let entry = if is_new { self.journal.load(cgroup.id).map_err(CgroupError::Failed)? } else { None };
+        entry.iter().for_each(|entry| self.journal.ensure_backup(entry, &cgroup));
         let (title, unwatched) = (title::of(path).filter(|_| is_new), self.watch(&cgroup));
         let opened = Opened { id: cgroup.id, entry, title, is_made_by_root, unwatched };
         self.open.entry(cgroup.id).or_insert_with(|| Arc::new(cgroup));
@@ -61,7 +62,7 @@ impl Host for Linux {
     }
 
     fn take_notices(&mut self) -> Notices {
-        self.watch.as_ref().map_or_else(Notices::default, |watch| watch.take())
+        self.watch.as_mut().map_or_else(Notices::default, |watch| watch.take(&self.tree))
     }
 
     fn read_journal(&mut self) -> (Vec<Entry>, Option<Problem>) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{Cgroup, Change, Inventory, Tracking, naming, tenants::Tenants};
 use crate::{
-    model::{CgroupError, CgroupPath, CgroupResult, Entry, Id, Problem, Time},
+    model::{CgroupError, CgroupPath, CgroupResult, Entry, Id, Problem, TICK, Time},
     port::{Action, Context, Notice, Notices, Opened},
 };
 
@@ -111,10 +111,12 @@ impl Inventory {
         let mut removed = Vec::new();
         for notice in taken {
             match notice {
+                // One overflow after another is made up for at the ticks.
+                Notice::Overflow if cx.now() < self.discovery.last_rescan + TICK => self.discovery.must_poll = true,
                 Notice::Overflow => return self.rescan(cx),
                 Notice::TenantsOverflow => self.discovery.is_behind_a_tenant = true,
                 Notice::Removed(path) => {
-                    let was_waiting = self.newcomers.remove(&path).is_some();
+                    let was_waiting = self.newcomers.remove(&path);
                     self.discovery.is_behind_a_tenant |= self.discovery.tenants.release(&path);
                     let may_matter = was_waiting || self.owner_of_parent(&path) == 0;
                     if may_matter && self.cgroups.at(&path).is_none() && self.policy.rule_for(&path).is_some() {
@@ -124,10 +126,12 @@ impl Inventory {
                 }
                 Notice::Created(path) => {
                     if self.admits(&path, self.owner_of_parent(&path), cx) {
-                        self.newcomers.add(path, Arrival::Born, cx.now());
+                        self.newcomers.add(path, cx.now());
                     }
                 }
-                Notice::Delegated(path) => self.newcomers.add(path, Arrival::Found, cx.now()),
+                Notice::Delegated(path, owner) => {
+                    _ = self.discovery.searched.entry(path).and_modify(|it| it.owner = owner)
+                }
                 Notice::MemoryEvent(path) => self.changes.push_back(Change::MemoryEvent(path)),
                 Notice::ControllersChanged(path) => {
                     self.changes.extend(self.cgroups.children_of(&path).map(Change::Touched));
@@ -144,11 +148,9 @@ impl Inventory {
 
     /// Takes up the new cgroup whose turn it is, and tells whether there was one. Its children join the line.
     pub fn take_newcomer(&mut self, cx: &mut Context) -> bool {
-        let Some((path, arrival)) = self.newcomers.pop(cx.now()) else { return false };
-        for child in self.visit(path, arrival, cx) {
-            if arrival == Arrival::Born || !self.discovery.searched.contains_key(&child) {
-                self.newcomers.add(child, arrival, cx.now());
-            }
+        let Some(path) = self.newcomers.pop(cx.now()) else { return false };
+        for child in self.visit(path, Arrival::Born, cx) {
+            self.newcomers.add(child, cx.now());
         }
         true
     }
@@ -222,16 +224,18 @@ impl Inventory {
             return Vec::new();
         }
         let Some(listing) = self.unless_missed(&path, cx.search(&path), cx) else { return Vec::new() };
-        self.discovery.note_watch(listing.unwatched, listing.owner, cx);
+        // A user may have many ids, and give each a part of the tree.
+        let owner = Some(self.owner_of_parent(&path)).filter(|above| *above != 0).unwrap_or(listing.owner);
+        self.discovery.note_watch(listing.unwatched, owner, cx);
         self.stop_searching_unless(&path, Some(listing.id), cx);
-        let searched = Searched { id: listing.id, owner: listing.owner, rescan: self.discovery.rescans };
+        let searched = Searched { id: listing.id, owner, rescan: self.discovery.rescans };
         self.discovery.searched.insert(path.clone(), searched);
         // `exec` may have made a parent, whose weight and memory protection are then the agent's to set.
         if may_matter || listing.is_journalled {
             self.adopt(path.clone(), arrival, cx);
         }
         let mut children = self.unless_missed(&path, listing.children, cx).unwrap_or_default();
-        children.retain(|(child, id)| !self.is_known_leaf(child, *id) && self.admits(child, listing.owner, cx));
+        children.retain(|(child, id)| !self.is_known_leaf(child, *id) && self.admits(child, owner, cx));
         children.into_iter().map(|(child, _)| child).collect()
     }
 

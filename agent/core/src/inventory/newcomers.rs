@@ -10,7 +10,6 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::discovery::Arrival;
 use crate::{
     model::{CgroupPath, Time},
     port::Chore,
@@ -25,7 +24,7 @@ const LONGEST_HALT: Duration = Duration::from_millis(250);
 pub struct Newcomers {
     /// In the order of their coming, with some that have left the line.
     by_age: VecDeque<(CgroupPath, Time)>,
-    waiting: FxHashMap<CgroupPath, (Arrival, Time)>,
+    waiting: FxHashMap<CgroupPath, Time>,
     tree: Branch,
     last_turn: Time,
     #[default(Chore::NEWCOMERS)]
@@ -80,29 +79,32 @@ impl Newcomers {
         self.waiting.contains_key(path)
     }
 
-    pub(super) fn add(&mut self, path: CgroupPath, arrival: Arrival, now: Time) {
+    pub(super) fn add(&mut self, path: CgroupPath, now: Time) {
         if !self.has(&path) {
             let branch =
                 names(&path).fold(&mut self.tree, |branch, name| branch.children.entry(name.into()).or_default());
             branch.own = Some(path.clone());
-            self.waiting.insert(path.clone(), (arrival, now));
+            self.waiting.insert(path.clone(), now);
             self.by_age.push_back((path, now));
             self.chore.shed += u64::from(self.chore.free_at() > now);
         }
     }
 
-    pub(super) fn remove(&mut self, path: &CgroupPath) -> Option<Arrival> {
-        let (arrival, _) = self.waiting.remove(path)?;
+    /// Tells whether it was waiting.
+    pub(super) fn remove(&mut self, path: &CgroupPath) -> bool {
+        if self.waiting.remove(path).is_none() {
+            return false;
+        }
         self.tree.remove(names(path));
-        let has_left = |(path, since): &mut (CgroupPath, Time)| self.waiting.get(path).is_none_or(|it| it.1 != *since);
+        let has_left = |(path, since): &mut (CgroupPath, Time)| self.waiting.get(path) != Some(since);
         while self.by_age.pop_front_if(has_left).is_some() {}
-        Some(arrival)
+        true
     }
 
-    pub(super) fn pop(&mut self, now: Time) -> Option<(CgroupPath, Arrival)> {
+    pub(super) fn pop(&mut self, now: Time) -> Option<CgroupPath> {
         let path = self.tree.take_turn()?;
         self.last_turn = now;
-        self.remove(&path).map(|arrival| (path, arrival))
+        self.remove(&path).then_some(path)
     }
 }
 
@@ -115,10 +117,10 @@ mod tests {
         let mut line = Newcomers::default();
         let storm = (0..100).map(|index| format!("users/a/{index}"));
         for path in storm.chain(["users/b/job".into(), "work/job".into()]) {
-            line.add(CgroupPath::new(&path), Arrival::Born, Time::ZERO);
+            line.add(CgroupPath::new(&path), Time::ZERO);
         }
         line.remove(&CgroupPath::new("users/a/0"));
-        let order = Vec::from_iter(std::iter::from_fn(|| line.pop(Time::ZERO)).map(|(path, _)| path.to_string()));
+        let order = Vec::from_iter(std::iter::from_fn(|| line.pop(Time::ZERO)).map(|path| path.to_string()));
         assert_eq!(order[..3], ["/users/a/1", "/work/job", "/users/b/job"]);
         assert!(order.len() == 101 && line.due().is_none() && line.tree.children.is_empty());
     }

@@ -35,7 +35,7 @@ impl Tenants {
         }
         let ration = self.rations.entry(owner).or_default();
         if ration.followed.contains(path) {
-            return true;
+            return matters();
         }
         if ration.spent + cost(path) > RATION {
             if !std::mem::replace(&mut ration.has_turned_away, true) {
@@ -46,9 +46,10 @@ impl Tenants {
             }
             return false;
         }
-        let is_admitted = matters() && ration.followed.insert(path.clone());
-        ration.spent += if is_admitted { cost(path) } else { 0 };
-        is_admitted
+        // Finding out that it does not matter costs as much.
+        ration.followed.insert(path.clone());
+        ration.spent += cost(path);
+        matters()
     }
 
     /// Tells whether that has made room for one that was turned away.

@@ -44,10 +44,11 @@ pub enum Notice {
     Overflow,
     /// It dropped some of one user's, which have a queue of their own.
     TenantsOverflow,
+    /// It has been given to this user.
+    Delegated(CgroupPath, u32),
     Removed(CgroupPath),
     Created(CgroupPath),
-    /// It may have been given to another user.
-    Delegated(CgroupPath),
+
     /// This cgroup's children may have gained or lost a controller.
     ControllersChanged(CgroupPath),
     KnobWritten(CgroupPath),

@@ -147,14 +147,14 @@ impl CgroupDir {
     }
 
     pub fn children(&self) -> CgroupResult<Vec<CgroupPath>> {
-        Ok(self.listing()?.into_iter().map(|(path, _)| path).collect())
+        Ok(self.listing(usize::MAX)?.into_iter().map(|(path, _)| path).collect())
     }
 
-    pub fn listing(&self) -> CgroupResult<Vec<(CgroupPath, Id)>> {
+    pub(super) fn listing(&self, most: usize) -> CgroupResult<Vec<(CgroupPath, Id)>> {
         let failed = |errno| self.error(errno, "list", "the children");
         let mut listing = open_directory(&self.fd, ".".as_ref()).and_then(Dir::from_fd).map_err(failed)?;
         let mut children = Vec::new();
-        for entry in listing.iter() {
+        for entry in listing.iter().take(most) {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_bytes();
             if entry.file_type() == Some(Type::Directory) && name != b"." && name != b".." {
@@ -167,6 +167,10 @@ impl CgroupDir {
     /// An extended attribute, which lives and dies with the cgroup.
     pub fn note(&self, name: &str) -> Option<String> {
         String::from_utf8(self.fd.get_xattr(name).ok()??).ok()
+    }
+
+    pub fn names_of_notes(&self) -> Vec<String> {
+        self.fd.list_xattr().into_iter().flatten().filter_map(|name| name.into_string().ok()).collect()
     }
 
     /// Notes only back the journal up, so a kernel that refuses them is no failure. Tells whether it took it.

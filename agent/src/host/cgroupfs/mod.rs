@@ -9,7 +9,7 @@ mod watch;
 
 use std::{fs, path::PathBuf};
 
-use cgflex_core::model::{CgroupPath, CgroupResult, Problem, layout};
+use cgflex_core::model::{CgroupPath, CgroupResult, Id, Problem, layout};
 use cgroups_rs::fs::hierarchies::UNIFIED_MOUNTPOINT;
 pub use dir::CgroupDir;
 use error::UNIFIED_BOOT_OPTION;
@@ -17,6 +17,8 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use procfs::process::MountInfo;
 pub use stat::{Reclaimable, parse_cpu_list};
 pub use watch::Watch;
+
+const MOST_OF_USERS: usize = 4096;
 
 /// The cgroup2 mount.
 pub struct Tree {
@@ -74,14 +76,28 @@ impl Tree {
         if self.root.make_below(path)? { self.open(path).map(Some) } else { Ok(None) }
     }
 
+    /// A cgroup's children. In a user's tree, it is only the first few thousand.
+    pub fn listing(&self, cgroup: &CgroupDir) -> CgroupResult<Vec<(CgroupPath, Id)>> {
+        cgroup.listing(if self.owner_of(cgroup) == 0 { usize::MAX } else { MOST_OF_USERS })
+    }
+
     /// Visits `top`, and the children of every cgroup for which `visit` says so, parents first.
-    /// Cgroups that cannot be listed, or lie too deep, are passed over.
+    /// Cgroups that cannot be listed or lie too deep are passed over, and so are those of users who have very many.
     pub fn walk(&self, top: CgroupPath, mut visit: impl FnMut(&CgroupPath) -> bool) {
-        let mut waiting = vec![top];
+        let (mut waiting, mut room) = (vec![top], MOST_OF_USERS);
         while let Some(path) = waiting.pop() {
-            if visit(&path) && layout::is_searchable(&path) {
-                waiting.extend(self.open(&path).and_then(|cgroup| cgroup.children()).unwrap_or_default());
+            let Some(cgroup) = (visit(&path) && layout::is_searchable(&path)).then(|| self.open(&path).ok()).flatten()
+            else {
+                continue;
+            };
+            let mut children = self.listing(&cgroup).unwrap_or_default();
+            if self.owner_of(&cgroup) != 0 {
+                // A long path takes longer to open and to match.
+                let cost = 1 + path.as_str().len() / 256;
+                children.truncate(room / cost);
+                room -= children.len() * cost;
             }
+            waiting.extend(children.into_iter().map(|(child, _)| child));
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The cgroups of other users have queues of their own, so that a storm of theirs delays no news of root's.
 
 use std::{
-    collections::{BTreeMap, HashMap, btree_map},
+    collections::{BTreeMap, BTreeSet, HashMap, btree_map},
     os::fd::{AsRawFd, RawFd},
 };
 
@@ -16,7 +16,7 @@ use nix::sys::{
     inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor},
 };
 
-use super::dir::CgroupDir;
+use super::{CgroupDir, Tree};
 
 const ROOTS_QUEUE: u32 = 0;
 /// Each is an inotify instance, of which root has only 128 by default. Further users share them.
@@ -64,8 +64,7 @@ impl Watch {
                 vacancy.insert(Queue { inotify, paths: HashMap::new() })
             }
         };
-        let events =
-            AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ATTRIB;
+        let events = AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MODIFY;
         match queue.inotify.add_watch(cgroup.magic_link().as_str(), events) {
             Ok(descriptor) => {
                 queue.paths.insert(descriptor, cgroup.path.clone());
@@ -87,7 +86,24 @@ impl Watch {
         });
     }
 
-    pub fn take(&self) -> Notices {
+    pub fn take(&mut self, tree: &Tree) -> Notices {
+        let mut notices = self.read();
+        // A cgroup is given away only after it has been made, and so after it was first watched.
+        let births = notices
+            .taken
+            .iter()
+            .filter_map(|notice| if let Notice::Created(path) = notice { path.parent() } else { None });
+        for parent in BTreeSet::from_iter(births).into_iter().filter_map(|path| tree.open(&path).ok()) {
+            let (owner, queue) = (tree.owner_of(&parent), self.watched.get(&parent.id).map(|(number, _)| *number));
+            if owner != 0 && queue == Some(ROOTS_QUEUE) && self.add(&parent, owner).is_ok() {
+                // What was still in root's queue is lost.
+                notices.taken.extend([Notice::Delegated(parent.path, owner), Notice::TenantsOverflow]);
+            }
+        }
+        notices
+    }
+
+    fn read(&self) -> Notices {
         let mut notices = Notices::default();
         for (number, queue) in &self.queues {
             let is_roots = *number == ROOTS_QUEUE;
@@ -113,10 +129,6 @@ impl Queue {
         }
         if event.mask.contains(AddWatchFlags::IN_ISDIR | AddWatchFlags::IN_DELETE) {
             return Some(Notice::Removed(path.child(name)));
-        }
-        // Whoever delegates a cgroup gives this file away with it.
-        if event.mask.contains(AddWatchFlags::IN_ATTRIB) {
-            return (is_roots && name == "cgroup.procs").then(|| Notice::Delegated(path.clone()));
         }
         match name.to_str()? {
             "cgroup.subtree_control" => Some(Notice::ControllersChanged(path.clone())),
