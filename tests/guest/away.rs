@@ -89,6 +89,18 @@ fn a_restart_keeps_loans_and_hunger_and_a_stop_gives_them_back() {
 }
 
 #[test]
+fn a_restart_into_a_dry_run_gives_everything_back_and_leaves_no_config_to_fall_back_on() {
+    let Scene { agent, service, hog, .. } = &mut Scene::settled();
+    agent.write_config("agent.dry_run = true");
+    agent.signal(Signal::SIGUSR2);
+    assert_eq!((agent.wait().success(), service.quota(), hog.weight()), (true, 0.3, 100));
+    agent.restart();
+    agent.kill();
+    agent.write_config("nonsense");
+    assert_eq!(agent.command("run").code, Some(2));
+}
+
+#[test]
 fn an_agent_that_waits_its_turn_takes_over_at_a_plain_stop() {
     let (mut scene, mut next) = (Scene::settled(), None);
     scene.assert_undisturbed_by(|agent| {

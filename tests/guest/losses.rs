@@ -12,6 +12,7 @@ fn journal_file(agent: &Agent, group: &Cgroup) -> PathBuf {
 fn a_lowered_weight_and_a_hold_do_not_become_the_originals_when_the_state_dir_is_lost() {
     let groups @ [_, service, hog, held] = &["apps", "apps/service", "apps/hog", "apps/held"].map(Cgroup::create);
     held.set_quota(0.7);
+    crate::tenants::delegate(held);
     let originals = groups.each_ref().map(Cgroup::knobs);
     let _loads = [service.spawn(Load::poisson(0.4, seconds(60))), hog.spawn(Load::Spin { threads: 4 })];
     for is_restarted in [true, false] {

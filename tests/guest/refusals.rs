@@ -4,6 +4,8 @@ use std::{fs, net::TcpListener, os::unix::process::CommandExt, path::Path, proce
 
 use cgflex_tests::*;
 
+use crate::tenants::{delegate, delegated_tree};
+
 const LIMITS: &str = "cpu.request = 0.2; cpu.limit = 1; memory.limit = '64MiB'";
 
 /// A state_dir of four pages.
@@ -32,7 +34,7 @@ impl Drop for SmallDirectory {
 
 fn run_with(state_dir: &Path, port: u16, mut command: Command) -> Process {
     let config = format!("agent.state_dir = '{}'\nagent.listen = '127.0.0.1:{port}'\n", state_dir.display());
-    fs::write("/tmp/refused.toml", config + &rule("limited*", LIMITS) + &rule("made", "create = true")).unwrap();
+    fs::write("/tmp/refused.toml", config + &rule("**/limited*", LIMITS) + &rule("made", "create = true")).unwrap();
     Process::spawn(command.args(["run", "--config", "/tmp/refused.toml"]))
 }
 
@@ -67,10 +69,12 @@ fn a_state_dir_that_fills_up_holds_back_only_the_cgroups_that_can_have_no_backup
     agent.wait_for_log("ready");
     state_dir.fill();
     let second = agent.while_stopped(|| {
-        let second = Cgroup::create("limited-2");
-        crate::tenants::delegate(&second);
-        second
+        let (tree, second) =
+            (delegated_tree(), Cgroup::create("user.slice/user-1000.slice/user@1000.service/limited-2"));
+        [&tree, &second].into_iter().for_each(delegate);
+        (second, tree)
     });
+    let (second, _tree) = &second;
     Cgroup::create("limited-3").wait_for("memory.max", "67108864");
     agent.wait_for_log("/limited-2: not enforced");
     assert_eq!(

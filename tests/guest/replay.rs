@@ -53,7 +53,7 @@ fn a_recorded_recall_is_decided_again_where_there_is_no_cgroup_v2() {
     }
 
     let forged = format!("{file}.forged");
-    let forge = format!("zcat <{file} | sed 's/\"reason\":\"harm\"/\"reason\":\"whim\"/' | gzip >{forged}");
+    let forge = format!("zcat <{file} | sed 's/\"reason\":\"config\"/\"reason\":\"whim\"/' | gzip >{forged}");
     assert!(Command::new("sh").args(["-c", &forge]).status().unwrap().success());
     let (code, said) = replay_without_a_kernel(&forged);
     assert!(code == Some(1) && said.contains("(whim: ") && said.contains("this build decides"), "{said}");

@@ -71,6 +71,10 @@ pub fn serve(address: SocketAddr, bulletin: Arc<Bulletin>) -> Result<SocketAddr>
     Ok(bound)
 }
 
+pub fn is_taken(address: SocketAddr) -> bool {
+    bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+}
+
 /// `[::]` stands for every address, whatever the host's defaults, and on a host with no IPv6 too.
 fn bind(mut address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = match address.is_ipv6().then(TcpSocket::new_v6) {

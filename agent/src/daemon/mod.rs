@@ -156,8 +156,11 @@ impl Daemon {
             if options.dry_run { (read?, None) } else { last_good::stand_in_for(read, options.config_file)? };
         let (tree, dry_run) = (tree?, options.dry_run || loaded.policy.config.agent.dry_run);
         let (most_cgroups, bulletin) = (host::make_room_for_cgroups(), Arc::new(Bulletin::default()));
-        let address =
-            if options.takes_over && !dry_run { succession::await_turn(&loaded, &bulletin).await? } else { None };
+        let address = if options.takes_over {
+            Some(succession::await_turn(&loaded.policy.config.agent, dry_run, &bulletin).await?)
+        } else {
+            None
+        };
         let (settings, journal) = Settings::accept(&loaded, refusal.as_ref(), &tree, dry_run)?;
         let address = address.map_or_else(|| http::serve(loaded.policy.config.agent.listen, bulletin.clone()), Ok)?;
         let (version, config) = (env!("CARGO_PKG_VERSION"), loaded.name());

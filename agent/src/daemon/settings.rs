@@ -111,8 +111,11 @@ impl Settings {
 
     /// Keeps a copy of the config that is in force, for a start at which its files are bad.
     pub fn keep_as_last_good(&self, policy: &Policy) {
-        if let Some(file) = self.file().filter(|_| !self.dry_run) {
-            last_good::save(file, policy);
+        match self.file() {
+            // An older copy would enforce what has since been made a dry run.
+            Some(file) if policy.config.agent.dry_run => last_good::forget(self.state_dir(), Some(file)),
+            Some(file) if !self.dry_run => last_good::save(file, policy),
+            _ => {}
         }
     }
 

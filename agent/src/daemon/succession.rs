@@ -1,19 +1,15 @@
 //! How one agent follows another without moving a quota or a weight.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use cgflex_core::port::Event;
+use cgflex_core::{port::Event, spec::config::Agent};
 use log::{info, warn};
 
 use super::{Daemon, bulletin::Bulletin, http};
-use crate::host::{config_file::Loaded, handover, journal::Lock, recording::Recorder};
+use crate::host::{config_file, handover, journal::Lock, recording::Recorder};
 
 const POLL: Duration = Duration::from_millis(50);
-const TIME_TO_END: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -22,36 +18,37 @@ pub enum Ending {
     HandedOver,
 }
 
-/// Returns once no other agent has the `state_dir`. Meanwhile this one counts as ready, since a rolling update stops the
-/// old agent only then. Gives the address that it serves on, if it has begun to.
-pub async fn await_turn(loaded: &Loaded, bulletin: &Arc<Bulletin>) -> Result<Option<std::net::SocketAddr>> {
-    let settings = &loaded.policy.config.agent;
-    if !Lock::has_agent(&settings.state_dir)? {
-        return Ok(None);
-    }
-    let _announcement = Lock::successor(&settings.state_dir)?;
-    // On the host's network the other agent has the port, and answers for both.
-    let serve = || http::serve(settings.listen, bulletin.clone()).ok();
-    let mut address = serve();
-    info!("another agent is running; this one takes over when that stops");
-    bulletin.set_ready();
-    while Lock::has_agent(&settings.state_dir)? {
+/// Returns once no other agent has the `state_dir`, and the port is free. Meanwhile this one counts as ready, since a rolling
+/// update stops the old agent only then. Gives the address that it serves on.
+pub async fn await_turn(settings: &Agent, dry_run: bool, bulletin: &Arc<Bulletin>) -> Result<SocketAddr> {
+    let has_agent = || if dry_run { Ok(false) } else { Lock::has_agent(&settings.state_dir) };
+    let _announcement = has_agent()?.then(|| Lock::successor(&settings.state_dir)).transpose()?;
+    let mut address = None;
+    loop {
+        // On the host's network the other agent has the port, and answers for both.
+        if address.is_none() && !http::is_taken(settings.listen) {
+            address = Some(http::serve(settings.listen, bulletin.clone())?);
+        }
+        match address {
+            Some(address) if !has_agent()? => return Ok(address),
+            _ if bulletin.is_ready() => {}
+            _ => info!("another agent is running, or something has the port; this one takes over when that stops"),
+        }
+        bulletin.set_ready();
         bulletin.beat();
         tokio::time::sleep(POLL).await;
     }
-    // It gives the port up only as its process ends.
-    let deadline = Instant::now() + TIME_TO_END;
-    while address.is_none() && Instant::now() < deadline {
-        tokio::time::sleep(POLL).await;
-        address = serve();
-    }
-    Ok(address)
 }
 
 impl Daemon {
     pub(super) fn end(mut self, is_restart: bool) -> Ending {
         let state_dir = self.settings.state_dir();
-        let has_successor = self.settings.has_journal() && (is_restart || Lock::has_successor(state_dir));
+        // An agent that is to write nothing, or to have another journal, could never give back what this one has tuned.
+        let will_carry_on = || {
+            config_file::agent_settings(self.settings.file()).is_ok_and(|it| it.state_dir == state_dir && !it.dry_run)
+        };
+        let has_successor =
+            self.settings.has_journal() && (Lock::has_successor(state_dir) || (is_restart && will_carry_on()));
         let ending = match has_successor.then(|| handover::leave(state_dir, self.engine.hand_over())) {
             Some(Ok(())) => Ending::HandedOver,
             Some(Err(error)) => {

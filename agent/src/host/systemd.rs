@@ -44,7 +44,9 @@ pub fn tell(change: &UnitChange, cgroup: Option<&CgroupDir>, is_wanted: impl Fn(
         Outcome::Failed(Problem::new(cause, "check that D-Bus is running"))
     });
     // Whatever it is told, systemd writes all of the unit's knobs anew.
-    for (knob, _) in limits().into_iter().filter(|(knob, now)| *now == knob.unset() && before.get(knob) != Some(now)) {
+    for (knob, _) in
+        limits().into_iter().filter(|(knob, now)| before.get(knob).is_some_and(|limit| limit.is_below(*now)))
+    {
         cgroup
             .zip(before.get(&knob))
             .into_iter()

@@ -10,7 +10,7 @@ const KNOBS: [&str; 5] = ["cpu.max", "cpu.weight", "memory.low", "memory.high", 
 #[test]
 fn a_rule_for_other_keys_lifts_neither_the_old_memory_limit_nor_one_written_by_hand() {
     write_unit("legacy.service", "MemoryLimit=64M\n");
-    write_unit("manual.service", "");
+    write_unit("manual.service", "MemoryMax=1G\n");
     shell("systemctl start legacy manual");
     let groups @ [old, manual] = ["legacy.service", "manual.service"].map(cgroup_of);
     let installed = Installed::new();

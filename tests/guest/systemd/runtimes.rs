@@ -54,6 +54,11 @@ fn a_docker_container_borrows_follows_an_update_and_ends_at_dockers_value() {
     shell("systemctl restart cgflex");
     holds_for(seconds(1), "the loan outlasts a restart", || watch.writes_to("cpu.max").is_empty());
     wait_for_request(&installed, 0.2);
+    // What Docker set at the start is no operator's emergency limit.
+    installed.reload(&format!(
+        "{BY_LABEL}[[group]]\nname = 'other'\ncontainer.name = 'other'\ncpu.request = 0.3\ncpu.limit = 1"
+    ));
+    cgroup_of(&format!("docker-{other}.scope")).wait_for("cpu.max", "100000 100000");
     shell("systemctl stop cgflex");
     assert_eq!([container.read("cpu.max"), container.read("memory.max")], ["20000 100000", "67108864"]);
     shell("docker rm -f web other; systemctl stop docker.socket docker containerd");

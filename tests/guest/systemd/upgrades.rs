@@ -10,10 +10,14 @@ fn a_restart_or_an_upgrade_closes_no_loan_and_a_typo_keeps_no_agent_down() {
         + &rule(hog.path(), "cpu.request = 0.1; cpu.limit = 0.9");
     let installed = Installed::with(&config);
     hog.wait_for("cpu.idle", "1");
-    for (command, reloads_systemd) in [("systemctl restart cgflex", false), ("dpkg -i /cgflex.deb", true)] {
+    for (command, reloads_systemd) in [
+        ("systemctl restart cgflex", false),
+        ("dpkg -i /cgflex.deb", false),
+        ("echo >>/usr/lib/systemd/system/cgflex.service; dpkg -i /cgflex.deb", true),
+    ] {
         let (before, watch, of_hog) = (property("cgflex", "MainPID"), web.watch(), hog.watch());
         shell(command);
-        assert_ne!(property("cgflex", "MainPID"), before);
+        assert!(property("cgflex", "MainPID") != before && property("cgflex", "NeedDaemonReload") == "no");
         assert_eq!(installed.metrics().value("cpu_hungry", &[("cgroup", hog.path())]), 1.0);
         web.wait_for("cpu.max", "89999 100000");
         holds_for(seconds(1), "nothing is written", || reloads_systemd || (watch.is_untuned() && of_hog.is_untuned()));

@@ -90,9 +90,9 @@ impl UnitFiles {
         found
     }
 
-    /// Whether telling systemd of `knob`, among the rest that are `fixed`, would lift the unit's own memory limit.
-    pub fn must_withhold(&self, knob: Knob, fixed: &Values) -> bool {
-        self.old_memory_limit.is_some() && NEWER_MEMORY_KNOBS.contains(&knob) && !fixed.contains_key(&Knob::MemoryMax)
+    /// Whether telling systemd of `knob` would lift the unit's own memory limit, with none of ours to take its place.
+    pub fn must_withhold(&self, knob: Knob, has_our_limit: bool) -> bool {
+        self.old_memory_limit.is_some() && NEWER_MEMORY_KNOBS.contains(&knob) && !has_our_limit
     }
 }
 

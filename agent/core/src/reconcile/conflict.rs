@@ -19,6 +19,7 @@ impl Knobs {
         let mut lowered = pass.found.clone();
         lowered.retain(|knob, value| {
             cgroup.spec.ceiling(*knob).is_some_and(|ceiling| value.is_below(ceiling))
+                && !(files.is_some() && self.is_the_units_own(*knob, *value, cgroup))
                 && (changed.contains(knob) || self.is_known_as_foreign(*knob, *value, files))
         });
         pass.lowered = lowered.keys().copied().collect();
@@ -37,6 +38,17 @@ impl Knobs {
         }
         cx.act(Action::Save(self.ledger.entry.clone()));
         self.end_generation(cx);
+    }
+
+    /// Whether it is the limit that the unit had before the rule. systemd writes that again until it has been told ours, and
+    /// a runtime sets a scope's as an operator would.
+    fn is_the_units_own(&self, knob: Knob, value: Value, cgroup: &Cgroup) -> bool {
+        let entry = &self.ledger.entry;
+        match entry.knobs.get(&knob) {
+            _ if entry.unit_values.contains_key(&knob) => false,
+            Some(record) => record.original == value && !record.ours.is_empty(),
+            None => cgroup.path.name().ends_with(".scope"),
+        }
     }
 
     /// From the journal or the unit's files, so that it lasts across a restart of the agent or of the unit.

@@ -59,7 +59,7 @@ impl Files {
             files.overriding.iter().filter_map(with_value)
         });
         let old_limit = self.known.as_ref().and_then(|files| {
-let is_withheld = spec.settings.keys().any(|knob| files.must_withhold(*knob, &spec.values()));
+let is_withheld = spec.settings.keys().any(|knob| files.must_withhold(*knob, spec.ceiling(Knob::MemoryMax).is_some()));
 let file = files.old_memory_limit.as_ref().filter(|_| is_withheld)?;
 Some(format!(
 "{file} has the old MemoryLimit=, which systemd would lift for any newer memory property, so the rule's \

@@ -45,8 +45,12 @@ impl Units {
         fixed.retain(|knob, _| !knobs.yielded.contains_key(knob) && !cgroup.spec.is_in_pod);
         let has_limits = !fixed.is_empty() || !knobs.ledger.entry.unit_values.is_empty();
         let Some(files) = unit.files.known.as_ref().filter(|_| has_limits) else { return Telling::Nothing };
-        let all = fixed.clone();
-        fixed.retain(|knob, _| !files.must_withhold(*knob, &all));
+        // systemd hears of no limit that is still deferred.
+        let was_told = knobs.ledger.entry.unit_values.contains_key(&Knob::MemoryMax);
+        let has_our_limit = fixed
+            .get(&Knob::MemoryMax)
+            .is_some_and(|it| was_told || knobs.ledger.confirmed(Knob::MemoryMax) == Some(*it));
+        fixed.retain(|knob, _| !files.must_withhold(*knob, has_our_limit));
         let (entry, change) = plan::change(&knobs.ledger, (unit.unit.clone(), files), &fixed, in_force, &unit.in_step);
         let refills = fixed.contains_key(&Knob::CpuMax) || cgroup.spec.inherits;
         Telling::Due {

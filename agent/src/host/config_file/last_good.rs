@@ -35,6 +35,9 @@ fn place(state_dir: &Path, file: Option<&Path>) -> PathBuf {
 pub fn save(file: &Path, policy: &Policy) {
     let state_dir = &policy.config.agent.state_dir;
     let (place, stored) = (place(state_dir, Some(file)), Stored { boot_id: machine::boot_id(), texts: &policy.texts });
+    if state_file::read(&place).ok().flatten() == serde_json::to_vec(&stored).ok() {
+        return;
+    }
     if let Err(error) = fs::create_dir_all(state_dir).and_then(|()| state_file::write(&place, &stored)) {
         // An older one would bring back rules that have been changed since.
         _ = state_file::remove(&place);

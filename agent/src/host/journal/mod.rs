@@ -213,6 +213,17 @@ impl Journal {
         Ok(())
     }
 
+    /// The entries of an earlier release have none.
+    pub fn ensure_backup(&self, entry: &Entry, cgroup: &CgroupDir) {
+        let Some((tree, state_dir)) = self.tree.as_ref().zip(self.state_dir.as_ref()).filter(|_| !self.read_only)
+        else {
+            return;
+        };
+        if backup::read(tree, cgroup).is_none() {
+            backup::write(tree, cgroup, state_dir, entry);
+        }
+    }
+
     fn write(&self, file: &Path, entry: &Entry) -> io::Result<()> {
         state_file::write(file, &Stored { version: VERSION, boot_id: self.boot_id.clone(), entry })
     }
