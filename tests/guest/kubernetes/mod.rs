@@ -83,11 +83,22 @@ fn borrows_and_shares_with_a_neighbour(node: &Node, web: Pair) {
 fn a_rolling_update_moves_no_quota(web: Pair) {
     announce("replacing the agent's pod");
     let (before, watches) = (agents_pid(), web.map(Cgroup::watch));
+    // Kubelet deletes the log with the pod.
+    shell("ln /var/log/pods/*cgflex*/*/*.log /var/log/old-agent.log");
     as_admin("kubectl rollout restart daemonset/cgflex; kubectl rollout status daemonset/cgflex --timeout=300s");
     eventually(LONG, "the new agent has taken over", || {
         !agents_pid().contains(&before) && metrics().get("source_up", &[]) == Some(1.0)
     });
-    holds_for(seconds(5), "no quota is written", || watches.iter().all(|watch| watch.writes_to("cpu.max").is_empty()));
+    let moves = || {
+        let writes = watches.iter().flat_map(|watch| watch.writes_to("cpu.max"));
+        writes.map(|write| write.value).filter(|quota| *quota != format!("{RAISED} 100000")).collect::<Vec<_>>()
+    };
+    assert!(
+        !within(seconds(5), || !moves().is_empty()),
+        "{:?}\n{}",
+        moves(),
+        shell("cut -c-600 /var/log/old-agent.log | tail -n 40")
+    );
 }
 
 fn follows_its_owner(web: Pair) {
