@@ -96,7 +96,7 @@ fn keep(directory: &Path, may_write: bool, queued: &Receiver<Observations>, bull
             if let Some(error) = failure.as_ref().filter(|_| !has_failed) {
                 warn!(
                     "cannot write the history in {shown} ({error}), so `recommend` will forget it at a restart; make \
-that a writable directory, or change agent.history_dir"
+                     that a writable directory, or change agent.history_dir"
                 );
             }
             due = Instant::now() + if foreign_lines.is_ok() { SAVE_EVERY } else { READ_AGAIN_AFTER };

@@ -90,9 +90,9 @@ pub async fn run(options: Options) -> Result<Ending> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut restart = signal(SignalKind::user_defined2())?;
     let mut daemon = tokio::select! {
-    daemon = Daemon::start(&options) => daemon?,
-    _ = terminate.recv() => return Ok(Ending::Stopped),
-    _ = interrupt.recv() => return Ok(Ending::Stopped),
+        daemon = Daemon::start(&options) => daemon?,
+        _ = terminate.recv() => return Ok(Ending::Stopped),
+        _ = interrupt.recv() => return Ok(Ending::Stopped),
     };
     // SAFETY: the host owns both descriptors, never replaces them, and is dropped after these.
     let register = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
@@ -113,20 +113,20 @@ pub async fn run(options: Options) -> Result<Ending> {
         }
         let wants_notices = daemon.engine.inventory.notices_due().is_none();
         tokio::select! {
-                    () = tokio::time::sleep_until(wake.into()) => {}
-                    () = readable(&alarm) => daemon.send(Event::Alarm),
-                    () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
-                    Some(event) = daemon.wiring.host.events.recv() => daemon.send(event),
-                    Some((request, caller)) = daemon.control.calls.recv() => drop(caller.send(daemon.answer(request))),
-                    _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
-                    Some(()) = changes.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
-                    Some(config) = configs.recv() => {
-                        is_reading = false;
-                        daemon.reload(config);
-                    }
-                    _ = terminate.recv() => break false,
-        _ = interrupt.recv() => break false,
-        _ = restart.recv() => break true,
+            () = tokio::time::sleep_until(wake.into()) => {}
+            () = readable(&alarm) => daemon.send(Event::Alarm),
+            () = readable(&notices), if wants_notices => daemon.send(Event::NoticesWaiting),
+            Some(event) = daemon.wiring.host.events.recv() => daemon.send(event),
+            Some((request, caller)) = daemon.control.calls.recv() => drop(caller.send(daemon.answer(request))),
+            _ = hangup.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
+            Some(()) = changes.recv(), if !is_reading => is_reading = daemon.start_reading(options.config_file, read.clone()),
+            Some(config) = configs.recv() => {
+                is_reading = false;
+                daemon.reload(config);
+            }
+            _ = terminate.recv() => break false,
+            _ = interrupt.recv() => break false,
+            _ = restart.recv() => break true,
         }
     };
     notify(&[NotifyState::Stopping]);

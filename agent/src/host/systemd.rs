@@ -44,13 +44,10 @@ pub fn tell(change: &UnitChange, cgroup: Option<&CgroupDir>, is_wanted: impl Fn(
         Outcome::Failed(Problem::new(cause, "check that D-Bus is running"))
     });
     // Whatever it is told, systemd writes all of the unit's knobs anew.
-    for (knob, _) in
-        limits().into_iter().filter(|(knob, now)| before.get(knob).is_some_and(|limit| limit.is_below(*now)))
-    {
-        cgroup
-            .zip(before.get(&knob))
-            .into_iter()
-            .for_each(|(cgroup, limit)| _ = cgroup.write(knob.file(), &limit.to_string()));
+    for (knob, now) in limits() {
+        if let Some((cgroup, limit)) = cgroup.zip(before.get(&knob).filter(|limit| limit.is_below(now))) {
+            _ = cgroup.write(knob.file(), &limit.to_string());
+        }
     }
     if outcome == Outcome::Done {
         unit_files::erase_runtime_properties(&change.unit, &change.erased);

@@ -75,7 +75,6 @@ impl Inventory {
         let values = |(path, spec): (&CgroupPath, &Arc<Spec>)| {
             let mut values = derived.remove(path).unwrap_or_default();
             values.extend(spec.values().into_iter().map(|(knob, value)| (knob, spec.ceiling(knob).unwrap_or(value))));
-
             (path.clone(), values)
         };
         self.creations.planned.iter().map(values).collect()

@@ -48,7 +48,6 @@ pub enum Notice {
     Delegated(CgroupPath, u32),
     Removed(CgroupPath),
     Created(CgroupPath),
-
     /// This cgroup's children may have gained or lost a controller.
     ControllersChanged(CgroupPath),
     KnobWritten(CgroupPath),

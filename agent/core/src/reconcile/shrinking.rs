@@ -116,7 +116,7 @@ fn deferral(Change { knob, to, .. }: Change, has_rule: bool) -> Problem {
         match has_rule {
             true => {
                 "it takes effect once memory is freed, and memory.high slows the cgroup if it grows by a quarter \
-meanwhile; raise the limit, or set memory.kill_to_fit = true to apply it at any cost"
+                 meanwhile; raise the limit, or set memory.kill_to_fit = true to apply it at any cost"
             }
             false => "free some memory there",
         },

@@ -115,8 +115,8 @@ impl Diff {
                         "nothing is killed, and the limit waits until it fits"
                     }
                     _ => {
-                        "nothing is killed: the limit waits until it fits, and meanwhile memory.high is set a quarter above \
-its use, which all but stops it if it grows that far"
+                        "nothing is killed: the limit waits until it fits, and meanwhile memory.high is set a quarter \
+                         above its use, which all but stops it if it grows that far"
                     }
                 };
                 let used = show_bytes(used);

@@ -59,13 +59,14 @@ impl Files {
             files.overriding.iter().filter_map(with_value)
         });
         let old_limit = self.known.as_ref().and_then(|files| {
-let is_withheld = spec.settings.keys().any(|knob| files.must_withhold(*knob, spec.ceiling(Knob::MemoryMax).is_some()));
-let file = files.old_memory_limit.as_ref().filter(|_| is_withheld)?;
-Some(format!(
-"{file} has the old MemoryLimit=, which systemd would lift for any newer memory property, so the rule's \
-last only while the agent runs; rename it to MemoryMax="
-))
-});
+            let has_our_limit = spec.ceiling(Knob::MemoryMax).is_some();
+            let is_withheld = spec.settings.keys().any(|knob| files.must_withhold(*knob, has_our_limit));
+            let file = files.old_memory_limit.as_ref().filter(|_| is_withheld)?;
+            Some(format!(
+                "{file} has the old MemoryLimit=, which systemd would lift for any newer memory property, so the \
+                 rule's last only while the agent runs; rename it to MemoryMax="
+            ))
+        });
         let undoing = overriding.filter(|(knob, ..)| !yielded.contains_key(knob)).filter_map(|(knob, file, value)| {
             let ours = spec.ceiling(*knob).or(spec.values().get(knob).copied().filter(|_| !knob.is_limit()))?;
             let is_lower = knob.is_limit() && value.is_below(ours);
@@ -75,9 +76,9 @@ last only while the agent runs; rename it to MemoryMax="
                 format!(
                     "{file} sets {knob} to {value}, which replaces the rule's for a moment at each daemon-reload{harm}; \
                      remove that line{or_yield}"
-)
-})
-});
+                )
+            })
+        });
         undoing.chain(old_limit)
     }
 }

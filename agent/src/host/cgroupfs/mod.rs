@@ -61,13 +61,8 @@ impl Tree {
         match cgroup.access {
             _ if cgroup.path.is_root() => 0,
             (user, _) if user != 0 && user != self.root.access.0 => user,
-            (_, is_shared) => {
-                if is_shared {
-                    u32::MAX
-                } else {
-                    0
-                }
-            }
+            (_, is_shared) if is_shared => u32::MAX,
+            _ => 0,
         }
     }
 
