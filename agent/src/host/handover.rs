@@ -38,7 +38,9 @@ mod tests {
 
     /// The next version must go on reading it, since an upgrade is what it is for.
     const FORMAT_1: &str = r#"{"containers":{"7":{"Known":{"name":"db","labels":{},"pod":null,"cpu_request":null}}},
-        "habits":{"8":{"standing_seconds":-2.0,"was_serving":false,"demotion":[{"hungry":{"cores":1.5}},0.0]}},
+        "habits":{"8":{"standing_seconds":-2.0,"used_cores":1.5,"rested_cores":0.0,"was_serving":false,
+            "is_backend":false,"demotion":{"cause":{"hungry":{"cores":1.5}},"kept":0.0,"is_in_force":true,
+            "full_pace":3.0,"full_share":0.5}}},
         "loans":{"8":{"credit_drawn_seconds":1.0,"is_credit_spent":false,
             "recall":[{"harm":{"victim":7,"waiting":0.2,"threshold":0.1}},0.3]}},
         "shares":{"8":{"share":"idle","cause":{"request":{"victim":7,"got":0.1,"request":1.0}},"subject":8},

@@ -29,9 +29,24 @@ pub enum HandedCause {
 pub struct HandedHabit {
     /// Above zero for a service, and below for a hungry cgroup.
     pub standing_seconds: f64,
+    /// Its recent use, and the part of that which its threads had earned by sleeping.
+    pub used_cores: f64,
+    pub rested_cores: f64,
     pub was_serving: bool,
-    /// With the part of its weight that it keeps.
-    pub demotion: Option<(HandedCause, f64)>,
+    /// Whether a service calls it.
+    pub is_backend: bool,
+    pub demotion: Option<HandedDemotion>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HandedDemotion {
+    pub cause: HandedCause,
+    /// The part of its weight that it keeps.
+    pub kept: f64,
+    pub is_in_force: bool,
+    /// The multiple of its request that its full weight would give it, and what share of the host that is.
+    pub full_pace: f64,
+    pub full_share: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

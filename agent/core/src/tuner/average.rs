@@ -22,6 +22,10 @@ pub struct Average {
 }
 
 impl Average {
+    pub fn new(rate: f64, at: f64) -> Self {
+        Self { rate, at }
+    }
+
     pub fn at(self, now: f64) -> f64 {
         if now == self.at || self.rate == 0.0 { self.rate } else { self.rate * fading(now - self.at) }
     }

@@ -80,6 +80,16 @@ impl Habit {
         self.standing = (self.standing + change).clamp(-2.0 * P.doubt_seconds, P.habit_seconds);
     }
 
+    /// The cores of its recent use that its threads had earned by sleeping.
+    pub fn rested(&self, now: f64) -> f64 {
+        self.rested.at(now)
+    }
+
+    pub fn resumed(standing: f64, rested: f64, used: f64, now: f64) -> Self {
+        let (ease, rested) = (rested / used.max(f64::MIN_POSITIVE), Average::new(rested, now));
+        Self { standing, rested, ease, rested_at_ease: rested, trace_of_ease: ease, is_flat_out: false }
+    }
+
     /// Why it is flat out, if it is.
     pub fn hunger(&self) -> Option<Hunger> {
         if self.sleeps() { self.is_flat_out.then_some(Hunger::AlwaysQueues) } else { Some(Hunger::NeverSleeps) }

@@ -1,7 +1,7 @@
 //! Hands what the tuner has learnt to the next agent, and takes it up there.
 
-use super::{Id, Lever, Reason, Tuner, demotion::Demotion, member::Member, weights::Setting};
-use crate::model::{HandedCause, HandedHabit, HandedShare, Handover};
+use super::{Average, Id, Lever, P, Reason, Tuner, demotion::Demotion, habit::Habit, member::Member, weights::Setting};
+use crate::model::{HandedCause, HandedDemotion, HandedHabit, HandedShare, Handover};
 
 impl Reason {
     pub(super) fn handed(self) -> Option<HandedCause> {
@@ -26,6 +26,17 @@ impl From<HandedCause> for Reason {
     }
 }
 
+impl Demotion {
+    fn handed(&self) -> Option<HandedDemotion> {
+        let Self { kept, is_in_force, full_pace, full_share, .. } = *self;
+        Some(HandedDemotion { cause: self.cause.handed()?, kept, is_in_force, full_pace, full_share })
+    }
+
+    fn resumed(HandedDemotion { cause, kept, is_in_force, full_pace, full_share }: HandedDemotion, now: f64) -> Self {
+        Self { is_in_force, full_pace, full_share, ..Self::new(cause.into(), kept, now) }
+    }
+}
+
 impl Tuner {
     pub fn succeeding(handover: Handover) -> Self {
         Self { handed: handover, ..Self::default() }
@@ -34,10 +45,15 @@ impl Tuner {
     /// Without the containers.
     pub fn hand_over(&self) -> Handover {
         let habit = |(id, member): (&Id, &Member)| {
-            let demotion = member.demotion.as_ref().and_then(|it| Some((it.cause.handed()?, it.kept)));
-            let (standing_seconds, was_serving) = (member.habit.standing, self.services.contains_key(id));
-            (standing_seconds != 0.0 || demotion.is_some())
-                .then_some((*id, HandedHabit { standing_seconds, was_serving, demotion }))
+            let habit = HandedHabit {
+                standing_seconds: member.habit.standing,
+                used_cores: member.used.at(self.now),
+                rested_cores: member.habit.rested(self.now),
+                was_serving: self.services.contains_key(id),
+                is_backend: member.called_until.is_some(),
+                demotion: member.demotion.as_ref().and_then(Demotion::handed),
+            };
+            (habit.standing_seconds != 0.0 || self.watched.contains(id)).then_some((*id, habit))
         };
         let share = |(id, it): (&Id, &Setting)| {
             Some((*id, HandedShare { share: it.share, cause: it.cause.handed()?, subject: it.subject }))
@@ -53,15 +69,13 @@ impl Tuner {
     /// To be called before a cgroup's knobs are first written. What it takes up stands until the next sample.
     pub(super) fn take_up_handed(&mut self, id: Id, lever: Option<Lever>) {
         if let Some(member) = self.members.get_mut(&id)
-            && let Some(HandedHabit { standing_seconds, was_serving, demotion }) = self.handed.habits.remove(&id)
+            && let Some(it) = self.handed.habits.remove(&id)
         {
-            (member.habit.standing, member.active_at) = (standing_seconds, self.now);
-            let in_force = |(cause, kept): (HandedCause, f64)| Demotion {
-                is_in_force: true,
-                ..Demotion::new(cause.into(), kept, self.now)
-            };
-            member.demotion = demotion.map(in_force);
-            self.services.extend(was_serving.then_some((id, self.now)));
+            member.habit = Habit::resumed(it.standing_seconds, it.rested_cores, it.used_cores, self.now);
+            (member.used, member.active_at) = (Average::new(it.used_cores, self.now), self.now);
+            member.called_until = it.is_backend.then_some(self.now + P.rest_seconds);
+            member.demotion = it.demotion.map(|demotion| Demotion::resumed(demotion, self.now));
+            self.services.extend(it.was_serving.then_some((id, self.now)));
             self.watched.insert(id);
         }
         if let Some(HandedShare { share, cause, subject }) = lever.and_then(|_| self.handed.shares.remove(&id)) {

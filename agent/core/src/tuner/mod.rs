@@ -111,6 +111,7 @@ impl Tuner {
     pub fn set_tuning(&mut self, tuning: Tuning) {
         self.tuning = tuning;
         self.members.entry(UNTRACKED).or_default();
+        self.take_up_handed(UNTRACKED, None);
         self.unannounced.insert(UNTRACKED);
     }
 

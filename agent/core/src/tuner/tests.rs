@@ -60,6 +60,17 @@ impl Host {
         self.tuner.set_lever(id, &CgroupPath::new(path), Some(lever));
     }
 
+    fn restart(&mut self) {
+        let next = Tuner::succeeding(self.tuner.hand_over());
+        let last = std::mem::replace(&mut self.tuner, next);
+        self.tuner.set_tuning(last.tuning);
+        for (id, member) in last.members.iter().filter(|(id, _)| **id != UNTRACKED) {
+            self.tuner.set_entitlement(*id, member.entitlement.clone());
+        }
+        last.levers.iter().for_each(|(path, (id, lever))| self.tuner.set_lever(*id, path, Some(*lever)));
+        self.quotas.iter().for_each(|(id, (quota, terms))| _ = self.tuner.lend(*id, *terms, Some(*quota), true));
+    }
+
     fn sample(&self, waits: &[(Id, Id, f64)]) -> Sample {
         let mut sample = Sample { elapsed: Duration::from_secs_f64(STEP), cpus: self.cpus, ..Sample::default() };
         for (&id, &(wanted, ease)) in &self.loads {
@@ -288,5 +299,43 @@ fn work_that_runs_now_and_then_moves_no_parents_weight_to_and_fro() {
         }
         assert!(changes.iter().filter(|(id, ..)| *id == PARENT).count() <= 2, "{changes:?}");
         assert_eq!((host.tuner.share(PARENT), host.tuner.share(HOG).is_some()), (None, fitful == VICTIM));
+    }
+}
+
+/// A hog gives way to a service. Tasks with no rule run a little, and a backend that never sleeps may serve the service.
+fn settled_host(has_backend: bool) -> Host {
+    let mut host = Host::new(3.0);
+    for (id, path, cores) in [(HOG, "hog", 1.5), (VICTIM, "api", 0.4), (BYSTANDER, "backend", 0.0)] {
+        host.add_borrower(id, path, (0.05, 3.0), cores);
+        host.give_lever(id, path, 1);
+    }
+    host.loads.extend([(VICTIM, (0.4, 1.0)), (UNTRACKED, (0.01, 1.0))]);
+    if has_backend {
+        host.loads.insert(BYSTANDER, (1.0, 0.0));
+        let calls = [(VICTIM, BYSTANDER), (BYSTANDER, VICTIM)];
+        host.wakeups = calls.map(|(waker, woken)| Wakeups { waker, woken, count: 10 }).to_vec();
+    }
+    host.run(6.0, &[]);
+    assert_eq!(host.tuner.share(HOG).map(|(share, _)| share), Some(Share::Idle));
+    host
+}
+
+#[test]
+fn a_successor_judges_its_first_samples_as_the_last_agent_would_have() {
+    // For how long tasks with no rule are flat out before the restart, and for how long after.
+    for (before, after) in [(0.0, STEP), (0.0, 3.0), (3.0, STEP)] {
+        for has_backend in [false, true] {
+            let changes = [false, true].map(|restarts| {
+                let mut host = settled_host(has_backend);
+                host.loads.insert(UNTRACKED, (1.0, 0.0));
+                host.run(before, &[]);
+                host.wakeups.clear();
+                if restarts {
+                    host.restart();
+                }
+                host.run(after, &[])
+            });
+            assert_eq!(changes[1], changes[0], "{before} s before and {after} s after; backend: {has_backend}");
+        }
     }
 }
