@@ -339,3 +339,23 @@ fn a_successor_judges_its_first_samples_as_the_last_agent_would_have() {
         }
     }
 }
+
+#[test]
+fn short_bursts_of_modest_work_move_no_hogs_weight_to_and_fro() {
+    let mut host = Host::new(2.0);
+    for (id, path, cores) in [(HOG, "hog", 0.65), (VICTIM, "api", 1.25)] {
+        host.add_borrower(id, path, (0.5, 2.0), cores);
+        host.give_lever(id, path, 1);
+    }
+    host.tuner.set_entitlement(VICTIM, Entitlement { priority: 1, ..host.tuner.members[&VICTIM].entitlement.clone() });
+    let mut changes_in = |rounds| {
+        let round = |cores| {
+            host.loads.insert(UNTRACKED, (cores, 1.0));
+            host.run(STEP, &[(HOG, VICTIM, 3.0), (VICTIM, HOG, 0.1)])
+        };
+        [0.02, 0.02, 0.02, 0.02, 0.4].repeat(rounds).into_iter().flat_map(round).collect::<Vec<_>>()
+    };
+    let first = changes_in(6);
+    assert!(matches!(first[..], [.., (HOG, Adjustment::Share(Share::Weight(40..=60)), _)]), "{first:?}");
+    assert_eq!(changes_in(10), []);
+}

@@ -90,7 +90,8 @@ impl<'a> Planner<'a> {
         self.raise(parent, &mut branches);
         let own = Vec::from_iter(members.iter().filter(|(_, member)| member.entitlement.path == *parent).copied());
         self.lower(parent, &branches, branches.len() + own.len() > 1);
-        // Those at ease with no request take what they use. The rest may take all that their weights give.
+        // Those at ease with no request take what they use on average: this is a forecast, which one short sample must
+        // not sway. The rest may take all that their weights give.
         let is_modest = |members: &[(Id, &Member)]| {
             members.iter().all(|(_, it)| !it.entitlement.is_whole() && it.demotion.is_none() && !it.habit.is_flat_out)
         };
@@ -98,7 +99,7 @@ impl<'a> Planner<'a> {
         let siblings = branches.iter().map(|it| (&it.members, it.weight));
         for (members, weight) in siblings.chain([(&own, DEFAULT_WEIGHT as f64)]) {
             match is_modest(members) {
-                true => spare -= members.iter().map(|(_, member)| member.cores(self.now)).sum::<f64>(),
+                true => spare -= members.iter().map(|(_, member)| member.used.at(self.now)).sum::<f64>(),
                 false => weights += weight,
             }
         }
