@@ -10,11 +10,16 @@ use std::{
 use serde::Serialize;
 
 /// `None` if there is no such file. Any other error may pass, so it never stands for an empty one.
-pub fn read(file: &Path) -> io::Result<Option<Vec<u8>>> {
-    match fs::read(file) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+pub fn unless_absent<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    const ABSENT: [ErrorKind; 3] = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::InvalidFilename];
+    match read {
+        Err(error) if ABSENT.contains(&error.kind()) => Ok(None),
         read => read.map(Some),
     }
+}
+
+pub fn read(file: &Path) -> io::Result<Option<Vec<u8>>> {
+    unless_absent(fs::read(file))
 }
 
 /// The old file stays until the new one is whole. Only its owner may read it, since some have the config's text.

@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    io::{self, ErrorKind},
+    fs, io,
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
 };
@@ -16,7 +15,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{machine, threads};
+use super::{machine, state_file::unless_absent, threads};
 
 /// Where runtime properties go. Those of a transient unit, such as a container's scope, go to the second.
 const RUNTIME: [&str; 2] = ["/run/systemd/system.control", "/run/systemd/transient"];
@@ -51,18 +50,6 @@ pub fn read(unit: &Unit) -> UnitFiles {
 /// They lie under `/run`, so this touches no disk.
 pub fn runtime_properties(unit: &Unit) -> Option<Values> {
     read_in(&RUNTIME, unit).ok().map(|files| files.runtime)
-}
-
-/// Any other error may pass, and must not be taken for a line that has been removed.
-fn unless_absent<T>(read: io::Result<T>) -> io::Result<Option<T>> {
-    match read {
-        Err(error)
-            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename) =>
-        {
-            Ok(None)
-        }
-        read => read.map(Some),
-    }
 }
 
 fn read_in(folders: &[&str], unit: &Unit) -> io::Result<UnitFiles> {
