@@ -101,6 +101,28 @@ fn a_restart_into_a_dry_run_gives_everything_back_and_leaves_no_config_to_fall_b
 }
 
 #[test]
+fn a_dry_run_by_its_flag_finishes_the_stop_of_an_agent_that_handed_over() {
+    let Scene { agent, service, hog, .. } = &mut Scene::settled();
+    let config = agent.config_file();
+    let start_dry_run = || {
+        let next = Process::spawn(Command::new("cgflex").args(["run", "--dry-run", "-c", &config]));
+        next.wait_for_log("ready: 2 cgroups");
+        next
+    };
+    agent.signal(Signal::SIGUSR2);
+    agent.wait();
+    assert_eq!(service.read("cpu.max"), "89999 100000");
+    let mut next = start_dry_run();
+    assert_eq!((service.quota(), hog.weight(), next.stop().success()), (0.3, 100, true));
+
+    agent.restart();
+    hog.wait_for("cpu.idle", "1");
+    agent.kill();
+    let (watch, _next) = (hog.watch(), start_dry_run());
+    assert!(watch.writes().is_empty(), "with no handover, a dry run writes nothing: {:?}", watch.writes());
+}
+
+#[test]
 fn an_agent_that_waits_its_turn_takes_over_at_a_plain_stop() {
     let (mut scene, mut next) = (Scene::settled(), None);
     scene.assert_undisturbed_by(|agent| {

@@ -225,6 +225,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run { config, dry_run, watch, take_over, record } => {
             let log = logging::start_with_queue();
+            if dry_run {
+                restore::close_loans_handed_over(config.file.as_deref());
+            }
             let options = daemon::Options {
                 config_file: config.file.as_deref(),
                 watched: config.file.as_deref().filter(|_| watch).map(WatchedFile::new),

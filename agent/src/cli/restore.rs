@@ -62,3 +62,12 @@ pub fn run(file: Option<&Path>, loans_only: bool) -> Result<()> {
     ensure!(is_complete, "not every cgroup was restored; mend the causes above, and run it again");
     Ok(printed?)
 }
+
+/// The last agent could not know that its successor would be a dry run, which never ends a recall or a demotion.
+pub fn close_loans_handed_over(file: Option<&Path>) {
+    if config_file::agent_settings(file).is_ok_and(|settings| handover::is_waiting(&settings.state_dir))
+        && let Err(error) = run(file, true)
+    {
+        log::warn!("the last agent's loans are still in force ({error:#}); run `cgflex restore --loans`");
+    }
+}

@@ -23,6 +23,10 @@ pub fn leave(state_dir: &Path, handover: Handover) -> io::Result<()> {
     state_file::write(&state_dir.join(NAME), &stored)
 }
 
+pub fn is_waiting(state_dir: &Path) -> bool {
+    state_dir.join(NAME).exists()
+}
+
 /// It is only a head start, so an agent that cannot have it learns everything anew.
 pub fn take(state_dir: &Path) -> Handover {
     let file = state_dir.join(NAME);
