@@ -1,10 +1,11 @@
 //! Shares a wait out among those who had the CPU, and wakes the agent when a loan does harm.
 
+use aya_ebpf::helpers::bpf_get_prandom_u32;
 use cgflex_ebpf::{Control, Cpu, Deed, IDLE, ON_LOAN, PROTECTED, Slot, TURNS, Tally};
 
 use crate::{
     kernel::Task,
-    maps::{ALARM, CPUS, ONLINE, ROLES, STATS, cell, spread},
+    maps::{ALARM, CPUS, ONLINE, ROLES, STATS, cell},
     pairs, tallies,
 };
 
@@ -94,11 +95,13 @@ fn charge(wait: &Wait, culprit: u64, ns: u64, control: &mut Control) -> u64 {
 /// The load balancer can crowd a cgroup's threads onto one CPU and leave another CPU to other cgroups.
 /// They then wait behind each other, but because of whoever has the other CPU. It counts as theirs if one
 /// has held it throughout, or if in all the turns that it remembers it was never idle and never the victim's.
-/// One CPU is looked at for each wait, so over many waits each has its share.
+/// One CPU is drawn for each wait, so over many waits each has its share. A hash of the time would favour some, since
+/// turns can be of exactly one length.
 #[inline(always)]
 fn occupier_elsewhere(wait: &Wait, task: Task, control: &Control) -> Option<u64> {
     let last = control.online_cpus.saturating_sub(1);
-    let drawn = online_cpu(u64::from(spread(wait.end, 1 << 16)).checked_rem(last)?)?;
+    // SAFETY: the helper takes no arguments and is allowed in every tracing program.
+    let drawn = online_cpu(u64::from(unsafe { bpf_get_prandom_u32() }).checked_rem(last)?)?;
     let number = if drawn == wait.began_on { online_cpu(last)? } else { drawn };
     let other = cell(&CPUS, number)?;
     let (slot, held) = (other.running, wait.end.saturating_sub(other.since));
