@@ -25,3 +25,29 @@ fn one_connection_outlasts_a_reexec_and_another_is_made_after_the_bus_restarts()
     drop(installed);
     shell("systemctl stop told");
 }
+
+#[test]
+fn the_limits_that_a_scope_was_made_with_are_no_operators_while_systemd_is_slow_to_hear_ours() {
+    // Runtimes set limits in both ways.
+    shell("systemd-run --scope --unit=made -p MemoryMax=64M setsid -f sleep 1000 >/dev/null 2>&1");
+    shell("systemctl set-property --runtime made.scope CPUQuota=30%");
+    let (scope, installed, bus) = (cgroup_of("made.scope"), Installed::new(), property("dbus", "MainPID"));
+    let limits = || [scope.read("cpu.max"), scope.read("memory.max")];
+    let are_the_rules = || limits() == ["100000 100000", "134217728"];
+    shell(&format!("kill -STOP {bus}"));
+    installed.reload(&rule(scope.path(), "cpu.request = 0.3; cpu.limit = 1; memory.limit = '128MiB'"));
+    let is_lent = within(PATIENCE, are_the_rules);
+    // systemd writes what it still has.
+    shell("systemctl set-property --runtime made.scope TasksMax=100");
+    let is_repaired = within(PATIENCE, are_the_rules);
+    shell(&format!("kill -CONT {bus}"));
+    assert!(is_lent && is_repaired, "{is_lent} and {is_repaired}: {:?}", limits());
+
+    eventually(3 * PATIENCE, "systemd has heard", || property("made.scope", "CPUQuotaPerSecUSec") == "1s");
+    std::thread::sleep(seconds(1));
+    shell("systemctl set-property --runtime made.scope CPUQuota=30%");
+    holds_for(seconds(2), "now it is an operator's", || scope.quota() == 0.3);
+    drop(installed);
+    assert_eq!(limits(), ["30000 100000", "67108864"]);
+    shell("systemctl stop made.scope");
+}

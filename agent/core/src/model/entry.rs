@@ -25,7 +25,7 @@ pub struct Entry {
     pub unit_values: Values,
     /// Those of them for which the unit had a runtime setting already.
     pub unit_presets: BTreeSet<Knob>,
-    /// What it was told earlier, and may still hold because it has not confirmed the later values.
+    /// What it had or was told earlier, and may still hold because it has not confirmed the later values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unit_leftovers: Vec<(Knob, Value)>,
     /// Those of them whose originals come from a line in the unit's files.
@@ -57,7 +57,7 @@ impl Entry {
         (record.ours.contains(&found) || self.was_told(knob, found)).then_some(record.original)
     }
 
-    /// Whether systemd may have this value from cgflex.
+    /// Whether systemd may have this value from cgflex, or has yet to hear what replaces it.
     pub fn was_told(&self, knob: Knob, value: Value) -> bool {
         self.unit_values.get(&knob) == Some(&value) || self.unit_leftovers.contains(&(knob, value))
     }

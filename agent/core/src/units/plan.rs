@@ -35,8 +35,10 @@ pub fn change(
         let (Some(in_force), Some(kept)) = (in_force, as_kept(*knob, *value)) else { continue };
         entry.expect(*knob, in_force, &[in_force]);
         let told = entry.unit_values.insert(*knob, kept);
-        let leftover = told.filter(|told| *told != kept && !entry.unit_leftovers.contains(&(*knob, *told)));
-        entry.unit_leftovers.extend(leftover.map(|told| (*knob, told)));
+        // systemd may write what it had until it has heard, and that must not pass for an operator's new limit.
+        let had = told.or(files.runtime.get(knob).or(files.own.get(knob)).copied());
+        let leftover = had.filter(|had| *had != kept && !entry.unit_leftovers.contains(&(*knob, *had)));
+        entry.unit_leftovers.extend(leftover.map(|had| (*knob, had)));
         // Idle and the weight share one setting, which may be ours already.
         let is_ours =
             |tied: Knob| ledger.entry.unit_values.contains_key(&tied) && !ledger.entry.unit_presets.contains(&tied);
