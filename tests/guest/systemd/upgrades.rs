@@ -10,6 +10,8 @@ fn a_restart_or_an_upgrade_closes_no_loan_and_a_typo_keeps_no_agent_down() {
         + &rule(hog.path(), "cpu.request = 0.1; cpu.limit = 0.9");
     let installed = Installed::with(&config);
     hog.wait_for("cpu.idle", "1");
+    let stops = || shell("journalctl --sync; journalctl -u cgflex").matches("every weight is its own again").count();
+    let earlier_stops = stops();
     for (command, reloads_systemd) in [
         ("systemctl restart cgflex", false),
         ("dpkg -i /cgflex.deb", false),
@@ -20,7 +22,12 @@ fn a_restart_or_an_upgrade_closes_no_loan_and_a_typo_keeps_no_agent_down() {
         assert!(property("cgflex", "MainPID") != before && property("cgflex", "NeedDaemonReload") == "no");
         assert_eq!(installed.metrics().value("cpu_hungry", &[("cgroup", hog.path())]), 1.0);
         web.wait_for("cpu.max", "89999 100000");
-        holds_for(seconds(1), "nothing is written", || reloads_systemd || (watch.is_untuned() && of_hog.is_untuned()));
+        // While it runs, dpkg is a second hog, with which the first may rightly share by weight.
+        let is_hog_left_alone =
+            || if command.contains("dpkg") { of_hog.writes_to("cpu.max").is_empty() } else { of_hog.is_untuned() };
+        holds_for(seconds(1), "nothing is written", || reloads_systemd || (watch.is_untuned() && is_hog_left_alone()));
+        assert_eq!(stops(), earlier_stops, "{command} gave the weights back");
+        hog.wait_for("cpu.idle", "1");
         // systemd itself writes the owner's quota at a daemon-reload, and the running agent raises it again.
         let cuts = watch
             .writes_to("cpu.max")
@@ -42,6 +49,6 @@ fn a_restart_or_an_upgrade_closes_no_loan_and_a_typo_keeps_no_agent_down() {
     web.wait_for("cpu.max", "89999 100000");
 
     shell("systemctl stop cgflex");
-    assert_eq!((web.quota(), hog.quota(), hog.weight()), (0.3, 0.9, 10));
+    assert_eq!((web.quota(), hog.quota(), hog.weight(), stops()), (0.3, 0.9, 10, earlier_stops + 1));
     shell("systemctl stop web hog");
 }
