@@ -89,15 +89,13 @@ fn a_rolling_update_moves_no_quota(web: Pair) {
     eventually(LONG, "the new agent has taken over", || {
         !agents_pid().contains(&before) && metrics().get("source_up", &[]) == Some(1.0)
     });
-    let moves = || {
-        let writes = watches.iter().flat_map(|watch| watch.writes_to("cpu.max"));
-        writes.map(|write| write.value).filter(|quota| *quota != format!("{RAISED} 100000")).collect::<Vec<_>>()
-    };
+    let writes = || web.iter().zip(&watches).map(|(it, watch)| (it.path(), watch.writes_to("cpu.max")));
+    let logs = "tail -n 40 /var/log/old-agent.log /var/log/pods/*cgflex*/*/*.log | cut -c-600";
     assert!(
-        !within(seconds(5), || !moves().is_empty()),
+        !within(seconds(5), || writes().any(|(_, writes)| !writes.is_empty())),
         "{:?}\n{}",
-        moves(),
-        shell("cut -c-600 /var/log/old-agent.log | tail -n 40")
+        Vec::from_iter(writes()),
+        shell(logs)
     );
 }
 
