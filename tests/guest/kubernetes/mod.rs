@@ -90,12 +90,11 @@ fn a_rolling_update_moves_no_quota(web: Pair) {
         !agents_pid().contains(&before) && metrics().get("source_up", &[]) == Some(1.0)
     });
     let writes = || web.iter().zip(&watches).map(|(it, watch)| (it.path(), watch.writes_to("cpu.max")));
-    let logs = "tail -n 40 /var/log/old-agent.log /var/log/pods/*cgflex*/*/*.log | cut -c-600";
     assert!(
         !within(seconds(5), || writes().any(|(_, writes)| !writes.is_empty())),
         "{:?}\n{}",
         Vec::from_iter(writes()),
-        shell(logs)
+        shell("tail -n 40 /var/log/old-agent.log | cut -c-600")
     );
 }
 
