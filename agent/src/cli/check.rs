@@ -154,7 +154,7 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
             writeln!(out, "  {:<17}{:<16}  from what each cgroup's owner set", Knob::CpuMax, "inherited")?;
         }
         for (knob, setting) in group.settings.iter() {
-            writeln!(out, "  {knob:<17}{:<16}  {}", setting.value, setting.reason)?;
+            writeln!(out, "  {:<17}{:<16}  {}", knob.file(), knob.text_for(setting.value), printable(&setting.reason))?;
         }
     }
     if report.groups.iter().any(|group| group.protect) {

@@ -70,7 +70,8 @@ fn cgroups() -> Vec<Finding> {
     for controller in Controller::ALL {
         let offered = tree.check_offers(controller).map(|()| "available");
         let effect = "a config that sets such limits is refused";
-        findings.push(essential(&format!("{controller} controller"), effect, offered));
+        let finding = essential(&format!("{controller} controller"), effect, offered);
+        findings.push(Finding { essential: matches!(controller, Controller::Cpu | Controller::Memory), ..finding });
     }
     let writable = tree.check_writable().map(|()| "permitted").map_err(Problem::from);
     findings.push(essential("writing limits", "the agent can only observe", writable));

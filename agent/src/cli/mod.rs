@@ -27,7 +27,7 @@ use std::{
 
 use anyhow::Result;
 use cgflex_core::{model::printable, report::orders::Order, spec::config};
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use client::Client;
 use nix::sys::signal::{self, SigHandler, Signal};
 
@@ -122,15 +122,19 @@ enum Command {
         #[arg(long)]
         fragment: bool,
     },
-    /// Pin a cgroup's CPU quota, whatever its rule says
+    /// Pin a cgroup's CPU quota or its use of the disks, whatever its rule says
+    #[command(group(ArgGroup::new("pins").required(true).multiple(true)))]
     Hold {
         #[command(flatten)]
         config: ConfigFile,
         /// A rule's name, a cgroup's path, or a unit's, container's or pod's name
         name: String,
         /// The quota, which may be under the request and is at most the hard limit
-        #[arg(long, value_name = "CORES|request|limit")]
-        cpu: String,
+        #[arg(long, value_name = "CORES|request|limit", group = "pins")]
+        cpu: Option<String>,
+        /// The most that it may read from each disk, and the most that it may write, such as 10MiB/s
+        #[arg(long, value_name = "RATE", group = "pins")]
+        io: Option<String>,
         #[command(flatten)]
         span: Span,
     },
@@ -252,7 +256,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             recommend::run(agent.client()?, agent.config.file.as_deref(), fragment)?
         }
         Command::Diff { config, json } => return diff::run(config.load()?, json),
-        Command::Hold { config, name, cpu, span } => config.give(Order::Hold { name, cpu, span: span.time })?,
+        Command::Hold { config, name, cpu, io, span } => config.give(Order::Hold { name, cpu, io, span: span.time })?,
         Command::Pause { config, name, span } => config.give(Order::Pause { name, span: span.time })?,
         Command::Resume { config, name } => config.give(Order::Resume { name })?,
         Command::Doctor => return doctor::run(),

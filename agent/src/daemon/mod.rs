@@ -52,6 +52,7 @@ use crate::host::{
     self, Linux,
     cgroupfs::{Tree, Watch},
     config_file::{self, Loaded, Refused, WatchedFile, last_good},
+    disks::DiskWatch,
     handover, machine,
     probe::{self, Probe},
     recording::Recorder,
@@ -77,6 +78,7 @@ struct Daemon {
     publisher: Publisher,
     control: Control,
     historian: Historian,
+    disks: DiskWatch,
     probe_error: Option<String>,
     dropped_log_lines: ErrorCounter,
     /// The tick at which the host was last checked.
@@ -185,6 +187,7 @@ impl Daemon {
         host.start_directory()?;
         host.start_unit_reader()?;
         let historian = Historian::start(loaded.policy.config.agent.history_dir.clone(), !dry_run, bulletin.clone())?;
+        let disks = DiskWatch::start(host.tree.clone())?;
         let (own_cgroup, overrides) = (host.tree.own_path(), settings.stored_overrides()?);
         let handover = if settings.has_journal() { handover::take(settings.state_dir()) } else { Default::default() };
         let setup = Setup { dry_run, own_cgroup, overrides, handover, ..host.setup(most_cgroups) };
@@ -207,6 +210,7 @@ impl Daemon {
             publisher: Publisher::new(bulletin),
             control: Control::new(),
             historian,
+            disks,
             probe_error,
             dropped_log_lines: options.dropped_log_lines.clone(),
             checked_at: 0,
@@ -264,7 +268,14 @@ impl Daemon {
         // Files that cannot be opened, as for lack of descriptors, must not pass for a change.
         if machine != known && Tree::find().is_ok() {
             info!("the host now has {} cores, and had {}", machine.cores(), known.cores());
-            self.send(Event::Reload(Arc::new(self.engine.inventory.policy().on(machine))));
+            let policy = self.engine.inventory.policy();
+            self.send(Event::Reload(Arc::new(policy.on(machine, policy.config.disks.clone()))));
+        }
+        let policy = self.engine.inventory.policy().clone();
+        if let Some(disks) = self.disks.poll(&policy.config.disks) {
+            let names = Vec::from_iter(disks.present.values().map(|disk| disk.name.as_str()));
+            info!("the host's disks have changed, and are now [{}]", names.join(", "));
+            self.send(Event::Reload(Arc::new(policy.on(policy.config.machine, disks))));
         }
     }
 

@@ -36,7 +36,7 @@ impl Daemon {
             self.work();
             self.publish();
         }
-        let problems = self.engine.problems().filter(|(path, _)| after.of(path) != before.of(path));
+        let problems = self.engine.problems().filter(|(path, _)| !after.agree_on(&before, path));
         Ok(Reply::Obeyed { lines, problems: problems.map(|(path, problem)| format!("{path}: {problem}")).collect() })
     }
 }

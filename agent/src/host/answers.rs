@@ -179,7 +179,7 @@ fn write(cgroup: &CgroupDir, Write { change, condition }: Write) -> CgroupResult
         Condition::MemoryAtMost(bytes) => cgroup.memory_usage()?.unwrap_or(0) <= bytes,
     };
     if may_write {
-        cgroup.write(change.knob.file(), &change.to.to_string())?;
+        cgroup.set(change.knob, change.to)?;
     }
     Ok(may_write)
 }

@@ -4,6 +4,7 @@ mod answers;
 pub mod cgroupfs;
 pub mod config_file;
 mod directory;
+pub mod disks;
 pub mod handover;
 pub mod history;
 pub mod http_client;

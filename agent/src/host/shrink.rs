@@ -32,7 +32,7 @@ impl Shrink<'_> {
             if self.cgroup.knob(change.knob)? != Some(change.from) || !is_wanted() {
                 return Ok(Outcome::Dropped);
             }
-            self.cgroup.write(change.knob.file(), &change.to.to_string()).map(|()| Outcome::Done)
+            self.cgroup.set(change.knob, change.to).map(|()| Outcome::Done)
         };
         shrink().unwrap_or_else(|error| Outcome::Failed(error.into()))
     }

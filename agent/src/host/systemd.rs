@@ -1,13 +1,18 @@
 //! Sets a unit's runtime properties through D-Bus.
 
+use std::collections::BTreeSet;
+
 use cgflex_core::{
-    model::{Knob, Problem, Value, properties},
+    model::{Device, Knob, Problem, Property, Unit, Value, properties},
     port::{Outcome, UnitChange},
 };
 use parking_lot::Mutex;
-use zbus::{blocking::Connection, zvariant};
+use zbus::{
+    blocking::{Connection, Proxy},
+    zvariant,
+};
 
-use super::{cgroupfs::CgroupDir, unit_files};
+use super::{cgroupfs::CgroupDir, disks, unit_files};
 
 #[zbus::proxy(
     interface = "org.freedesktop.systemd1.Manager",
@@ -46,7 +51,7 @@ pub fn tell(change: &UnitChange, cgroup: Option<&CgroupDir>, is_wanted: impl Fn(
     // Whatever it is told, systemd writes all of the unit's knobs anew.
     for (knob, now) in limits() {
         if let Some((cgroup, limit)) = cgroup.zip(before.get(&knob).filter(|limit| limit.is_below(now))) {
-            _ = cgroup.write(knob.file(), &limit.to_string());
+            _ = cgroup.set(knob, *limit);
         }
     }
     if outcome == Outcome::Done {
@@ -70,12 +75,18 @@ fn set(change: &UnitChange, is_wanted: impl Fn() -> bool) -> zbus::Result<Outcom
     }
     let (manager, unit) = (manager()?, change.unit.name());
     // Setting a property would load a unit that systemd has dropped.
-    manager.get_unit(unit)?;
+    let object = manager.get_unit(unit)?;
+    let has_disks = change.values.keys().any(|knob| knob.disk().is_some());
+    let paths = if has_disks { paths_of_disks(&manager, &change.unit, object)? } else { BTreeSet::new() };
     if !is_wanted() {
         return Ok(Outcome::Dropped);
     }
     let send = |values| {
-        let properties = Vec::from_iter(properties(values).into_iter().map(|(name, it)| (name, it.into())));
+        let encode = |Property { name, disk, value }| match disk {
+            Some(disk) => (name, Vec::from_iter(spellings(disk, &paths).into_iter().map(|path| (path, value))).into()),
+            None => (name, value.into()),
+        };
+        let properties = Vec::from_iter(properties(values).into_iter().map(encode));
         manager.set_unit_properties(unit, true, &properties).map(|()| Outcome::Done)
     };
     // Before version 252 systemd refuses an idle weight. Nor does it ever write `cpu.idle`, so it need not know.
@@ -84,4 +95,27 @@ fn set(change: &UnitChange, is_wanted: impl Fn() -> bool) -> zbus::Result<Outcom
         (Err(_), Some(idle)) if idle == Value::number(1) => send(&without_idle),
         (outcome, _) => outcome,
     }
+}
+
+/// The paths for which the unit has any limit on a disk.
+fn paths_of_disks(
+    manager: &ManagerProxy,
+    unit: &Unit,
+    object: zvariant::OwnedObjectPath,
+) -> zbus::Result<BTreeSet<String>> {
+    let (manager, interface) = (manager.inner(), format!("org.freedesktop.systemd1.{}", unit.section()));
+    let proxy = zbus::blocking::proxy::Builder::<Proxy>::new(manager.connection())
+        .destination(manager.destination().to_owned())?;
+    let proxy = proxy.path(object)?.interface(interface)?.cache_properties(zbus::proxy::CacheProperties::No).build()?;
+    let mut paths = BTreeSet::new();
+    for property in Knob::of_disk(Device::default()).iter().flat_map(|knob| knob.unit_settings()) {
+        paths.extend(proxy.get_property::<Vec<(String, u64)>>(property)?.into_iter().map(|(path, _)| path));
+    }
+    Ok(paths)
+}
+
+/// systemd keeps limits by path, and writes all four for each. So a second path to a disk would undo the first's.
+fn spellings(disk: Device, known: &BTreeSet<String>) -> Vec<String> {
+    let same = known.iter().filter(|path| disks::holding(path.as_ref()).is_ok_and(|disks| disks == [disk]));
+    Some(Vec::from_iter(same.cloned())).filter(|same| !same.is_empty()).unwrap_or_else(|| vec![disks::path_of(disk)])
 }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{machine, state_file::unless_absent, threads};
+use super::{disks, machine, state_file::unless_absent, threads};
 
 /// Where runtime properties go. Those of a transient unit, such as a container's scope, go to the second.
 const RUNTIME: [&str; 2] = ["/run/systemd/system.control", "/run/systemd/transient"];
@@ -53,7 +53,7 @@ pub fn runtime_properties(unit: &Unit) -> Option<Values> {
 }
 
 fn read_in(folders: &[&str], unit: &Unit) -> io::Result<UnitFiles> {
-    let (names, runtime) = (unit.names(), Vec::from_iter(Knob::all().flat_map(|knob| runtime_drop_ins(unit, knob))));
+    let (names, runtime) = (unit.names(), Vec::from_iter(Knob::kinds().flat_map(|knob| runtime_drop_ins(unit, knob))));
     let places = |name: &String| Vec::from_iter(folders.iter().map(|folder| Path::new(folder).join(name)));
     let main = names.iter().filter(|name| unit.may_be_defined_by(name)).flat_map(places).find(|file| file.is_file());
     // By name, and then by whether it is a runtime property, which is wanted even if another file hides it.
@@ -73,7 +73,8 @@ fn read_in(folders: &[&str], unit: &Unit) -> io::Result<UnitFiles> {
         let text = String::from_utf8_lossy(&unless_absent(fs::read(&path))?.unwrap_or_default()).into_owned();
         files.push(UnitFile { path: path.display().to_string(), name, is_runtime, text });
     }
-    Ok(UnitFiles::of(unit, &files, machine::physical_memory()))
+    let disks_at = |path: &str| disks::holding(path.as_ref()).unwrap_or_default();
+    Ok(UnitFiles::of(unit, &files, machine::physical_memory(), &disks_at))
 }
 
 /// A unit is in the queue at most once, which bounds it.

@@ -2,7 +2,9 @@
 
 #![no_main]
 
-use cgflex_core::model::{Knob, Milli, parse_bytes, parse_count, parse_cpu, parse_ratio, parse_time, show_micros};
+use cgflex_core::model::{
+    Knob, Milli, parse_bytes, parse_count, parse_cpu, parse_rate, parse_ratio, parse_time, show_micros,
+};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(cores) = parse_cpu(text, Milli(4000)) {
@@ -14,5 +16,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for knob in [Knob::CpuMax, Knob::MemoryMax] {
         assert!(knob.value_in(text).is_none_or(|value| knob.value_in(&value.to_string()) == Some(value)));
     }
-    _ = (parse_bytes(text, 8 << 30), parse_ratio(text), parse_count(text));
+    _ = (parse_bytes(text, 8 << 30), parse_ratio(text), parse_count(text), parse_rate(text));
 });

@@ -33,6 +33,7 @@ impl Inventory {
         (cgroup.rule, cgroup.is_pending, cgroup.parent, cgroup.tracking) = (rule, is_pending, parent, tracking);
         cgroup.is_parent = is_parent;
         self.assign_spec(id, cx);
+        self.cgroups[id].spec.obstacles.iter().for_each(|problem| cx.warn_once(format!("not enforced: {problem}")));
         self.changes.push_back(Change::Assigned(id, cx.now()));
         self.take_up_parents(id, cx);
     }
@@ -51,6 +52,9 @@ impl Inventory {
         let held = self.overrides.of(&cgroup.path).and_then(Kind::cores).filter(|_| !cgroup.is_pending);
         if let Some(cores) = held {
             spec = Arc::new(spec.held_at(cores, cgroup.owners_quota));
+        }
+        if let Some(rate) = self.overrides.io_hold_of(&cgroup.path).filter(|_| !cgroup.is_pending) {
+            spec = Arc::new(spec.with_io_held_at(rate, &self.policy.config.disks));
         }
         let follows = spec.mode.is_none() && !spec.inherits && self.cgroups.has_leaders(&cgroup.path, cx.setup);
         if follows {

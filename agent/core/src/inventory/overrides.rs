@@ -24,7 +24,7 @@ impl Inventory {
     pub fn set_overrides(&mut self, overrides: Overrides, cx: &Context) {
         let before = std::mem::replace(&mut self.overrides, overrides);
         self.creations.is_due |= before.pauses_everything();
-        let changed = self.cgroups.iter().filter(|it| before.of(&it.path) != self.overrides.of(&it.path));
+        let changed = self.cgroups.iter().filter(|it| !before.agree_on(&self.overrides, &it.path));
         for id in changed.map(|cgroup| cgroup.id).collect::<Vec<_>>() {
             self.assign_spec(id, cx);
             self.changes.push_back(Change::Overridden(id));

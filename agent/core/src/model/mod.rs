@@ -3,6 +3,7 @@
 mod allowance;
 mod container;
 mod counters;
+mod disk;
 mod entry;
 mod handover;
 mod knob;
@@ -27,6 +28,7 @@ mod waits;
 pub use allowance::*;
 pub use container::*;
 pub use counters::*;
+pub use disk::*;
 pub use entry::*;
 pub use handover::*;
 pub use knob::*;

@@ -10,15 +10,15 @@ use super::{CgroupPath, Milli, layout};
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
-    /// The quota stays at this many cores, or at the hard limit if that is less.
-    Hold(Milli),
+    /// The quota stays at this many cores, or at the hard limit if that is less. With none, only the disk is held.
+    Hold(Option<Milli>),
     /// Nothing is written.
     Pause,
 }
 
 impl Kind {
     pub fn cores(self) -> Option<Milli> {
-        if let Self::Hold(cores) = self { Some(cores) } else { None }
+        if let Self::Hold(cores) = self { cores } else { None }
     }
 }
 
@@ -26,6 +26,9 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Override {
     pub kind: Kind,
+    /// Under a hold, the most that it may read from each disk, and the most that it may write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub io_bytes_per_second: Option<u64>,
     /// Its cgroup's rule and title when it was given, by which it can be found after that has gone.
     pub group: String,
     pub title: Option<String>,
@@ -49,6 +52,16 @@ impl Overrides {
             None => self.pauses_everything().then_some(Kind::Pause),
             own => own,
         }
+    }
+
+    /// In bytes a second.
+    pub fn io_hold_of(&self, path: &CgroupPath) -> Option<u64> {
+        self.0.get(path)?.io_bytes_per_second
+    }
+
+    /// Whether they order the same for a cgroup.
+    pub fn agree_on(&self, other: &Self, path: &CgroupPath) -> bool {
+        self.of(path) == other.of(path) && self.io_hold_of(path) == other.io_hold_of(path)
     }
 
     pub fn pauses_everything(&self) -> bool {

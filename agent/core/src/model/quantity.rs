@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::Problem;
 
 pub const MIB: u64 = 1 << 20;
+/// The lowest limit on a disk, in bytes a second.
+pub const LEAST_RATE: u64 = 64 << 10;
 /// Far beyond any host, and small enough that every quota fits the kernel's range.
 const MOST_CORES: u64 = 1_000_000;
 const MOST_BYTES: u64 = 1 << 60;
@@ -220,6 +222,25 @@ pub fn parse_bytes(text: &str, host_bytes: u64) -> Result<u64, Problem> {
         return Err(Problem::new(cause, remedy));
     }
     Ok(bytes)
+}
+
+/// Bytes in a second. Less than the least would all but freeze whatever touches the disk.
+pub fn parse_rate(text: &str) -> Result<u64, Problem> {
+    const FORMS: &str = "\"50MiB/s\" or \"50M\"";
+    let (text, mut quantity) = (text.trim(), Quantity::parse(text, FORMS)?);
+    quantity.unit.retain(|c| !c.is_whitespace());
+    let unit = ["/s", "/sec"].iter().find_map(|per| quantity.unit.strip_suffix(per)).unwrap_or(&quantity.unit);
+    let factor = bytes_in(unit).ok_or_else(|| quantity.unknown_unit(&format!("bytes in a second, like {FORMS}")))?;
+    let (bytes, _) = quantity.scaled(factor, 1, MOST_BYTES).ok_or_else(|| out_of_range(text, "1024PiB/s"))?;
+    if bytes < LEAST_RATE {
+        let cause = format!("{text} is under {}, which would all but freeze the workload", show_rate(LEAST_RATE));
+        return Err(Problem::new(cause, format!("write it like {FORMS}, or \"max\" where no limit is meant")));
+    }
+    Ok(bytes)
+}
+
+pub fn show_rate(bytes_per_second: u64) -> String {
+    format!("{}/s", show_bytes(bytes_per_second))
 }
 
 pub fn parse_time(text: &str) -> Result<Duration, Problem> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CgroupPath, DEFAULT_WEIGHT, Format, Knob, Value, Values};
+use super::{CgroupPath, DEFAULT_WEIGHT, Device, Format, Knob, Value, Values};
 
 const UNIT_KINDS: [&str; 6] = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
 /// systemd's word for "no limit" and for "not set".
@@ -59,12 +59,25 @@ pub fn as_kept(knob: Knob, value: Value) -> Option<Value> {
     }
 }
 
-/// The D-Bus properties that put `values` in force.
-pub fn properties(values: &Values) -> Vec<(&'static str, u64)> {
+/// One of a unit's properties, as D-Bus carries it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Property {
+    pub name: &'static str,
+    /// The one that it is set for, if it is a list by disk.
+    pub disk: Option<Device>,
+    pub value: u64,
+}
+
+/// Those that put `values` in force.
+pub fn properties(values: &Values) -> Vec<Property> {
     // `cpu.idle` and the weight are one property, and idle overrules.
     let is_idle = values.get(&Knob::CpuIdle) == Some(&Value::number(1));
     let told = values.iter().filter(|(knob, _)| !(is_idle && **knob == Knob::CpuWeight));
-    told.flat_map(|(knob, value)| properties_of(*knob, *value)).collect()
+    let of = |(knob, value): (&Knob, &Value)| {
+        let disk = knob.disk();
+        properties_of(*knob, *value).into_iter().map(move |(name, value)| Property { name, disk, value })
+    };
+    told.flat_map(of).collect()
 }
 
 fn properties_of(knob: Knob, value: Value) -> Vec<(&'static str, u64)> {
@@ -107,7 +120,7 @@ mod tests {
     fn a_quota_is_rounded_down_to_what_systemd_stores() {
         let kept = as_kept(Knob::CpuMax, Value::quota(14_950, 50_000)).unwrap();
         assert_eq!(
-            properties(&Values::from([(Knob::CpuMax, kept)])),
+            properties_of(Knob::CpuMax, kept),
             [("CPUQuotaPerSecUSec", 290_000), ("CPUQuotaPeriodUSec", 50_000)]
         );
     }

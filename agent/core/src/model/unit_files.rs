@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Format, Knob, LEAST_QUOTA_MICROS, MOST_WEIGHT, Unit, Value, Values,
-    unit_syntax::{assignments, bytes, micros, number, permyriad},
+    Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Device, Format, IoLimit, Knob, LEAST_QUOTA_MICROS, MOST_WEIGHT, Unit,
+    Value, Values,
+    unit_syntax::{assignments, micros, number, permyriad, size},
 };
 
 const SECOND_MICROS: u64 = 1_000_000;
@@ -63,17 +64,40 @@ impl<'a> Lines<'a> {
         let period = knob.unit_settings().get(1).and_then(|setting| self.last(setting, read_period)?.1);
         self.last(knob.unit_settings().first()?, |text| value_of(knob, text, period, memory))
     }
+
+    /// Each line names a path and a limit, and an empty one lifts all before it.
+    fn disk_limits(&self, limit: IoLimit, disks_at: DisksAt) -> BTreeMap<Knob, (&'a UnitFile, Value)> {
+        let (mut found, setting) = (BTreeMap::new(), Knob::IoMax(Device::default(), limit).unit_settings()[0]);
+        for (file, _, text) in self.0.iter().filter(|(_, key, _)| key == setting) {
+            if text.is_empty() {
+                found.clear();
+            }
+            let Some((path, amount)) = text.rsplit_once(char::is_whitespace) else { continue };
+            let amount = if amount == "infinity" { Some(u64::MAX) } else { size(amount, 1000).filter(|it| *it > 0) };
+            let Some(value) = amount.map(Value::bytes) else { continue };
+            let disks = disks_at(path.trim().trim_matches(['"', '\''])).into_iter();
+            found.extend(disks.map(|disk| (Knob::IoMax(disk, limit), (*file, value))));
+        }
+        found
+    }
+
+    fn values(&self, memory: (u64, u64), disks_at: DisksAt) -> BTreeMap<Knob, (&'a UnitFile, Value)> {
+        let plain = Knob::plain().filter_map(|knob| Some((knob, self.value(knob, memory)?)));
+        plain.chain(IoLimit::ALL.into_iter().flat_map(|limit| self.disk_limits(limit, disks_at))).collect()
+    }
 }
+
+/// Gives the disks that a path lies on.
+type DisksAt<'a> = &'a dyn Fn(&str) -> Vec<Device>;
 
 impl UnitFiles {
     /// `files` are in the order of their names. `memory` is the host's, and the size of a page.
-    pub fn of(unit: &Unit, files: &[UnitFile], memory: (u64, u64)) -> Self {
+    pub fn of(unit: &Unit, files: &[UnitFile], memory: (u64, u64), disks_at: DisksAt) -> Self {
         let [runtime, own] =
             [true, false].map(|kind| Lines::of(files.iter().filter(|it| it.is_runtime == kind), &unit.section()));
         let mut found = Self { is_whole: true, ..Self::default() };
-        for knob in Knob::all() {
-            found.runtime.extend(runtime.value(knob, memory).map(|(_, value)| (knob, value)));
-            let Some((file, value)) = own.value(knob, memory) else { continue };
+        found.runtime.extend(runtime.values(memory, disks_at).into_iter().map(|(knob, (_, value))| (knob, value)));
+        for (knob, (file, value)) in own.values(memory, disks_at) {
             found.own.insert(knob, value);
             if file.name >= drop_in_name(knob.unit_settings()[0]) {
                 found.overriding.insert(knob, file.path.clone());
@@ -108,9 +132,11 @@ fn value_of(knob: Knob, text: &str, period: Option<u64>, (memory, page_size): (u
             permyriad(text).filter(|share| *share > 0).map(|share| bandwidth(100 * share, period))
         }
         (_, "infinity") => Some(Value::Plain(Bound::Max)),
+        (Format::Count, _) => number(text).filter(|count| *count > 0).map(Value::number),
         (format, _) => {
             let share = permyriad(text).filter(|share| *share <= 10_000);
-            let size = share.map(|share| memory / page_size * share / 10_000 * page_size).or_else(|| bytes(text))?;
+            let size =
+                share.map(|share| memory / page_size * share / 10_000 * page_size).or_else(|| size(text, 1024))?;
             (size > 0 || format != Format::Ceiling).then_some(Value::bytes(size - size % page_size))
         }
     }
@@ -137,7 +163,8 @@ mod tests {
             text: format!("[Service]\n{text}"),
         };
         let unit = Unit::of(&CgroupPath::new("a.service")).unwrap();
-        UnitFiles::of(&unit, &Vec::from_iter(files.iter().map(file)), (10_000, 4096))
+        let disks_at = |path: &str| Vec::from_iter(path.strip_prefix("/dev/block/").and_then(|it| it.parse().ok()));
+        UnitFiles::of(&unit, &Vec::from_iter(files.iter().map(file)), (10_000, 4096), &disks_at)
     }
 
     fn shown(values: &Values) -> String {
@@ -159,6 +186,15 @@ mod tests {
              memory.max=314572800;"
         );
         assert_eq!(Vec::from_iter(found.overriding.into_keys()), [Knob::MemorySwapMax, Knob::MemoryMax]);
+    }
+
+    #[test]
+    fn a_disks_limits_count_in_thousands_and_an_empty_line_lifts_those_before_it() {
+        let found = read(&[
+            ("", false, "TasksMax=40\nIOReadIOPSMax=/dev/block/8:0 1K\nIOWriteBandwidthMax=/dev/block/8:0 5M"),
+            ("9.conf", false, "IOWriteBandwidthMax=\nIOWriteBandwidthMax=/dev/block/8:16 1.5M\nIOReadIOPSMax=/gone 7"),
+        ]);
+        assert_eq!(shown(&found.own), "pids.max=40;io.max 8:0 riops=1000;io.max 8:16 wbps=1500000;");
     }
 
     #[test]

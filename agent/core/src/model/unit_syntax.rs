@@ -42,8 +42,8 @@ pub fn permyriad(text: &str) -> Option<u64> {
     number(whole)?.checked_mul(10u64.pow(places as u32))?.checked_add(fraction).filter(|it| *it <= i32::MAX as u64)
 }
 
-/// Like `1G 512M`. The suffixes are single capitals, and each is smaller than the last.
-pub fn bytes(text: &str) -> Option<u64> {
+/// Like `1G 512M`. The suffixes are single capitals, and each is smaller than the last. `K` stands for `base`.
+pub fn size(text: &str, base: u64) -> Option<u64> {
     const SUFFIXES: [&str; 8] = ["E", "P", "T", "G", "M", "K", "B", ""];
     let (mut rest, mut sum, mut first_allowed) = (text, 0u64, 0);
     while !rest.is_empty() {
@@ -53,7 +53,7 @@ pub fn bytes(text: &str) -> Option<u64> {
         let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
         let (whole, fraction) = (whole.parse::<u64>().ok()?, format!("0.{fraction}0").parse::<f64>().ok()?);
         let index = (first_allowed..SUFFIXES.len()).find(|index| after.trim_start().starts_with(SUFFIXES[*index]))?;
-        let factor = 1u64 << (10 * 6usize.saturating_sub(index));
+        let factor = base.pow(6u32.saturating_sub(index as u32));
         sum = sum.checked_add(whole.checked_mul(factor)?)?.checked_add((fraction * factor as f64) as u64)?;
         (rest, first_allowed) = (&after.trim_start()[SUFFIXES[index].len()..], index + 1);
     }
@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn sizes_and_shares_are_read_only_as_systemd_spells_them() {
-        let sizes = ["32M", "1G 512M", "1.5 K", "7", "32MB", "32m", "32Mi", "1K 1M", "-1"].map(bytes);
+        let sizes = ["32M", "1G 512M", "1.5 K", "7", "32MB", "32m", "32Mi", "1K 1M", "-1"].map(|text| size(text, 1024));
         assert_eq!(sizes, [Some(32 << 20), Some(1536 << 20), Some(1536), Some(7), None, None, None, None, None]);
         let shares = ["20%", "0.5%", "30.25%", "5‰", "20", "0.125%", "20 %", "1.%"].map(permyriad);
         assert_eq!(shares, [Some(2000), Some(50), Some(3025), Some(50), None, None, None, None]);

@@ -58,8 +58,9 @@ impl Knobs {
             cx.warn(format!("{}: not enforced: {problem}", cgroup.path));
         }
         let was_enforced = self.is_enforced();
-        self.verdict = Some(problems)
-            .filter(|problems| !problems.is_empty() || !cgroup.spec.settings.is_empty() || cgroup.spec.is_protected);
+        let is_ruled =
+            !cgroup.spec.settings.is_empty() || cgroup.spec.is_protected || !cgroup.spec.obstacles.is_empty();
+        self.verdict = Some(problems).filter(|problems| !problems.is_empty() || is_ruled);
         if (was_enforced, self.is_enforced()) == (Some(false), Some(true)) {
             cx.info(format!("{}: enforced now", cgroup.path));
         }
@@ -82,6 +83,12 @@ impl Knobs {
     pub fn is_done_with(&self, cgroup: &Cgroup) -> bool {
         let matters = cgroup.rule.is_some() || cgroup.follows || cgroup.is_parent || cgroup.is_pending;
         !matters && !cgroup.may_yet_be_named() && self.problems().is_empty() && self.ledger.entry.is_empty()
+    }
+
+    /// All that a pass could write or forget.
+    pub(super) fn every_knob<'a>(&'a self, found: &'a Values) -> impl Iterator<Item = Knob> + 'a {
+        Knob::plain()
+            .chain(found.keys().chain(self.ledger.entry.knobs.keys()).copied().filter(|it| it.disk().is_some()))
     }
 
     pub(super) fn is_being_set_up(&self, now: Time) -> bool {

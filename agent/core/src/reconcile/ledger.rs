@@ -160,19 +160,18 @@ impl Ledger {
         });
     }
 
-    /// For a cgroup whose rule sets no weight: tells the one that its owner set from one that the tuner chose.
-    pub fn owners_weight(&mut self, found: &Values) -> Option<u64> {
-        let current = *found.get(&Knob::CpuWeight)?;
-        let original = self.originals(found).remove(&Knob::CpuWeight);
+    /// For a knob that no rule sets: tells the value that its owner set from one that cgflex chose.
+    pub fn owners_value(&mut self, knob: Knob, found: &Values) -> Option<Value> {
+        let current = *found.get(&knob)?;
+        let original = self.originals(found).remove(&knob);
         let Entry { knobs, unit_values, unit_leftovers, .. } = &mut self.entry;
-        // Until systemd has forgotten our weight, a reload of its own can bring that back.
-        let may_return =
-            unit_values.keys().chain(unit_leftovers.iter().map(|(knob, _)| knob)).any(|it| *it == Knob::CpuWeight);
-        match knobs.get_mut(&Knob::CpuWeight).filter(|_| original.is_none()) {
+        // Until systemd has forgotten our value, a reload of its own can bring that back.
+        let may_return = unit_values.keys().chain(unit_leftovers.iter().map(|(knob, _)| knob)).any(|it| *it == knob);
+        match knobs.get_mut(&knob).filter(|_| original.is_none()) {
             Some(record) if may_return => record.original = current,
-            Some(_) => _ = knobs.remove(&Knob::CpuWeight),
+            Some(_) => _ = knobs.remove(&knob),
             None => {}
         }
-        original.unwrap_or(current).bound().amount()
+        Some(original.unwrap_or(current))
     }
 }

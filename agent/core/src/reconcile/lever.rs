@@ -29,7 +29,8 @@ impl Knobs {
         if (layout::is_kubelets(path) && !is_pod) || (is_only_for_protection && !policy.protects()) {
             return ruled.or(found.bound().amount()).map(Lever::fixed);
         }
-        let weight = ruled.or_else(|| self.ledger.amend(cx, |ledger| ledger.owners_weight(&pass.found)))?;
+        let weight = ruled
+            .or_else(|| self.ledger.amend(cx, |it| it.owners_value(Knob::CpuWeight, &pass.found))?.bound().amount())?;
         let least = if spec.keeps_weight { weight } else { policy.least_weight().min(weight) };
         // A runtime or kubelet could not change the weight of a cgroup that is idle. A runtime that has set none writes
         // none unless it is asked to, and protected work is worth that.
@@ -53,7 +54,8 @@ impl Knobs {
         let is_tuned_idle =
             pass.found.get(&Knob::CpuIdle) == Some(&ON) && pass.wanted.values.contains_key(&Knob::CpuIdle);
         pass.wanted.values = Values::from([(Knob::CpuIdle, OFF), (Knob::CpuWeight, Value::number(1))]);
-        pass.wanted.spared = Knob::all().filter(|knob| !pass.wanted.values.contains_key(knob)).collect();
+        pass.wanted.spared =
+            self.every_knob(&pass.found).filter(|knob| !pass.wanted.values.contains_key(knob)).collect();
         is_tuned_idle
     }
 }

@@ -39,7 +39,7 @@ impl Knobs {
             // A pause of its own takes the hold's place, and leaves the quota to the operator.
             let is_among_all = order == Some(Kind::Pause) && !overrides.0.contains_key(&cgroup.path);
             pass.only_ends_a_hold = is_among_all && self.ledger.entry.held;
-            let held = pass.only_ends_a_hold || order.and_then(Kind::cores).is_some();
+            let held = pass.only_ends_a_hold || matches!(order, Some(Kind::Hold(_)));
             self.ledger.amend(cx, |ledger| ledger.entry.held = held);
         }
         let is_paused = order == Some(Kind::Pause) && !is_given_back && !pass.only_ends_a_hold;
@@ -54,7 +54,7 @@ impl Knobs {
     /// To be called after a pass, once systemd has nothing more to hear.
     pub fn note_end_of_hold(&mut self, pass: &Pass, cx: &mut Context) {
         let is_written =
-            pass.target.get(&Knob::CpuMax).is_none_or(|quota| pass.after.get(&Knob::CpuMax) == Some(quota));
+            pass.target.iter().all(|(knob, value)| !knob.can_be_held() || pass.after.get(knob) == Some(value));
         if pass.only_ends_a_hold && is_written && !pass.wanted.spared.contains(&Knob::CpuMax) {
             self.ledger.amend(cx, |ledger| ledger.entry.held = false);
         }

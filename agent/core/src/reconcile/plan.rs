@@ -80,7 +80,7 @@ mod tests {
     use super::*;
 
     fn values(pairs: &[(&str, &str)]) -> Values {
-        pairs.iter().map(|(file, value)| (Knob::from_file(file).unwrap(), value.parse().unwrap())).collect()
+        pairs.iter().map(|(file, value)| (file.parse().unwrap(), value.parse().unwrap())).collect()
     }
 
     fn planned(wanted: &[(&str, &str)], found: &[(&str, &str)]) -> Vec<String> {

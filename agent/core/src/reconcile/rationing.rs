@@ -55,7 +55,7 @@ impl Reconciler {
             |knob: &Knob| wanted.get(knob).zip(found.get(knob)).is_some_and(|(wanted, found)| wanted != found);
         let grant = grant(cgroup, wanted, found).filter(|_| !is_vetted && GRANTING.iter().any(differs));
         // An operator's cut cannot wait. Cuts cannot come without end either, since each raise between them does wait.
-        let is_held = matches!(inventory.overrides().of(&cgroup.path), Some(Kind::Hold(_)));
+        let is_held = inventory.overrides().of(&cgroup.path).and_then(Kind::cores).is_some();
         let is_cut = |grant: &Grant| is_held && grant.before.is_none_or(|before| grant.quota < before);
         if grant.is_none_or(|grant| is_cut(&grant) || affordable(&grant)) {
             knobs.postponed_since = None;

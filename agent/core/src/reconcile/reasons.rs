@@ -3,7 +3,7 @@
 use super::{Pass, Purpose, QuotaDecision, Reconciler, WeightDecision};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::{Change, Kind, Knob, Values},
+    model::{Change, Kind, Knob, Value, Values},
     port::{Action, Context, Decision},
     tuner::{Adjustment, Proposal, Tuner},
 };
@@ -66,7 +66,12 @@ fn reason_for(
         (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
         _ if pass.only_ends_a_hold => ("hold", "its hold is over, and only the pause goes on".to_owned()),
         (_, Knob::CpuMax, _) if cgroup.follows => ("follow", "it binds a container whose quota has changed".to_owned()),
-        (_, Knob::CpuMax, Some(setting)) if inventory.overrides().of(&cgroup.path).is_some() => {
+        (_, Knob::IoMax(..), Some(setting))
+            if inventory.overrides().io_hold_of(&cgroup.path).map(Value::number) == Some(to) =>
+        {
+            ("hold", setting.reason.clone())
+        }
+        (_, Knob::CpuMax, Some(setting)) if inventory.overrides().of(&cgroup.path).and_then(Kind::cores).is_some() => {
             ("hold", setting.reason.clone())
         }
         _ if is_share && inventory.overrides().of(&cgroup.path) == Some(Kind::Pause) => {

@@ -38,7 +38,14 @@ impl Reconciler {
             cx.act(Action::Note(pass.id, raised.map(|quota| inherit::note(owner, quota))));
         }
         let knobs = &mut self.knobs[pass.id];
-        let wanted = knobs.under_config(pass, cgroup, followed, cx.setup, cx.now());
+        let mut wanted = knobs.under_config(pass, cgroup, followed, cx.setup, cx.now());
+        for knob in cgroup.spec.capped_by_owner.iter().filter(|knob| !wanted.spared.contains(knob)) {
+            let owners = knobs.ledger.amend(cx, |ledger| ledger.owners_value(*knob, &pass.found));
+            wanted
+                .values
+                .entry(*knob)
+                .and_modify(|held| *held = owners.filter(|it| it.is_below(*held)).unwrap_or(*held));
+        }
         knobs.shrinks.next_stopgap = None;
         pass.wanted = match cx.setup.mission {
             Mission::Enforce if pass.purpose.is_stopping() && knobs.goes_back_at_stop(cgroup) => Wanted::default(),
@@ -66,7 +73,7 @@ impl Knobs {
         values.extend(cgroup.spec.untuned_quota().map(|quota| (Knob::CpuMax, quota)));
         values.extend(self.stopgap(cgroup, &pass.found).map(|high| (Knob::MemoryHigh, high)));
         if pass.only_ends_a_hold {
-            spared.extend(Knob::all().filter(|knob| Knob::CpuMax.with_partner().all(|tied| tied != *knob)));
+            spared.extend(self.every_knob(&pass.found).filter(|knob| !knob.can_be_held()));
         }
         for knob in self.yielded.keys().flat_map(|knob| knob.with_partner()) {
             values.remove(&knob);
@@ -112,13 +119,13 @@ impl Knobs {
         }
         // A burst may have to make way for a quota, and a weight for `cpu.idle`.
         let is_needed = |knob: &Knob| knob.with_partner().any(|tied| tied <= *knob && values.contains_key(&tied));
-        Wanted { spared: Knob::all().filter(|knob| !is_needed(knob)).collect(), values, ..Wanted::default() }
+        Wanted { spared: self.every_knob(found).filter(|knob| !is_needed(knob)).collect(), values, ..Wanted::default() }
     }
 
     pub(super) fn at_rest(&self, found: &Values) -> Wanted {
         let mut values = self.ledger.entry.resting.clone();
         values.retain(|knob, _| self.ledger.is_ours(*knob, found));
-        let spared = Knob::all().filter(|it| !values.contains_key(it)).collect();
+        let spared = self.every_knob(found).filter(|it| !values.contains_key(it)).collect();
         Wanted { spared, resting: values.clone(), recalled: None, values }
     }
 }

@@ -68,7 +68,7 @@ impl<'a> Cause<'a> {
         match (&cgroup.recent.throttled_by_ancestor, cgroup.recent.throttled_for.as_deref()) {
             (Some(ancestor), _) => Self::ParentLimit(ancestor),
             _ if !cgroup.recent.throttled_by_own_quota => Self::ChildLimit,
-            _ if cgroup.is_held() => Self::Hold,
+            _ if cgroup.cpu.held => Self::Hold,
             (_, Some(label)) if label == Reason::CREDIT_SPENT => Self::SpentCredit,
             (_, Some(label)) if label == Reason::HOST_BUSY => Self::BusyHost,
             (_, Some(_)) => Self::Recalled,

@@ -41,7 +41,7 @@ struct CgroupDiff {
 
 #[derive(Serialize)]
 struct Difference {
-    key: &'static str,
+    key: String,
     from: Option<String>,
     to: Option<String>,
     reason: Option<String>,
@@ -51,7 +51,7 @@ type Settings = Vec<(&'static str, Option<String>)>;
 
 fn differences(before: Settings, after: Settings) -> Vec<Difference> {
     let pairs = before.into_iter().zip(after).filter(|(before, after)| before != after);
-    pairs.map(|((key, from), (_, to))| Difference { key, from, to, reason: None }).collect()
+    pairs.map(|((key, from), (_, to))| Difference { key: key.to_owned(), from, to, reason: None }).collect()
 }
 
 fn settings_of_host(config: &Config) -> Settings {
@@ -128,7 +128,7 @@ impl Diff {
         }
         for (path, values) in created {
             let write = |(knob, to): (Knob, Value)| Difference {
-                key: knob.file(),
+                key: knob.to_string(),
                 from: None,
                 to: Some(to.to_string()),
                 reason: None,
@@ -177,7 +177,7 @@ impl Diff {
 
 fn write_of(knob: Knob, Decision { change, evidence, .. }: Decision) -> Difference {
     let [from, to] = [change.from, change.to].map(|value| Some(value.to_string()));
-    Difference { key: knob.file(), from, to, reason: Some(evidence) }
+    Difference { key: knob.to_string(), from, to, reason: Some(evidence) }
 }
 
 impl Difference {

@@ -23,7 +23,7 @@ pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
     section("Now", now.chain(giving_way(status, cgroup, cause)).chain(caveats(status, cgroup)).collect());
     section("What to change", remedy(status, cgroup, cause));
     let settings = cgroup.settings.iter().map(|(knob, setting)| {
-        let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic) && !cgroup.is_held();
+        let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic) && !cgroup.cpu.held;
         let is_lowered = *knob == Knob::CpuWeight && cgroup.cpu.demoted_for.is_some();
         let may_be_raised = *knob == Knob::CpuWeight && cgroup.protected && !is_lowered;
         let bound =

@@ -10,7 +10,9 @@ use super::{
     snapshot, span,
     status::{CgroupStatus, OverrideStatus, Status},
 };
-use crate::model::{CgroupPath, Kind, Knob, Milli, Override, Overrides, Problem, layout, parse_cpu};
+use crate::model::{
+    CgroupPath, Kind, Knob, Milli, Override, Overrides, Problem, layout, parse_cpu, parse_rate, show_rate,
+};
 
 /// The kernel's least quota, at the usual period.
 const LEAST_HOLD: Milli = Milli(10);
@@ -18,7 +20,7 @@ const LEAST_HOLD: Milli = Milli(10);
 /// With no name, it is for every cgroup.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    Hold { name: String, cpu: String, span: Option<Duration> },
+    Hold { name: String, cpu: Option<String>, io: Option<String>, span: Option<Duration> },
     Pause { name: Option<String>, span: Option<Duration> },
     Resume { name: Option<String> },
 }
@@ -31,8 +33,8 @@ impl Order {
         mut all: Overrides,
         now: Duration,
     ) -> Result<(Overrides, Vec<String>), Problem> {
-        let (name, cpu, span) = match self {
-            Self::Hold { name, cpu, span } => (Some(name), Some(cpu), span),
+        let (name, pins, span) = match self {
+            Self::Hold { name, cpu, io, span } => (Some(name), Some((cpu, io)), span),
             Self::Pause { name, span } => (name.as_ref(), None, span),
             Self::Resume { name } => return resume(all, name.as_deref()),
         };
@@ -46,9 +48,21 @@ impl Order {
         };
         let mut given = Overrides::default();
         for cgroup in targets {
-            let kind = cpu.map_or(Ok(Kind::Pause), |cpu| hold(status, cgroup, cpu))?;
+            let (kind, io_bytes_per_second) = match pins {
+                None => (Kind::Pause, None),
+                Some((cpu, io)) => {
+                    check_can_be_held(status, &cgroup.cgroup)?;
+                    // What an earlier hold pinned and this one does not mention stays pinned.
+                    let cores = cpu.as_ref().map(|cpu| cores_to_hold(status, cgroup, cpu)).transpose()?;
+                    let rate = io.as_ref().map(|io| parse_rate(io).map_err(|it| of_flag("--io", it))).transpose()?;
+                    let cores = cores.or(all.of(&cgroup.cgroup).and_then(Kind::cores));
+                    (Kind::Hold(cores), rate.or(all.io_hold_of(&cgroup.cgroup)))
+                }
+            };
             let (group, title, until) = (cgroup.group.clone(), cgroup.title.clone(), span.map(|span| now + span));
-            given.0.insert(cgroup.cgroup.clone(), Override { kind, group, title, since: now, until });
+            given
+                .0
+                .insert(cgroup.cgroup.clone(), Override { kind, io_bytes_per_second, group, title, since: now, until });
         }
         let lines = snapshot::overrides(&given, now).iter().map(describe).collect();
         all.0.extend(given.0);
@@ -56,8 +70,11 @@ impl Order {
     }
 }
 
-fn hold(status: &Status, cgroup: &CgroupStatus, cpu: &str) -> Result<Kind, Problem> {
-    let path = &cgroup.cgroup;
+fn of_flag(flag: &str, problem: Problem) -> Problem {
+    Problem::new(format!("{flag}: {}", problem.cause), problem.remedy)
+}
+
+fn check_can_be_held(status: &Status, path: &CgroupPath) -> Result<(), Problem> {
     let refuse = |cause: &str, remedy: &str| Err(Problem::new(format!("{path} {cause}"), remedy));
     if path.is_root() || status.agent.cgroup.as_ref().is_some_and(|own| own == path || own.is_below(path)) {
         return refuse("has the agent in it, which a hold would slow", "hold a cgroup that has not");
@@ -65,23 +82,28 @@ fn hold(status: &Status, cgroup: &CgroupStatus, cpu: &str) -> Result<Kind, Probl
     if layout::contains_pods_or_containers(path) {
         return refuse("is kubelet's to limit", "hold a pod or a container by its name");
     }
+    Ok(())
+}
+
+fn cores_to_hold(status: &Status, cgroup: &CgroupStatus, cpu: &str) -> Result<Milli, Problem> {
+    let refuse = |cause: &str, remedy: &str| Err(Problem::new(format!("{} {cause}", cgroup.cgroup), remedy));
     if cgroup.lowered_by_others.contains_key(&Knob::CpuMax) {
         return refuse("has a lower CPU limit of someone else's", "change that limit, or lift it first");
     }
     let milli = |cores: f64| Milli((cores * 1e3).round() as u64);
     let host = milli(status.host.allocation.cpu_capacity_cores);
-    let owners = cgroup.cpu.quota_cores.filter(|_| cgroup.mode.is_none() && !cgroup.is_held());
+    let owners = cgroup.cpu.quota_cores.filter(|_| cgroup.mode.is_none() && !cgroup.cpu.held);
     let limit = cgroup.cpu.limit_cores.or(owners).map_or(host, milli);
     let wanted = match cpu.trim().to_lowercase().as_str() {
         "limit" => limit,
         "request" if let Some(request) = cgroup.cpu.request_cores => milli(request).max(LEAST_HOLD),
         "request" => return refuse("has no request", "give --cpu a number of cores"),
-        _ => parse_cpu(cpu, host).map_err(|it| Problem::new(format!("--cpu: {}", it.cause), it.remedy))?,
+        _ => parse_cpu(cpu, host).map_err(|it| of_flag("--cpu", it))?,
     };
     if wanted < LEAST_HOLD {
         return refuse(&format!("would all but freeze at {wanted} cores"), &format!("give --cpu {LEAST_HOLD} or more"));
     }
-    Ok(Kind::Hold(wanted.min(limit)))
+    Ok(wanted.min(limit))
 }
 
 fn resume(mut all: Overrides, name: Option<&str>) -> Result<(Overrides, Vec<String>), Problem> {
@@ -110,7 +132,9 @@ fn subject(path: &CgroupPath) -> &str {
 }
 
 pub fn describe(it: &OverrideStatus) -> String {
-    let state = it.cores.map_or("paused".to_owned(), |held| format!("held at {} cores", cores(held)));
+    let on_disks = it.io_bytes_per_second.map(|rate| format!("{} on each disk", show_rate(rate)));
+    let pins = Vec::from_iter(it.cores.map(|held| format!("{} cores", cores(held))).into_iter().chain(on_disks));
+    let state = if pins.is_empty() { "paused".to_owned() } else { format!("held at {}", pins.join(" and ")) };
     let age = if it.age_seconds < 1.0 { String::new() } else { format!(" since {} ago,", span(it.age_seconds)) };
     let end =
         it.remaining_seconds.map_or("until `cgflex resume`".to_owned(), |left| format!("for another {}", span(left)));
@@ -144,7 +168,7 @@ mod tests {
     }
 
     fn hold(name: &str, cpu: &str) -> Order {
-        Order::Hold { name: name.into(), cpu: cpu.into(), span: Some(Duration::from_secs(600)) }
+        Order::Hold { name: name.into(), cpu: Some(cpu.into()), io: None, span: Some(Duration::from_secs(600)) }
     }
 
     #[test]

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     engine::Engine,
     inventory::{Cgroup, Tracking},
-    model::{Id, Knob, Overrides, Source, Value, Workload},
+    model::{Id, Kind, Knob, Overrides, Source, Value, Workload},
     tuner::{Hunger, Reason},
 };
 
@@ -101,6 +101,7 @@ pub fn overrides(overrides: &Overrides, since_boot: Duration) -> Vec<OverrideSta
         title: it.title.clone(),
         kind: <&str>::from(it.kind).into(),
         cores: it.kind.cores().map(|cores| cores.as_f64()),
+        io_bytes_per_second: it.io_bytes_per_second,
         age_seconds: since_boot.saturating_sub(it.since).as_secs_f64(),
         remaining_seconds: it.until.map(|until| until.saturating_sub(since_boot).as_secs_f64()),
     });
@@ -170,7 +171,7 @@ impl Loan<'_> {
 fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatus {
     let (spec, figures, knobs) =
         (&cgroup.spec, &engine.meter.figures()[cgroup.id], &engine.reconciler.knobs[cgroup.id]);
-    let escape = engine.meter.escape(cgroup);
+    let obstacles = Vec::from_iter(spec.obstacles.iter().cloned().chain(engine.meter.escape(cgroup)));
     let of_unit = engine.units.running().get(cgroup.id).into_iter().flat_map(|unit| &unit.warnings);
     let container = cgroup.identity.container();
     let pod = container.and_then(|container| container.pod.as_ref());
@@ -189,9 +190,9 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
             .lineage(cgroup.id)
             .any(|id| engine.inventory.cgroups()[id].spec.is_protected),
         overridden: engine.inventory.overrides().of(&cgroup.path).map(|kind| <&str>::from(kind).into()),
-        enforced: knobs.is_enforced().map(|is_written| is_written && escape.is_none()),
+        enforced: knobs.is_enforced().map(|is_written| is_written && obstacles.is_empty()),
         lowered_by_others: knobs.yielded.clone(),
-        problems: knobs.problems().iter().chain(&escape).map(ToString::to_string).collect(),
+        problems: knobs.problems().iter().chain(&obstacles).map(ToString::to_string).collect(),
         warnings: cgroup
             .warnings
             .iter()
@@ -231,6 +232,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         quota_cores: knobs.in_force.quota,
         weight: knobs.in_force.weight,
         revocable: spec.claim.revocable,
+        held: engine.inventory.overrides().of(&cgroup.path).and_then(Kind::cores).is_some(),
         borrowed_seconds: spec.request.map(|_| figures.borrowed),
         credit_seconds: loan.credit,
         held_back_by: loan.held_back_by.map(str::to_owned),

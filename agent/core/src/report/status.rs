@@ -60,6 +60,7 @@ pub struct OverrideStatus {
     pub kind: Cow<'static, str>,
     /// What a hold asked for.
     pub cores: Option<f64>,
+    pub io_bytes_per_second: Option<u64>,
     pub age_seconds: f64,
     /// Absent if it lasts until `cgflex resume`.
     pub remaining_seconds: Option<f64>,
@@ -201,6 +202,9 @@ pub struct CpuStatus {
     /// Zero while cgflex has it in the idle class.
     pub weight: Option<u64>,
     pub revocable: bool,
+    /// Whether a hold pins its quota.
+    #[serde(default)]
+    pub held: bool,
     pub borrowed_seconds: Option<f64>,
     pub credit_seconds: Option<f64>,
     /// Why an elastic group's quota is under its limit: one of the keys of `quota_changes`.

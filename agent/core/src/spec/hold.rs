@@ -1,9 +1,23 @@
 //! What an operator's hold makes of a spec.
 
 use super::Spec;
-use crate::model::{Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Knob, LEAST_QUOTA_MICROS, Milli, Value};
+use crate::model::{
+    Bandwidth, Bound, DEFAULT_PERIOD_MICROS, Disks, IoLimit, Knob, LEAST_QUOTA_MICROS, Milli, Value, show_rate,
+};
 
 impl Spec {
+    /// Both byte limits on every disk, wherever the rule's are not lower.
+    pub fn with_io_held_at(&self, bytes_per_second: u64, disks: &Disks) -> Self {
+        let (mut held, rate) = (self.clone(), Value::number(bytes_per_second));
+        for knob in disks.real().flat_map(|disk| IoLimit::BYTES.map(|limit| Knob::IoMax(disk, limit))) {
+            let ruled = self.ceiling(knob);
+            if ruled.is_none_or(|ruled| rate.is_below(ruled)) {
+                held.set(knob, rate, format!("an operator holds it at {}", show_rate(bytes_per_second)));
+            }
+            held.capped_by_owner.extend(ruled.is_none().then_some(knob));
+        }
+        held
+    }
     /// A fixed quota in place of the rule's. Where the rule sets none, the owner's is the hard limit.
     pub fn held_at(&self, cores: Milli, owners_quota: Option<Bandwidth>) -> Self {
         let ruled = self.settings.get(&Knob::CpuMax).and_then(|setting| setting.value.bandwidth());

@@ -7,6 +7,7 @@ pub mod config;
 mod container_tests;
 mod cpu;
 mod hold;
+mod io;
 mod memory;
 mod pods;
 mod policy;
@@ -55,6 +56,10 @@ pub struct Spec {
     pub heeds_only_requests: bool,
     /// What is wrong with its pod's annotation, or with its keys under its owner's quota.
     pub warning: Option<String>,
+    /// What keeps a part of its rule from working on this host, and no write could mend.
+    pub obstacles: Vec<Problem>,
+    /// The limits that only a hold sets, which must not raise those of the cgroup's owner.
+    pub capped_by_owner: Vec<Knob>,
     /// The soft and hard limits in cores, floors included.
     pub request: Option<f64>,
     pub limit: Option<f64>,
@@ -130,6 +135,7 @@ pub fn resolve(rule: &Rule, config: &Config, owner: Owner) -> (Spec, Vec<Diagnos
     let mut findings = Findings { lines: &rule.lines, diagnostics: Vec::new() };
     cpu::resolve(&rule.cpu, config, owner, &mut spec, &mut findings);
     memory::resolve(&rule.memory, config, &mut spec, &mut findings);
+    io::resolve(rule, &config.disks, &mut spec, &mut findings);
     (spec, findings.diagnostics)
 }
 

@@ -1,13 +1,14 @@
 //! A config that has passed every check, with what each rule means and which cgroups it is for.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     model::{
-        Bandwidth, CgroupPath, Container, Controller, Diagnostic, Identity, Knob, Problem, Severity, Source, layout,
+        Bandwidth, CgroupPath, Container, Controller, Diagnostic, Disks, Identity, Knob, Problem, Severity, Source,
+        layout,
     },
     spec::{
         self, Owner, Spec,
@@ -17,6 +18,9 @@ use crate::{
         selection::{self, Selection},
     },
 };
+
+/// Each is looked up again every few seconds.
+const MOST_DISK_PATHS: usize = 256;
 
 /// What a spec depends on, besides its rule.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,19 +58,44 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Gives a policy unless one of the diagnostics is an error.
+    /// For a host with no disks.
     pub fn from_texts(texts: Texts, machine: Machine) -> (Option<Self>, Vec<Diagnostic>) {
-        let (policy, diagnostics) = Self::whatever_the_errors(texts, machine);
+        Self::with_disks(texts, machine, |_| Disks::default())
+    }
+
+    /// Gives a policy unless one of the diagnostics is an error. `find` gets the paths that the rules give as disks.
+    pub fn with_disks(
+        texts: Texts,
+        machine: Machine,
+        find: impl FnOnce(BTreeSet<String>) -> Disks,
+    ) -> (Option<Self>, Vec<Diagnostic>) {
+        let (policy, diagnostics) = Self::whatever_the_errors(texts, machine, find);
         ((!diagnostics.iter().any(Diagnostic::is_error)).then_some(policy), abridged(diagnostics))
     }
 
-    /// The same rules on a host whose CPUs have changed. They stay in force even if they no longer fit it.
-    pub fn on(&self, machine: Machine) -> Self {
-        Self::whatever_the_errors(self.texts.clone(), machine).0
+    /// The same rules on a host whose CPUs or disks have changed. They stay in force even if they no longer fit it.
+    pub fn on(&self, machine: Machine, disks: Disks) -> Self {
+        Self::whatever_the_errors(self.texts.clone(), machine, |_| disks).0
     }
 
-    fn whatever_the_errors(texts: Texts, machine: Machine) -> (Self, Vec<Diagnostic>) {
-        let (config, mut diagnostics) = config::read(&texts, machine);
+    fn whatever_the_errors(
+        texts: Texts,
+        machine: Machine,
+        find: impl FnOnce(BTreeSet<String>) -> Disks,
+    ) -> (Self, Vec<Diagnostic>) {
+        let (mut config, mut diagnostics) = config::read(&texts, machine);
+        let mut paths = BTreeSet::new();
+        for rule in &config.rules {
+            paths.extend(rule.io.devices.iter().cloned());
+            if paths.len() > MOST_DISK_PATHS {
+                let cause = format!("the rules give more than {MOST_DISK_PATHS} different paths");
+                let problem = Problem::new(cause, "name each disk in one way, or leave the key out for every disk");
+                diagnostics.push(rule.lines.diagnose(Severity::Error, "io.device", problem));
+                paths.clear();
+                break;
+            }
+        }
+        config.disks = find(paths);
         let (specs, exact, above_exact, patterns, selection) = Default::default();
         let protects = config.rules.iter().any(|rule| rule.protect);
         let mut policy = Self { texts, config, specs, exact, above_exact, patterns, selection, protects };
@@ -206,7 +235,9 @@ impl Policy {
     }
 
     pub fn sets_anything(&self, rule: usize) -> bool {
-        self.specs[rule].mode.is_some() || !self.specs[rule].settings.is_empty()
+        self.specs[rule].mode.is_some()
+            || !self.specs[rule].settings.is_empty()
+            || self.config.rules[rule].io.sets_anything()
     }
 
     /// Whether no rule names a cgroup, and no pattern that matches it speaks of its share.
@@ -223,11 +254,12 @@ impl Policy {
 
     /// The first rule that writes to a controller.
     pub fn first_to_need(&self, controller: Controller) -> Option<&Rule> {
-        let needs = |spec: &Spec| {
+        let needs = |(rule, spec): &(&Rule, &Spec)| {
             spec.settings.keys().any(|knob| knob.controller() == controller)
                 || (controller == Controller::Cpu && (spec.mode.is_some() || spec.is_protected))
+                || (controller == Controller::Io && rule.io.sets_anything())
         };
-        self.rules().find(|(_, spec)| needs(spec)).map(|(rule, _)| rule)
+        self.rules().find(needs).map(|(rule, _)| rule)
     }
 
     pub fn only_observes(&self) -> bool {
@@ -255,13 +287,13 @@ pub fn abridged(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
 
 impl Serialize for Policy {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.texts, self.config.machine).serialize(serializer)
+        (&self.texts, self.config.machine, &self.config.disks).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (texts, machine) = <(Texts, Machine)>::deserialize(deserializer)?;
-        Ok(Self::whatever_the_errors(texts, machine).0)
+        let (texts, machine, disks) = <(Texts, Machine, Disks)>::deserialize(deserializer)?;
+        Ok(Self::whatever_the_errors(texts, machine, |_| disks).0)
     }
 }

@@ -61,8 +61,9 @@ pub fn identities(rules: &[Rule]) -> Vec<Diagnostic> {
                 let cause = "\"/\" is the whole host, which cannot come before anything".to_owned();
                 report(Severity::Error, "protect", cause, "name a cgroup below it");
             }
-            if path.is_root() && (rule.cpu != Cpu::default() || rule.memory != Memory::default()) {
-                let remedy = "remove the cpu and memory keys, or name a cgroup below it";
+            let has_limits = rule.cpu != Cpu::default() || rule.memory != Memory::default() || rule.io.sets_anything();
+            if path.is_root() && (has_limits || rule.tasks.is_some()) {
+                let remedy = "remove the cpu, memory, io and tasks keys, or name a cgroup below it";
                 report(Severity::Error, "cgroup", "\"/\" is the whole host, which takes no limits".to_owned(), remedy);
             }
         }

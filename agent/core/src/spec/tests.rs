@@ -325,7 +325,7 @@ fn a_share_of_the_host_follows_its_cpus_and_a_bare_percentage_is_of_one_core() {
     let limits = |policy: Policy| policy.rules().map(|(_, spec)| (spec.request, spec.limit)).next();
     assert_eq!(limits(policy(&text)), Some((Some(0.25), Some(1.0))));
     let larger = super::config::Machine { cpus: 16, millicores: 16_000, ..MACHINE };
-    assert_eq!(limits(policy(&text).on(larger)), Some((Some(0.25), Some(4.0))));
+    assert_eq!(limits(policy(&text).on(larger, Default::default())), Some((Some(0.25), Some(4.0))));
 }
 
 #[test]

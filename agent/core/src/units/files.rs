@@ -88,7 +88,8 @@ impl Units {
     /// that they hide.
     pub(super) fn await_files(&mut self, cgroup: &Cgroup, entry: &Entry, cx: &mut Context) -> Option<Time> {
         let unit = self.running.get_mut_unrevised(cgroup.id)?;
-        let may_yield = cgroup.spec.on_conflict == OnConflict::Lower && cgroup.spec.ceiling(Knob::CpuMax).is_some();
+        let may_yield = cgroup.spec.on_conflict == OnConflict::Lower
+            && cgroup.spec.settings.keys().any(|knob| cgroup.spec.ceiling(*knob).is_some());
         let sets_memory = cgroup.fixed_values().keys().any(|knob| knob.controller() == Controller::Memory);
         let decides = may_yield || sets_memory || !entry.unit_values.is_empty();
         if decides && unit.files.doubt == Doubt::AllFiles {

@@ -26,7 +26,10 @@ pub fn change(
     in_step: &BTreeSet<Knob>,
 ) -> (Entry, Option<UnitChange>) {
     let is_others = |knob: &Knob| !ledger.entry.knobs.contains_key(knob) && !fixed.contains_key(knob);
-    let untouched = Knob::all().filter(|knob| knob.is_limit() && is_others(knob)).collect();
+    // Of a disk that it knows one limit of, systemd writes all four.
+    let disks = BTreeSet::from_iter(fixed.keys().chain(ledger.entry.unit_values.keys()).filter_map(|knob| knob.disk()));
+    let written = Knob::plain().chain(disks.into_iter().flat_map(Knob::of_disk));
+    let untouched = written.filter(|knob| knob.is_limit() && is_others(knob)).collect();
     let mut change = UnitChange { untouched, ..UnitChange::of(unit) };
     let mut entry = ledger.entry.clone();
     for (knob, value) in fixed {
@@ -42,7 +45,8 @@ pub fn change(
         // Idle and the weight share one setting, which may be ours already.
         let is_ours =
             |tied: Knob| ledger.entry.unit_values.contains_key(&tied) && !ledger.entry.unit_presets.contains(&tied);
-        if told.is_none() && files.runtime.contains_key(knob) && !knob.with_partner().any(is_ours) {
+        let is_copy = knob.disk().is_some() && files.runtime.get(knob) == files.own.get(knob);
+        if told.is_none() && files.runtime.contains_key(knob) && !is_copy && !knob.with_partner().any(is_ours) {
             entry.unit_presets.insert(*knob);
         }
         if told.is_none() && files.own.contains_key(knob) {
@@ -76,7 +80,17 @@ pub fn change(
     if is_kept(&Knob::CpuIdle) {
         change.erased.retain(|knob| *knob != Knob::CpuWeight);
     }
+    let told = Vec::from_iter(entry.unit_values.keys().copied());
+    change.erased = erasable(change.erased, &told, files);
     (entry, (!change.values.is_empty() || !change.released.is_empty()).then_some(change))
+}
+
+/// One drop-in holds a property for every disk, so it stays while it has a limit that is not among those `erased`.
+fn erasable(erased: Vec<Knob>, told: &[Knob], files: &UnitFiles) -> Vec<Knob> {
+    // systemd copies the unit's own limits into it.
+    let others = files.runtime.iter().filter(|(knob, value)| files.own.get(knob) != Some(value)).map(|(knob, _)| knob);
+    let staying = Vec::from_iter(others.chain(told).filter(|knob| knob.disk().is_some() && !erased.contains(knob)));
+    erased.into_iter().filter(|knob| staying.iter().all(|it| it.unit_settings() != knob.unit_settings())).collect()
 }
 
 /// Gives a stopped unit its own values back.
@@ -85,7 +99,7 @@ pub fn release(unit: Unit, mut entry: Entry, files: &UnitFiles) -> UnitChange {
     let ours = || entry.unit_values.keys().copied().filter(|knob| !is_taken_over(&entry, files, *knob));
     UnitChange {
         values: ours().filter_map(|knob| Some((knob, entry.knobs.get(&knob)?.original))).collect(),
-        erased: ours().filter(|knob| !entry.unit_presets.contains(knob)).collect(),
+        erased: erasable(ours().filter(|knob| !entry.unit_presets.contains(knob)).collect(), &[], files),
         released: entry.unit_values.keys().copied().collect(),
         ..UnitChange::of(unit)
     }

@@ -34,7 +34,7 @@ impl CgroupDir {
             Some("domain") => self
                 .read("cgroup.procs", |text| text.lines().next().map(str::to_owned))?
                 .map(|pid| (format!("holds processes, such as {pid}"), "move them into a child cgroup of their own")),
-            Some("threaded" | "domain threaded") if controller == Controller::Cpu => None,
+            Some("threaded" | "domain threaded") if controller.is_threaded() => None,
             Some(kind) => Some((format!("is of type \"{kind}\""), ABOVE_THREADS)),
         })
     }
@@ -45,9 +45,14 @@ impl Tree {
         if self.root.has_controller(controller)? {
             return Ok(());
         }
-        let bound = mounts()
-            .into_iter()
-            .find(|mount| mount.fs_type == "cgroup" && mount.super_options.contains_key(<&str>::from(controller)));
+        let bound = mounts().into_iter().find(|mount| {
+            mount.fs_type == "cgroup"
+                && mount.super_options.contains_key(if controller == Controller::Io {
+                    "blkio"
+                } else {
+                    controller.into()
+                })
+        });
         Err(match bound {
             Some(mount) => Problem::new(
                 format!(
@@ -69,8 +74,8 @@ impl Tree {
 
     /// Makes a controller's knobs appear in `path`. Changes nothing unless every step is safe.
     pub fn enable(&self, path: &CgroupPath, controller: Controller) -> CgroupResult<()> {
-        if controller == Controller::Memory && self.open(path)?.kind()?.as_deref() == Some("threaded") {
-            let cause = format!("{path} is threaded, and memory belongs to whole processes");
+        if !controller.is_threaded() && self.open(path)?.kind()?.as_deref() == Some("threaded") {
+            let cause = format!("{path} is threaded, and {controller} belongs to whole processes");
             return Err(CgroupError::Failed(Problem::new(cause, ABOVE_THREADS)));
         }
         let mut lacking = Vec::new();

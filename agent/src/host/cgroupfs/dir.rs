@@ -109,18 +109,44 @@ impl CgroupDir {
             // A line that is cut off could pass for a smaller number.
             Ok(READ_BYTES) => Ok(str::from_utf8(&buffer).ok().and_then(|text| parse(text.rsplit_once('\n')?.0))),
             Ok(length) => Ok(str::from_utf8(&buffer[..length]).ok().map(str::trim_end).and_then(parse)),
-            Err(Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP) if self.exists() => Ok(None),
-            Err(errno) => Err(self.error(errno, "read", file)),
+            Err(errno) => self.unless_missing(errno, file),
+        }
+    }
+
+    /// For a file with a line for each disk, which can be of any length.
+    pub fn read_whole(&self, file: &str) -> CgroupResult<Option<String>> {
+        let errno = |error: io::Error| Errno::from_raw(error.raw_os_error().unwrap_or_default());
+        match self.open_file(file, OFlag::O_RDONLY).and_then(|fd| io::read_to_string(File::from(fd)).map_err(errno)) {
+            Ok(text) => Ok(Some(text)),
+            Err(errno) => self.unless_missing(errno, file),
+        }
+    }
+
+    fn unless_missing<T>(&self, errno: Errno, file: &str) -> CgroupResult<Option<T>> {
+        match errno {
+            Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP if self.exists() => Ok(None),
+            _ => Err(self.error(errno, "read", file)),
         }
     }
 
     pub fn knob(&self, knob: Knob) -> CgroupResult<Option<Value>> {
-        self.read(knob.file(), |text| knob.value_in(text))
+        match knob.disk() {
+            Some(_) => Ok(self.read_whole(knob.file())?.and_then(|text| knob.value_in(&text))),
+            None => self.read(knob.file(), |text| knob.value_in(text)),
+        }
     }
 
     /// Leaves out those that have no file.
     pub fn knobs(&self, knobs: &[Knob]) -> CgroupResult<Values> {
-        knobs.iter().filter_map(|knob| Some(self.knob(*knob).transpose()?.map(|value| (*knob, value)))).collect()
+        let (of_disks, plain): (Vec<Knob>, Vec<Knob>) = knobs.iter().partition(|knob| knob.disk().is_some());
+        let limits = of_disks.first().map(|knob| self.read_whole(knob.file())).transpose()?.flatten();
+        let of_disks = of_disks.into_iter().filter_map(|knob| Some(Ok((knob, knob.value_in(limits.as_ref()?)?))));
+        let plain = plain.into_iter().filter_map(|knob| Some(self.knob(knob).transpose()?.map(|value| (knob, value))));
+        plain.chain(of_disks).collect()
+    }
+
+    pub fn set(&self, knob: Knob, value: Value) -> CgroupResult<()> {
+        self.write(knob.file(), &knob.text_for(value))
     }
 
     pub fn write(&self, file: &str, text: &str) -> CgroupResult<()> {

@@ -98,7 +98,7 @@ impl Tree {
 }
 
 /// It is parsed a line at a time, since one mount point that is not UTF-8 would spoil the whole list.
-fn mounts() -> Vec<MountInfo> {
+pub fn mounts() -> Vec<MountInfo> {
     let listing = fs::read("/proc/self/mountinfo").unwrap_or_default();
     String::from_utf8_lossy(&listing).lines().filter_map(|line| MountInfo::from_line(line).ok()).collect()
 }

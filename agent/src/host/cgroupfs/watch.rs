@@ -134,7 +134,7 @@ impl Queue {
             "cgroup.subtree_control" => Some(Notice::ControllersChanged(path.clone())),
             "memory.events" => Some(Notice::MemoryEvent(path.clone())),
             "cpu.weight.nice" | "cpuset.cpus" => Some(Notice::KnobWritten(path.clone())),
-            file => Knob::from_file(file).map(|_| Notice::KnobWritten(path.clone())),
+            file => Knob::kinds().find(|knob| knob.file() == file).map(|_| Notice::KnobWritten(path.clone())),
         }
     }
 }

@@ -16,7 +16,7 @@ use cgflex_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_FILE, Loaded, Refused, read_text, this_machine};
+use super::{DEFAULT_FILE, Loaded, Refused, on_this_host, read_text, this_machine};
 use crate::host::{machine, state_file};
 
 #[derive(Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub fn load(file: Option<&Path>) -> Option<Loaded> {
     let text = read_text(file).map(|(_, text)| text).unwrap_or_default();
     let bytes = [&text, ""].into_iter().find_map(|text| state_file::read(&place(&state_dir_in(text), file)).ok()?)?;
     let stored = serde_json::from_slice::<Stored<Texts>>(&bytes).ok().filter(|it| it.boot_id == machine::boot_id())?;
-    let policy = Arc::new(Policy::from_texts(stored.texts, this_machine()).0?);
+    let policy = Arc::new(on_this_host(stored.texts).0?);
     let file = Some(file.unwrap_or(DEFAULT_FILE.as_ref()).to_owned());
     Some(Loaded { policy, file, warnings: Vec::new(), absent_folders: Vec::new() })
 }

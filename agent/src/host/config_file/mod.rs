@@ -15,12 +15,12 @@ use cgflex_core::{
     model::{Controller, Diagnostic, Problem, Severity},
     spec::{
         Policy,
-        config::{self, MOST_DIAGNOSTICS, Machine},
+        config::{self, MOST_DIAGNOSTICS, Machine, Texts},
     },
 };
 pub use reading::WatchedFile;
 
-use crate::host::{cgroupfs::Tree, directory, machine};
+use crate::host::{cgroupfs::Tree, directory, disks, machine};
 
 pub const DEFAULT_FILE: &str = "/etc/cgflex/config.toml";
 const BUILT_IN: &str = include_str!("../../../packaging/config.toml");
@@ -59,6 +59,18 @@ fn this_machine() -> Machine {
     machine::read(Tree::find().ok().as_ref())
 }
 
+fn on_this_host(texts: Texts) -> (Option<Policy>, Vec<Diagnostic>) {
+    let (tree, mut failure) = (Tree::find().ok(), None);
+    let find = |paths| disks::find(paths, tree.as_ref()).map_err(|error| failure = Some(error)).unwrap_or_default();
+    let (policy, mut diagnostics) = Policy::with_disks(texts, machine::read(tree.as_ref()), find);
+    // To go on without the disks would lift their limits.
+    let needs_disks = policy.as_ref().is_some_and(|policy| policy.first_to_need(Controller::Io).is_some());
+    let Some(error) = failure.filter(|_| needs_disks) else { return (policy, diagnostics) };
+    let problem = Problem::new(format!("cannot list the disks ({error})"), "mount sysfs at /sys, and try again");
+    diagnostics.push(Diagnostic::new(Severity::Error, None, Some("io"), problem));
+    (None, diagnostics)
+}
+
 /// With no `file`, reads the one at the default path, or else the built-in default.
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
     let (file, text) = read_text(file)?;
@@ -67,7 +79,7 @@ pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
         Some(file) => reading::with_includes(file, text),
         None => (text.as_str().into(), Vec::new(), Vec::new()),
     };
-    let (policy, found) = Policy::from_texts(texts, this_machine());
+    let (policy, found) = on_this_host(texts);
     diagnostics.truncate(MOST_DIAGNOSTICS);
     let policy = policy.filter(|_| !diagnostics.iter().any(Diagnostic::is_error));
     diagnostics.extend(found);

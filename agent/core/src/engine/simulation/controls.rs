@@ -20,7 +20,7 @@ use crate::{
 
 fn step_or_order() -> impl Strategy<Value = Step> {
     let path = || select(&["apps/a", "apps/b", "made/c", "system.slice/d.service"][..]);
-    let hold = select(&[110, 410, 1900][..]).prop_map(|cores| Kind::Hold(Milli(cores)));
+    let hold = select(&[110, 410, 1900][..]).prop_map(|cores| Kind::Hold(Some(Milli(cores))));
     let span = || option::of(select(&[2, 20][..]).prop_map(Duration::from_secs));
     prop_oneof![
         30 => step(),
@@ -56,7 +56,7 @@ fn foretold(world: &mut World, next: Rules) -> (Writes, bool) {
     let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
     for cgroup in diff["cgroups"].as_array().unwrap().iter().filter(|it| it["paused"] == false) {
         for write in cgroup["writes"].as_array().unwrap() {
-            let knob = Knob::all().find(|knob| write["key"] == knob.file()).unwrap();
+            let knob = Knob::plain().find(|knob| write["key"] == knob.file()).unwrap();
             let values = [text(&write["from"]).unwrap_or(knob.unset().to_string()), text(&write["to"]).unwrap()];
             writes.insert((text(&cgroup["cgroup"]).unwrap(), knob.file().to_owned()), values);
         }

@@ -59,7 +59,7 @@ impl Kernel {
 
     pub fn make_one(&mut self, path: CgroupPath) -> Id {
         self.last_id += 1;
-        let mut foreign: Vec<_> = Knob::all().map(|knob| (knob, knob.unset())).collect();
+        let mut foreign: Vec<_> = Knob::plain().map(|knob| (knob, knob.unset())).collect();
         let properties = Unit::of(&path).and_then(|unit| self.units.get(&unit).cloned()).unwrap_or_default();
         let values = foreign.iter().copied().chain(properties).collect();
         foreign.extend(self.foreign_properties.iter().filter(|_| Unit::of(&path).is_some()));

@@ -19,7 +19,7 @@ impl World {
         let (Machine { kernel, journal, rules, .. }, agent) = (&self.machine, self.agent.as_ref().unwrap());
         for (path, node) in &kernel.nodes {
             let rule = rules.of(path);
-            for (knob, wanted) in Knob::all().filter_map(|knob| Some((knob, rule?.settled(knob)?))) {
+            for (knob, wanted) in Knob::plain().filter_map(|knob| Some((knob, rule?.settled(knob)?))) {
                 let is_theirs = |knob: Knob| {
                     let value = node.values[&knob];
                     rule.is_some_and(|rule| rule.yields && rule.settled(knob).is_some_and(|ours| value.is_below(ours)))
@@ -213,7 +213,7 @@ fn a_hold_ends_under_a_pause_of_everything_even_if_no_agent_ran_at_that_time() {
         let mut world = World::new(Rules([None, rule, None, rule], Pods::Unwatched));
         for order in [
             Step::Reply,
-            Step::Order(path, Kind::Hold(Milli(110)), Some(Duration::from_secs(5))),
+            Step::Order(path, Kind::Hold(Some(Milli(110))), Some(Duration::from_secs(5))),
             Step::Order("/", Kind::Pause, None),
         ] {
             world.take(order);

@@ -258,7 +258,8 @@ impl World {
             }
             Step::Order(path, kind, span) => {
                 let (since, until) = (self.machine.now, span.map(|span| self.machine.now + span));
-                let order = Override { kind, group: String::new(), title: None, since, until };
+                let order =
+                    Override { kind, io_bytes_per_second: None, group: String::new(), title: None, since, until };
                 self.machine.once_held.extend(kind.cores().map(|_| CgroupPath::new(path)));
                 self.machine.overrides.0.insert(CgroupPath::new(path), order);
                 self.send(Event::Overridden(self.machine.overrides.clone().unexpired(since)));

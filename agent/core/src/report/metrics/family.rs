@@ -59,17 +59,18 @@ impl<F: Figure> Figure for Option<F> {
 /// Figures, each with labels of its own.
 pub struct Labelled<I>(pub I);
 
-impl<'a, F: Figure, const N: usize, I: IntoIterator<Item = ([(&'a str, &'a str); N], F)>> Figure for Labelled<I> {
+impl<'a, V: AsRef<str>, F: Figure, const N: usize, I: IntoIterator<Item = ([(&'a str, V); N], F)>> Figure
+    for Labelled<I>
+{
     fn put(self, _: Labels, out: &mut Samples) {
-        self.0.into_iter().for_each(|(labels, figure)| figure.put(&labels, out));
+        for (labels, figure) in self.0 {
+            figure.put(&labels.each_ref().map(|(name, value)| (*name, value.as_ref())), out);
+        }
     }
 }
 
-pub fn by<'a, K: AsRef<str> + ?Sized + 'a>(
-    label: &'a str,
-    figures: impl IntoIterator<Item = (&'a K, impl Figure)>,
-) -> impl Figure {
-    Labelled(figures.into_iter().map(move |(key, figure)| ([(label, key.as_ref())], figure)))
+pub fn by(label: &str, figures: impl IntoIterator<Item = (impl AsRef<str>, impl Figure)>) -> impl Figure {
+    Labelled(figures.into_iter().map(move |(key, figure)| ([(label, key)], figure)))
 }
 
 /// Gathers the samples of one family.

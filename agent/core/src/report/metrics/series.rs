@@ -53,9 +53,9 @@ pub static OF_CGROUP: &[Family<CgroupStatus>] = families! { |cgroup|
     GAUGE enforced "Whether all of a cgroup's limits are in force." => cgroup.enforced;
     GAUGE contested "Whether another writer keeps changing its knobs." => cgroup.enforced.map(|_| cgroup.contested);
     GAUGE lowered_by_others "Always 1, for a limit of someone else's that stands."
-        => by("knob", cgroup.lowered_by_others.keys().map(|knob| (knob.file(), 1.0)));
+        => by("knob", cgroup.lowered_by_others.keys().map(|knob| (knob.to_string(), 1.0)));
     COUNTER drift_total "Values found changed by someone else."
-        => by("knob", cgroup.drift.iter().map(|(knob, count)| (knob.file(), count)));
+        => by("knob", cgroup.drift.iter().map(|(knob, count)| (knob.to_string(), count)));
     COUNTER cpu_usage_seconds_total "CPU time used." => cgroup.cpu.counters.usage_seconds;
     COUNTER cpu_periods_total "Quota periods in which it ran." => cgroup.cpu.counters.periods;
     COUNTER cpu_throttled_periods_total "Periods that ended with it throttled."

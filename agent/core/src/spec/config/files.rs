@@ -20,7 +20,7 @@ use crate::model::{Diagnostic, Problem, Severity};
 
 const MOST_RULES: usize = 10_000;
 
-/// The config leaves out what could not be read, so that the rest can still be judged.
+/// The config leaves out what could not be read, so that the rest can still be judged. It knows no disks yet.
 pub fn read(texts: &Texts, machine: Machine) -> (Config, Vec<Diagnostic>) {
     let (mut config, mut diagnostics) = read_file(None, &texts.main, |mut top, groups| {
         top.get_list("include", parse_include);
@@ -30,7 +30,8 @@ pub fn read(texts: &Texts, machine: Machine) -> (Config, Vec<Diagnostic>) {
         let kubernetes = Some(read_kubernetes(&mut top)).filter(|_| groups.file.contains_key("kubernetes"));
         let (lines, is_blank, blank_includes) = (top.finish(), groups.is_blank(), Vec::new());
         let rules = groups.read(0, host);
-        Config { agent, machine, host, floor, tuning, kubernetes, rules, is_blank, blank_includes, lines }
+        let disks = Default::default();
+        Config { agent, machine, disks, host, floor, tuning, kubernetes, rules, is_blank, blank_includes, lines }
     });
     let own_rules = std::mem::take(&mut config.rules);
     for (name, text) in &texts.included {

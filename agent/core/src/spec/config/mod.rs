@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 pub use syntax::with_plain_line_ends;
 
-use crate::model::{Bound, Diagnostic, Milli, Problem, Severity, Tuning};
+use crate::model::{Bound, Diagnostic, Disks, Milli, Problem, Severity, Tuning};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9753";
 
@@ -62,6 +62,7 @@ impl Machine {
 pub struct Config {
     pub agent: Agent,
     pub machine: Machine,
+    pub disks: Disks,
     pub host: Capacity,
     pub floor: Floor,
     pub tuning: Tuning,
@@ -130,6 +131,8 @@ pub struct Rule {
     pub on_conflict: OnConflict,
     pub cpu: Cpu,
     pub memory: Memory,
+    pub io: Io,
+    pub tasks: Option<Bound<u64>>,
     pub lines: Lines,
 }
 
@@ -183,6 +186,21 @@ pub struct Memory {
     pub swap: Option<Bound<u64>>,
     pub oom_group: Option<bool>,
     pub kill_to_fit: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Io {
+    /// In the order of [`crate::model::IoLimit::ALL`].
+    pub limits: [Option<Bound<u64>>; 4],
+    pub weight: Option<u64>,
+    /// Devices, or paths on them. With none, the limits are for every disk.
+    pub devices: Vec<String>,
+}
+
+impl Io {
+    pub fn sets_anything(&self) -> bool {
+        self.weight.is_some() || self.limits.iter().any(Option::is_some)
+    }
 }
 
 #[derive(

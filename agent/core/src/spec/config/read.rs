@@ -5,17 +5,20 @@ use std::{collections::BTreeSet, net::SocketAddr, ops::RangeInclusive, path::Pat
 use strum::VariantNames;
 
 use super::{
-    Agent, Capacity, Ceiling, Cpu, DEFAULT_LISTEN, Detail, Floor, Kubernetes, Lines, Machine, Memory, Mode, OnConflict,
-    Pattern, Request, Rule, Scope, Selector, Share,
+    Agent, Capacity, Ceiling, Cpu, DEFAULT_LISTEN, Detail, Floor, Io, Kubernetes, Lines, Machine, Memory, Mode,
+    OnConflict, Pattern, Request, Rule, Scope, Selector, Share,
     section::{Section, nearest},
 };
 use crate::model::{
-    Bound, CgroupPath, MIB, Milli, Problem, Tuning, is_unlimited, parse_bound, parse_bytes, parse_count, parse_cpu,
-    parse_ratio, parse_time, show_micros,
+    Bound, CgroupPath, Device, IoLimit, MIB, Milli, Problem, Tuning, is_unlimited, parse_bound, parse_bytes,
+    parse_count, parse_cpu, parse_rate, parse_ratio, parse_time, show_micros,
 };
 
 const DEFAULT_STATE_DIR: &str = "/run/cgflex";
 const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
+/// The kernel's ranges.
+const MOST_TASKS: u64 = 1 << 22;
+const OPERATIONS: RangeInclusive<u64> = 2..=1_000_000_000;
 /// The rule that comes last wherever there is a `[kubernetes]` section.
 const OTHER_PODS: &str = "(pods)";
 /// The rule that comes after that wherever a rule protects, or parents are managed.
@@ -104,6 +107,8 @@ fn observing(name: &str, cgroup: Scope, selector: Option<Selector>) -> Rule {
         on_conflict: OnConflict::default(),
         cpu: Cpu::default(),
         memory: Memory::default(),
+        io: Io::default(),
+        tasks: None,
         lines: Lines::default(),
     }
 }
@@ -129,12 +134,26 @@ pub(super) fn read_rule(mut group: Section, number: usize, host: Capacity) -> Op
     let protect = group.get("protect", parse_switch).unwrap_or(false);
     let on_conflict = group.get("on_conflict", parse_on_conflict).unwrap_or_default();
     let memory = read_memory(&mut group, host.memory, selector.as_ref().is_some_and(|it| it.needs_pod));
+    let io = read_io(&mut group);
+    let tasks = group.get("tasks.limit", |text| parse_bound(text, |text| parse_count_within(text, 1..=MOST_TASKS)));
     let lines = group.finish();
     // Stand-ins let the rule's other keys be judged; the file is refused in any case.
     let stand_in = format!("(group {number})");
     let default = if selector.is_some() { Pattern::everything() } else { Pattern::parse(&stand_in).ok()? };
     let cgroup = Scope::new(patterns.unwrap_or_else(|| vec![default]), excluded.unwrap_or_default());
-    Some(Rule { name: name.unwrap_or(stand_in), cgroup, selector, create, protect, on_conflict, cpu, memory, lines })
+    Some(Rule {
+        name: name.unwrap_or(stand_in),
+        cgroup,
+        selector,
+        create,
+        protect,
+        on_conflict,
+        cpu,
+        memory,
+        io,
+        tasks,
+        lines,
+    })
 }
 
 fn read_cpu(group: &mut Section, host: Milli) -> Cpu {
@@ -178,6 +197,37 @@ fn read_memory(group: &mut Section, host_memory: u64, is_for_pods: bool) -> Memo
         oom_group: group.get("memory.oom_group", parse_switch),
         kill_to_fit: group.get("memory.kill_to_fit", parse_switch).unwrap_or(false),
     }
+}
+
+fn read_io(group: &mut Section) -> Io {
+    let parse = |limit: IoLimit, text: &str| match limit.is_in_bytes() {
+        true => parse_rate(text),
+        false => parse_count_within(text.to_lowercase().trim_end_matches("/s").trim_end_matches("iops"), OPERATIONS),
+    };
+    let devices = group.get_list("io.device", parse_device);
+    if devices.as_ref().is_some_and(Vec::is_empty) {
+        group.refuse("io.device", Problem::new("is an empty list", "give a path, or remove the key for every disk"));
+    }
+    Io {
+        limits: IoLimit::ALL.map(|it| group.get(it.key(), |text| parse_bound(text, |text| parse(it, text)))),
+        weight: group.get("io.weight", |text| parse_count_within(text, 1..=10_000)),
+        devices: devices.into_iter().flatten().map(|(_, path)| path).collect(),
+    }
+}
+
+/// `lsblk` shows a disk by its name or its numbers.
+fn parse_device(text: &str) -> Result<String, Problem> {
+    match text {
+        _ if text.parse::<Device>().is_ok() => Ok(format!("/dev/block/{text}")),
+        _ if !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric()) => Ok(format!("/dev/{text}")),
+        _ => parse_absolute_path(text, "/dev/sda").map(|_| text.to_owned()),
+    }
+}
+
+fn parse_count_within(text: &str, range: RangeInclusive<u64>) -> Result<u64, Problem> {
+    let remedy = format!("write a whole number from {} to {}", range.start(), range.end());
+    let count = Some(parse_count(text)?).filter(|count| range.contains(count));
+    count.ok_or_else(|| Problem::new(format!("{} is out of range", text.trim()), remedy))
 }
 
 /// `kind` completes "... is not".

@@ -10,8 +10,22 @@ use toml::{
 use super::{Lines, MOST_DIAGNOSTICS, syntax::Source};
 use crate::model::{Diagnostic, Problem, Severity};
 
-/// What the kernel, Docker and Kubernetes call the same thing.
-const OTHER_NAMES: [(&str, &str); 15] = [
+/// What the kernel, systemd, Docker and Kubernetes call the same thing.
+const OTHER_NAMES: [(&str, &str); 29] = [
+    ("io.max", "io.write_limit"),
+    ("io.limit", "io.write_limit"),
+    ("io.rbps", "io.read_limit"),
+    ("io.wbps", "io.write_limit"),
+    ("io.riops", "io.read_iops"),
+    ("io.wiops", "io.write_iops"),
+    ("ioreadbandwidthmax", "io.read_limit"),
+    ("iowritebandwidthmax", "io.write_limit"),
+    ("io.disk", "io.device"),
+    ("tasks", "tasks.limit"),
+    ("tasksmax", "tasks.limit"),
+    ("tasks.max", "tasks.limit"),
+    ("pids.max", "tasks.limit"),
+    ("pids_limit", "tasks.limit"),
     ("container", "container.name"),
     ("pod", "pod.name"),
     ("cpu.max", "cpu.limit"),
