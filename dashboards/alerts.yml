@@ -26,6 +26,11 @@ groups:
           unless on (instance, cgroup) (
             cgflex_cgroup_info{pod!=""} unless on (instance, cgroup) max_over_time(cgflex_cpu_limit_cores[5m])
           )
+      # A verdict comes and goes, and its labels change, so a scrape without it counts as 0.
+      - record: cgroup:cgflex_held_back:mean2m
+        expr: |
+          sum_over_time(cgflex_held_back{resource=~"memory|io", cause!="gives_way"}[2m])
+          / on (instance) group_left () sum by (instance) (count_over_time(cgflex_build_info[2m]))
       - alert: CgflexThrottled
         expr: |
           rate(cgflex_runqueue_wait_seconds_sum{cause="throttled"}[5m]) > 0.05
@@ -89,6 +94,40 @@ groups:
         annotations:
           summary: "{{ $labels.cgroup }} stalls at memory.high for over a tenth of the time."
           runbook_url: docs/runbook.md#memory-high-stall
+      # A cgroup that has died keeps its verdict for a while, so this and the next ask for its CPU time too.
+      - alert: CgflexThrashing
+        expr: |
+          sum without (resource, cause, culprit) (cgroup:cgflex_held_back:mean2m{resource="memory"}) > 0.1
+          and cgflex_cpu_usage_seconds_total
+          unless (
+            rate(cgflex_memory_stall_seconds_total[5m]) > 0.1
+            and ignoring (event) rate(cgflex_memory_events_total{event="high"}[5m]) > 0
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Lack of memory holds {{ $labels.cgroup }} back for over a tenth of the time."
+          runbook_url: docs/runbook.md#thrashing
+      # The culprit is not a label, or each new one would start the 5 minutes again.
+      - alert: CgflexDiskContention
+        expr: |
+          sum without (resource, cause, culprit) (cgroup:cgflex_held_back:mean2m{resource="io", cause="neighbour"}) > 0.1
+          and cgflex_cpu_usage_seconds_total
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.cgroup }} waits for the disk for over a tenth of the time
+            {{- range printf "topk(1, cgroup:cgflex_held_back:mean2m{resource='io', cause='neighbour', instance=%q, cgroup=%q})"
+            $labels.instance $labels.cgroup | query }}, most of all behind {{ .Labels.culprit }}{{ end }}.
+          runbook_url: docs/runbook.md#disk-contention
+      - alert: CgflexMemoryLeak
+        expr: cgflex_memory_left_seconds < 3600
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} keeps growing, and will run out of memory in {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#memory-leak
       - alert: CgflexOomKill
         expr: increase(cgflex_group_oom_kills_total[10m]) > 0
         labels: {severity: critical}

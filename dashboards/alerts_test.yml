@@ -243,6 +243,163 @@ tests:
         eval_time: 25m
         exp_samples: [{labels: '{alertname="CgflexMemoryHighStall"}', value: 1}]
 
+  - name: thrashing, with a steady verdict and with one that flaps
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/b"}', values: 0+18x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/a", resource="memory", cause="own"}', values: 0.15x30}
+      - {series: 'cgflex_memory_stall_seconds_total{instance="h", cgroup="/a"}', values: 0+9x30}
+      - {series: 'cgflex_memory_events_total{instance="h", cgroup="/a", event="high"}', values: 0x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/b", resource="memory", cause="host"}', values: 0.2 stale _ 0.2 stale _ 0.2 stale _ 0.2 stale _}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/b", resource="memory", cause="neighbour", culprit="/c"}', values: _ 0.2 stale _ 0.2 stale _ 0.2 stale _ 0.2 stale _}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/b", resource="io", cause="own"}', values: _ _ 0.2 stale _ 0.2 stale _ 0.2 stale _ 0.2 stale _}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="CgflexThrashing", cgroup="/a"}', value: 1}
+          - {labels: '{alertname="CgflexThrashing", cgroup="/b"}', value: 1}
+
+  - name: a stall at memory.high, which is the verdict too
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/a", resource="memory", cause="own"}', values: 0.5x30}
+      - {series: 'cgflex_memory_stall_seconds_total{instance="h", cgroup="/a"}', values: 0+30x30}
+      - {series: 'cgflex_memory_events_total{instance="h", cgroup="/a", event="high"}', values: 0+50x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="CgflexMemoryHighStall", cgroup="/a"}', value: 1}
+
+  - name: waits for memory that are slight, rare, brief or meant
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/slight"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/rare"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/brief"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/meant"}', values: 0+18x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/slight", resource="memory", cause="own"}', values: 0.08x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/rare", resource="memory", cause="own"}', values: 0.2 stale _ 0.2 stale _ 0.2 stale _ 0.2 stale _ 0.2 stale _ 0.2 stale _}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/brief", resource="memory", cause="host"}', values: _x5 1 1 stale}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/meant", resource="memory", cause="gives_way"}', values: 0.9x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: cgroups that have died, and keep their verdicts
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a"}', values: 0+18x5 stale}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/a", resource="memory", cause="own"}', values: _x5 0.9x5 stale}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/b"}', values: 0+18x5 stale}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/b", resource="io", cause="neighbour", culprit="/c"}', values: _x5 0.9x5 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: a neighbour on the disk, and a brief, worse one on another host
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a\\x2db"}', values: 0+18x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/a\\x2db", resource="io", cause="neighbour", culprit="/backup"}', values: 0.3x30}
+      - {series: 'cgflex_build_info{instance="other"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="other", cgroup="/a\\x2db"}', values: 0+18x30}
+      - {series: 'cgflex_held_back{instance="other", cgroup="/a\\x2db", resource="io", cause="neighbour", culprit="/scan"}', values: _x8 1 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="CgflexDiskContention", cgroup="/a\\x2db"}', value: 1}
+    alert_rule_test:
+      - alertname: CgflexDiskContention
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: h, cgroup: '/a\x2db', severity: warning}
+            exp_annotations:
+              summary: '/a\x2db waits for the disk for over a tenth of the time, most of all behind /backup.'
+              runbook_url: docs/runbook.md#disk-contention
+
+  - name: one short job after another on the disk
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/db"}', values: 0+18x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/db", resource="io", cause="neighbour", culprit="/job1"}', values: 0.3x2 stale}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/db", resource="io", cause="neighbour", culprit="/job2"}', values: _x3 0.3x2 stale}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/db", resource="io", cause="neighbour", culprit="/job3"}', values: _x6 0.3x2 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="CgflexDiskContention", cgroup="/db"}', value: 1}
+    alert_rule_test:
+      - alertname: CgflexDiskContention
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: h, cgroup: /db, severity: warning}
+            exp_annotations:
+              summary: '/db waits for the disk for over a tenth of the time, most of all behind /job3.'
+              runbook_url: docs/runbook.md#disk-contention
+
+  - name: waits for the disk that are slight, brief, meant or no neighbour's doing
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/slight"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/brief"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/meant"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/own"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/host"}', values: 0+18x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/cpu"}', values: 0+18x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/slight", resource="io", cause="neighbour", culprit="/b"}', values: 0.08x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/brief", resource="io", cause="neighbour", culprit="/b"}', values: _x5 1 1 stale}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/meant", resource="io", cause="gives_way"}', values: 0.9x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/own", resource="io", cause="own"}', values: 0.9x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/host", resource="io", cause="host"}', values: 0.9x30}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/cpu", resource="cpu", cause="neighbour", culprit="/b"}', values: 0.9x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: a leak, minutes before the kill
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_memory_left_seconds{cgroup="/a"}', values: 300-60x4 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="CgflexMemoryLeak", cgroup="/a"}', value: 1}
+    alert_rule_test:
+      - alertname: CgflexMemoryLeak
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {cgroup: /a, severity: warning}
+            exp_annotations:
+              summary: '/a keeps growing, and will run out of memory in 4m 0s.'
+              runbook_url: docs/runbook.md#memory-leak
+
+  - name: growth with hours to go, and a spurt
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_memory_left_seconds{cgroup="/a"}', values: 9000-60x30}
+      - {series: 'cgflex_memory_left_seconds{cgroup="/b"}', values: _x5 100 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
   - name: an OOM kill
     interval: 1m
     input_series:
