@@ -33,13 +33,18 @@ impl Cgroup {
     /// Makes it and its parents, with the cpu and memory controllers available in it.
     #[track_caller]
     pub fn create(path: &str) -> Self {
-        let group = Self::create_bare(path);
-        let parents: Vec<_> = group.directory.ancestors().skip(1).take_while(|p| p.starts_with(MOUNT)).collect();
+        Self::create_bare(path).with_controllers("+cpu +memory")
+    }
+
+    /// Makes more controllers available in it, such as `+io +pids`. The root keeps them after the handle is gone.
+    #[track_caller]
+    pub fn with_controllers(self, controllers: &str) -> Self {
+        let parents: Vec<_> = self.directory.ancestors().skip(1).take_while(|p| p.starts_with(MOUNT)).collect();
         for parent in parents.into_iter().rev() {
             let control = parent.join("cgroup.subtree_control");
-            write(&control, "+cpu +memory").unwrap_or_else(|error| panic!("{}: {error}", control.display()));
+            write(&control, controllers).unwrap_or_else(|error| panic!("{}: {error}", control.display()));
         }
-        group
+        self
     }
 
     /// Makes it and its parents, and enables no controller.
@@ -116,6 +121,14 @@ impl Cgroup {
     #[track_caller]
     pub fn cpu_stat(&self, key: &str) -> u64 {
         self.stat("cpu.stat", key)
+    }
+
+    /// A counter such as `wbytes`, for the disk with these numbers. It is zero until the disk is used.
+    #[track_caller]
+    pub fn io_stat(&self, numbers: &str, key: &str) -> u64 {
+        let stat = self.read("io.stat");
+        let line = stat.lines().find(|line| line.split(' ').next() == Some(numbers)).unwrap_or_default();
+        line.split(' ').find_map(|field| field.strip_prefix(key)?.strip_prefix('=')?.parse().ok()).unwrap_or(0)
     }
 
     /// Zero in the idle class.

@@ -22,12 +22,14 @@ mod disk;
 pub mod grafana;
 pub mod http;
 mod metrics;
+pub mod modules;
 pub mod pods;
 mod process;
 mod prometheus;
 pub mod releases;
 mod seed;
 mod shell;
+mod slow_disk;
 pub mod surface;
 mod system;
 mod wait;
@@ -38,17 +40,19 @@ pub use agent::{Agent, DEFAULT_HISTORY_DIR, Launch, Outcome, cgflex, rule};
 pub use cgroup::{Cgroup, cores_of};
 pub use disk::Disk;
 pub use metrics::{Metrics, Sample};
+pub use modules::load_module;
 pub use nix::sys::signal::Signal;
 pub use process::Process;
 pub use prometheus::Prometheus;
 pub use seed::{SEED_VARIABLE, seed};
 pub use shell::shell;
+pub use slow_disk::{Filesystem, SlowDisk, Speed};
 pub use system::{
     GUEST_MARKER, cpus, drop_capabilities, idle_seconds, in_guest, kernel_release, kernel_version, require_guest,
     run_first, set_scheduler,
 };
 pub use wait::{PATIENCE, assert_steady, eventually, holds_for, millis, seconds, within};
 pub use watch::{Watch, Write};
-pub use workload::{Load, Workload};
+pub use workload::{Load, Stream, Workload};
 
 pub const MIB: u64 = 1 << 20;

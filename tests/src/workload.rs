@@ -107,6 +107,42 @@ pub enum Load {
         bytes: u64,
         interval: Duration,
     },
+    /// Goes round a file as fast as it can, each thread with a MiB in flight. Like [`Load::Lookups`], it first
+    /// writes what the file lacks, before it enters its cgroup.
+    Stream {
+        file: PathBuf,
+        bytes: u64,
+        kind: Stream,
+        threads: usize,
+    },
+    /// Writes 8 KiB in place and calls `fdatasync` at each arrival. It enters its cgroup as soon as it is prepared, to
+    /// make the file of 1 MiB anew. See [`Workload::latencies`].
+    Commits {
+        file: PathBuf,
+        arrivals: Vec<f64>,
+    },
+    /// Reads a random 8 KiB through the cache at each arrival, with no readahead. See [`Workload::latencies`].
+    Lookups {
+        file: PathBuf,
+        bytes: u64,
+        arrivals: Vec<f64>,
+    },
+    /// Reads 4 KiB past the cache, so many times. See [`Workload::nanos_per_read`].
+    SmallReads {
+        device: PathBuf,
+        reads: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stream {
+    /// In place.
+    DirectWrite,
+    /// Each round empties the file and ends with a sync, as a backup does, so it allocates blocks all the time.
+    BufferedWrite,
+    DirectRead,
+    /// It only spins if the file fits in memory.
+    CachedRead,
 }
 
 impl Load {
@@ -174,6 +210,11 @@ impl Workload {
 
     #[track_caller]
     pub fn nanos_per_switch(&mut self) -> f64 {
+        self.report()
+    }
+
+    #[track_caller]
+    pub fn nanos_per_read(&mut self) -> f64 {
         self.report()
     }
 

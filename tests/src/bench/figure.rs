@@ -51,6 +51,7 @@ pub enum Figure {
     ThrottlingShare,
     ContentionShare,
     BareSwitch,
+    BareRead,
     AddedByProbe,
     AddedByRunqlat,
 }
@@ -114,6 +115,7 @@ impl Figure {
             Self::ThrottlingShare => ("% right cause, throttled", 1),
             Self::ContentionShare => ("% right cause, contended", 1),
             Self::BareSwitch => ("ns a bare switch", 0),
+            Self::BareRead => ("ns a bare read", 0),
             Self::AddedByProbe => ("ns added by cgflex", 0),
             Self::AddedByRunqlat => ("ns added by runqlat", 0),
         }

@@ -13,6 +13,7 @@ mod policy;
 mod scenarios;
 mod servers;
 mod shared;
+mod small_read;
 pub mod stats;
 mod switch;
 mod upgrade;
@@ -63,6 +64,8 @@ pub enum Scenario {
     /// What the probe and `runqlat` add to a context switch. Within one cgroup the agent only observes, so that
     /// needs no guest.
     Switch { agent: PathBuf, runqlat: PathBuf, between_cgroups: bool },
+    /// What the probe adds to a direct read from a disk with no delay.
+    SmallRead,
     /// This many elastic cgroups each wake every two seconds.
     Busy { cgroups: usize, disturbance: Disturbance },
 }
@@ -167,6 +170,7 @@ impl Job {
             Scenario::Switch { agent, runqlat, between_cgroups } => {
                 Run::new(policy, switch::measure(agent, runqlat, *between_cgroups), Vec::new())
             }
+            Scenario::SmallRead => Run::new(policy, small_read::measure(), Vec::new()),
             Scenario::Busy { cgroups, disturbance } => {
                 Run::new(policy, busy::measure(*cgroups, *disturbance), Vec::new())
             }

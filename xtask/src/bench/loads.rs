@@ -57,6 +57,7 @@ impl Load {
                 | Scenario::Scale { .. }
                 | Scenario::Accuracy { .. }
                 | Scenario::Switch { .. }
+                | Scenario::SmallRead
                 | Scenario::Busy { .. }
         )
     }
@@ -225,7 +226,12 @@ fn costs() -> Vec<Load> {
         let scenario = Scenario::Switch { agent: PathBuf::new(), runqlat: PathBuf::new(), between_cgroups };
         Load::new(name, scenario, &[Elastic], description.to_owned())
     };
-    let others = [switch("switch-within", false), switch("switch-between", true), scale(1000), scale(10_000)];
+    let small_read = "A process reads 4 KiB past the cache from a `null_blk` disk with no delay, with no agent and then \
+                      while one observes its cgroup. A nanosecond is an instruction. Each run takes the fastest of \
+                      its batches.";
+    let small_read = Load { runs: 1, ..Load::new("io-probe", Scenario::SmallRead, &[Elastic], small_read.to_owned()) };
+    let others =
+        [switch("switch-within", false), switch("switch-between", true), small_read, scale(1000), scale(10_000)];
     SERIES.map(accuracy).into_iter().chain(others).collect()
 }
 

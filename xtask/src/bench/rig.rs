@@ -111,6 +111,9 @@ impl<'a> Rig<'a> {
     fn tree(&self, has_servers: bool) -> Result<Tree> {
         let tree =
             if has_servers { Tree::servers(self.workspace) } else { Tree::busybox(self.workspace, Arch::Amd64) }?;
+        if !has_servers {
+            tree.add_disk_tools()?;
+        }
         self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
         Ok(tree)
     }

@@ -28,14 +28,15 @@ struct System {
 const SYSTEMD: System = System {
     suffix: "-systemd",
     contents: "systemd, Docker, Podman and PostgreSQL",
-    packages: "systemd,dbus,docker.io,podman,crun,netavark,openssl,apparmor,busybox-static,postgresql",
+    packages: "systemd,dbus,docker.io,podman,crun,netavark,openssl,apparmor,busybox-static,postgresql,e2fsprogs,dmsetup",
     unused: "usr/lib/*/libLLVM* usr/lib/*/libz3* usr/lib/postgresql/*/lib/bitcode usr/share/i18n",
 };
 const SERVERS: System = System {
-    suffix: "-servers",
-    contents: "PostgreSQL, Redis and stress-ng",
-    packages: "postgresql,redis-server,stress-ng,busybox-static",
-    unused: "usr/lib/*/libLLVM* usr/lib/*/libz3* usr/lib/*/dri usr/lib/*/perl usr/share/perl usr/share/i18n",
+    suffix: "-servers-xfs",
+    contents: "PostgreSQL, Redis, stress-ng and xfsprogs",
+    packages: "postgresql,redis-server,stress-ng,busybox-static,e2fsprogs,xfsprogs",
+    unused: "usr/lib/*/libLLVM* usr/lib/*/libz3* usr/lib/*/dri usr/lib/*/perl usr/share/perl usr/share/i18n \
+             usr/lib/python3* usr/bin/python3*",
 };
 
 /// Runs in a mount namespace of its own, since debootstrap mounts things.
@@ -61,7 +62,7 @@ const INIT: &str = "#!/bin/sh\nbusybox mount --bind / /mnt\ncd /mnt\nbusybox mou
      exec chroot . /lib/systemd/systemd --unit=guest-command.service --show-status=no --log-level=err\n";
 const UNIT: &str = "[Unit]\nWants=dbus.service\nAfter=dbus.service\n\n[Service]\nType=exec\n\
                     ExecStart=/bin/sh /report\nStandardOutput=tty\nTTYPath=/dev/console\n";
-/// The kernel has no modules, so there is no overlayfs and no network.
+/// A guest has no modules for overlayfs or for a network.
 const DOCKER: &str = "[Service]\nExecStart=\n\
                       ExecStart=/usr/sbin/dockerd -H fd:// --containerd=/run/containerd/containerd.sock \
                       --iptables=false --bridge=none --storage-driver=vfs\n";

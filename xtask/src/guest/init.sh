@@ -2,7 +2,7 @@
 # The first process of a guest: sets up a small system, runs /command and reports its exit status.
 set -e
 /bin/busybox --install -s /bin
-export PATH=/usr/local/bin:/bin RUST_BACKTRACE=0
+export PATH=/usr/local/bin:/bin:/sbin RUST_BACKTRACE=0
 mkdir -p /proc /sys /dev /tmp /run /etc /mnt
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
+use super::modules;
 use crate::{
     cargo::{Arch, Workspace},
     host::{apt::Suite, cache},
@@ -20,13 +21,24 @@ pub struct Series {
     /// Packages are named prefix, series, the rest of the version, suffix.
     prefix: &'static str,
     suffix: &'static str,
+    /// They take the prefix's place, where the modules and the list of built-in ones have packages of their own.
+    module_prefixes: &'static [&'static str],
 }
 
+const IMAGE: &str = "vmlinuz";
+const MODULES: &str = "modules";
+
 const SERIES: [Series; 4] = [
-    Series { name: "5.10", suite: "bullseye", prefix: "linux-image-", suffix: "-cloud-amd64-unsigned" },
-    Series { name: "6.1", suite: "bookworm", prefix: "linux-image-", suffix: "-cloud-amd64-unsigned" },
-    Series { name: "6.12", suite: "bookworm-backports", prefix: "linux-image-", suffix: "-cloud-amd64-unsigned" },
-    Series { name: "7", suite: "trixie-backports", prefix: "linux-binary-", suffix: "-cloud-amd64" },
+    Series::in_one_package("5.10", "bullseye"),
+    Series::in_one_package("6.1", "bookworm"),
+    Series::in_one_package("6.12", "bookworm-backports"),
+    Series {
+        name: "7",
+        suite: "trixie-backports",
+        prefix: "linux-binary-",
+        suffix: "-cloud-amd64",
+        module_prefixes: &["linux-modules-", "linux-base-"],
+    },
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,20 +73,36 @@ impl Kernel {
         name.parse().expect("a listed series")
     }
 
-    /// The file to boot. A series is fetched once and then kept.
+    /// The file to boot.
     pub fn image(&self, workspace: &Workspace, arch: Arch) -> Result<PathBuf> {
-        let series = match self {
-            Self::Series(series) => series,
-            Self::Image(file) => return Ok(file.clone()),
-        };
-        let image = workspace.cache("kernels")?.join(format!("vmlinuz-{}{}", series.name, arch.suffix()));
-        cache::made_once(image, |image| series.fetch(workspace, arch, image))
-            .with_context(|| format!("cannot fetch {self} (`--kernel IMAGE` boots one of your own)"))
+        match self {
+            Self::Series(series) => Ok(series.folder(workspace, arch)?.join(IMAGE)),
+            Self::Image(file) => Ok(file.clone()),
+        }
+    }
+
+    /// A folder to lay over a guest's root. Only a series for amd64 has one.
+    pub fn modules(&self, workspace: &Workspace, arch: Arch) -> Result<Option<PathBuf>> {
+        match self {
+            Self::Series(series) if arch == Arch::Amd64 => Ok(Some(series.folder(workspace, arch)?.join(MODULES))),
+            _ => Ok(None),
+        }
     }
 }
 
 impl Series {
-    fn fetch(&self, workspace: &Workspace, arch: Arch, image: &Path) -> Result<()> {
+    const fn in_one_package(name: &'static str, suite: &'static str) -> Self {
+        Self { name, suite, prefix: "linux-image-", suffix: "-cloud-amd64-unsigned", module_prefixes: &[] }
+    }
+
+    /// The image and its modules are fetched together and then kept, since they must be of one version.
+    fn folder(&self, workspace: &Workspace, arch: Arch) -> Result<PathBuf> {
+        let folder = workspace.cache("kernels")?.join(format!("linux-{}{}", self.name, arch.suffix()));
+        cache::made_once(folder, |folder| self.fetch(workspace, arch, folder))
+            .with_context(|| format!("cannot fetch Linux {} (`--kernel IMAGE` boots one of your own)", self.name))
+    }
+
+    fn fetch(&self, workspace: &Workspace, arch: Arch, folder: &Path) -> Result<()> {
         let suite = Suite::open(workspace, arch, self.suite)?;
         // A name differs from amd64's only in that word.
         let packages = suite.names_starting_with(self.prefix)?;
@@ -88,7 +116,17 @@ impl Series {
         let in_boot = list("boot").filter(|file| file.to_string_lossy().contains("/boot/vmlinuz-"));
         let beside_modules = list("usr/lib/modules").flat_map(|d| ["vmlinuz", "vmlinuz.unsigned"].map(|f| d.join(f)));
         let found = beside_modules.chain(in_boot).find(|file| file.is_file() && !file.is_symlink());
-        Ok(fs::rename(found.with_context(|| format!("{package} holds no vmlinuz"))?, image)?)
+        let draft = scratch.path().join("draft");
+        fs::create_dir(&draft)?;
+        fs::rename(found.with_context(|| format!("{package} holds no vmlinuz"))?, draft.join(IMAGE))?;
+
+        if arch == Arch::Amd64 {
+            for prefix in self.module_prefixes {
+                suite.unpack(&package.replace(self.prefix, prefix), &tree.join(prefix))?;
+            }
+            modules::extract(&tree, &draft.join(MODULES))?;
+        }
+        Ok(fs::rename(draft, folder)?)
     }
 
     fn newest<'a>(&self, packages: &'a [String]) -> Option<&'a String> {

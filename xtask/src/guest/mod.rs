@@ -5,6 +5,7 @@
 
 mod debian;
 mod kernel;
+mod modules;
 mod tree;
 mod verdict;
 
@@ -105,7 +106,8 @@ impl Guest<'_> {
         host::require_x86_64()?;
         let scratch = tempfile::tempdir_in(workspace.cache("guests")?)?;
         let mut qemu = self.qemu(workspace, scratch.path())?;
-        self.tree.pack(&scratch.path().join("initramfs"))?;
+        let modules = self.kernel.modules(workspace, self.tree.arch)?;
+        self.tree.pack(modules.as_deref(), &scratch.path().join("initramfs"))?;
         File::create(scratch.path().join("disk"))?.set_len(DISK_BYTES)?;
 
         let Self { name, kernel, cpus, .. } = self;

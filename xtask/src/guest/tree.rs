@@ -52,6 +52,12 @@ impl Tree {
         Ok(tree)
     }
 
+    /// Gives a [`Tree::busybox`] what formats and stacks disks. Busybox's own `mke2fs` makes no journal.
+    pub fn add_disk_tools(&self) -> Result<()> {
+        let tools = [("mkfs.ext4", "e2fsprogs"), ("mkfs.xfs", "xfsprogs"), ("dmsetup", "dmsetup")];
+        tools.iter().try_for_each(|(name, package)| self.add_program(name, &host::installed_program(name, package)?))
+    }
+
     pub fn set_command(&self, words: &[&str]) -> Result<()> {
         self.write(
             "/command",
@@ -73,15 +79,19 @@ impl Tree {
         Ok(fs::set_permissions(self.place(path)?, fs::Permissions::from_mode(0o755))?)
     }
 
-    pub(super) fn pack(&self, archive: &Path) -> Result<()> {
+    pub(super) fn pack(&self, modules: Option<&Path>, archive: &Path) -> Result<()> {
         // The kernel unpacks one archive after another.
         let mut archive = File::create(archive)?;
         if let Some(base) = &self.base {
             io::copy(&mut File::open(base)?, &mut archive)?;
         }
+        modules.into_iter().chain([self.root.path()]).try_for_each(|folder| self.append(folder, archive.try_clone()?))
+    }
+
+    fn append(&self, folder: &Path, archive: File) -> Result<()> {
         let mut pack = Command::new(&self.busybox);
         pack.args(["sh", "-c", r#"set -o pipefail; "$0" find . | "$0" cpio -o -H newc -R 0:0"#]).arg(&self.busybox);
-        pack.current_dir(&self.root).stdout(archive).read().map(drop)
+        pack.current_dir(folder).stdout(archive).read().map(drop)
     }
 
     pub fn add_binary(&self, path: &str, file: &Path) -> Result<()> {

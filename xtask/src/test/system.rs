@@ -39,9 +39,13 @@ impl System {
     /// Everything that is downloaded rather than built.
     pub fn base(self, workspace: &Workspace) -> Result<Tree> {
         match self {
-            Self::Busybox | Self::Arm64 => Tree::busybox(workspace, self.arch()),
-            Self::Tools => {
+            Self::Arm64 => Tree::busybox(workspace, Arch::Arm64),
+            Self::Busybox => {
                 let tree = Tree::busybox(workspace, Arch::Amd64)?;
+                tree.add_disk_tools().map(|()| tree)
+            }
+            Self::Tools => {
+                let tree = Self::Busybox.base(workspace)?;
                 for name in ["prometheus", "promtool"] {
                     tree.add_program(name, &host::guest_program(workspace, Arch::Amd64, name, "prometheus")?)?;
                 }

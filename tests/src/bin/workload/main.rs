@@ -4,6 +4,7 @@ mod build;
 mod burn;
 mod calls;
 mod doze;
+mod files;
 mod lock;
 mod ping_pong;
 mod redis;
@@ -13,7 +14,7 @@ use std::{
     fs,
     hint::black_box,
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -25,12 +26,14 @@ fn main() -> Result<()> {
     let mut orders = io::stdin().lines();
     let mut next_order = || orders.next().context("the input ended; this program is started by the tests");
     let (load, cgroup): (Load, Option<PathBuf>) = serde_json::from_str(&next_order()??)?;
+    // A file's dirty pages are written in the name of the cgroup that made it.
+    if matches!(load, Load::Commits { .. }) {
+        enter(cgroup.as_deref())?;
+    }
+    files::lay_out(&load)?;
     report("ready");
     next_order()??;
-    if let Some(cgroup) = cgroup {
-        cgflex_tests::require_guest();
-        fs::write(cgroup.join("cgroup.procs"), "0").with_context(|| format!("cannot enter {}", cgroup.display()))?;
-    }
+    enter(cgroup.as_deref())?;
     report("started");
 
     match load {
@@ -76,6 +79,10 @@ fn main() -> Result<()> {
                 black_box(vec![1u8; 1 << 20]).leak();
             }
         }
+        Load::Stream { file, bytes, kind, threads } => files::stream(&file, bytes, kind, threads)?,
+        Load::Commits { file, arrivals } => report(files::commits(&file, &arrivals)?),
+        Load::Lookups { file, bytes, arrivals } => report(files::lookups(&file, bytes, &arrivals)?),
+        Load::SmallReads { device, reads } => report(files::nanos_per_read(&device, reads)?),
         Load::PingPong { rounds, partner } => report(ping_pong::nanos_per_switch(rounds, partner.as_deref())?),
         Load::Doze { directories, interval } => {
             doze::start(&directories, interval)?;
@@ -84,6 +91,12 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn enter(cgroup: Option<&Path>) -> Result<()> {
+    let Some(cgroup) = cgroup else { return Ok(()) };
+    cgflex_tests::require_guest();
+    fs::write(cgroup.join("cgroup.procs"), "0").with_context(|| format!("cannot enter {}", cgroup.display()))
 }
 
 fn report(value: impl serde::Serialize) {
