@@ -125,6 +125,13 @@ impl SlowDisk {
         read(&format!("/sys/block/{}/dev", self.name)).trim().to_owned()
     }
 
+    /// Read and written.
+    pub fn completed_bytes(&self) -> u64 {
+        let stat = read(&format!("/sys/block/{}/stat", self.name));
+        let fields: Vec<u64> = stat.split_whitespace().map(|field| field.parse().expect("a number")).collect();
+        (fields[2] + fields[6]) * 512
+    }
+
     /// Formats it, and gives the folder where it is mounted.
     #[track_caller]
     pub fn mount(&self, filesystem: Filesystem) -> PathBuf {

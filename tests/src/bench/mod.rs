@@ -5,11 +5,13 @@ mod advice;
 mod busy;
 mod ceiling;
 mod cost;
+pub mod disks;
 mod figure;
 pub mod league;
 mod monitor;
 mod peers;
 mod policy;
+mod postgres;
 mod scenarios;
 mod servers;
 mod shared;
@@ -32,6 +34,10 @@ use serde::{Deserialize, Serialize};
 pub use servers::{Bursts, Demand};
 pub use shared::{Host, Part, Tenant};
 pub use work::Work;
+
+/// Begins the line of the console that holds an outcome, which is printed at once so that a guest that is
+/// stopped loses only one run.
+pub const OUTCOME_MARKER: &str = "outcome: ";
 
 /// In cores, for the group under test unless a scenario says otherwise.
 pub const REQUEST: f64 = 0.3;

@@ -5,15 +5,18 @@ use std::{
     fmt, fs,
     io::{BufRead, BufReader, Write},
     os::unix::net::UnixStream,
-    path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    path::Path,
+    process::{Child, Command},
     sync::{Once, OnceLock},
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::work::Running;
-use crate::{Cgroup, Load, PATIENCE, Process, Signal, Workload, arrivals, eventually};
+use super::{
+    postgres::{CONNECTIONS, Server, as_postgres, finish, pgbench, spawn, take_log},
+    work::Running,
+};
+use crate::{Cgroup, Load, PATIENCE, Process, Workload, arrivals, eventually};
 
 /// Silence and a burst by turns, silence first.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -70,7 +73,6 @@ fn cpu_seconds_of(group: &Cgroup, work: impl FnOnce()) -> f64 {
     group.cpu_seconds() - before
 }
 
-const CONNECTIONS: u32 = 4;
 const TABLE: &str = "CREATE TABLE orders AS SELECT id, id % 50 AS shop, id * 7 % 1000 AS price \
                      FROM generate_series(1, 10000) id; ALTER TABLE orders ADD PRIMARY KEY (id); ANALYZE orders";
 /// pgbench knows only one rate. So each connection counts its turns and skips the query in those
@@ -82,10 +84,9 @@ SELECT shop, sum(price) FROM orders WHERE id BETWEEN :first AND :first + 499 GRO
 \endif
 ";
 const SCRIPT_FILE: &str = "/tmp/orders.sql";
-const LOG_PREFIX: &str = "/tmp/pgbench";
 
 pub struct Postgres {
-    server: Process,
+    _server: Server,
     clients: Cgroup,
     pgbench: Option<Child>,
     rate: f64,
@@ -105,18 +106,7 @@ impl Postgres {
         // Measured once, so that every policy meets the same load.
         static COST: OnceLock<f64> = OnceLock::new();
         static FILLED: Once = Once::new();
-        let mut command = as_postgres(group, "postgres");
-        command.arg("-D").arg(versioned("/etc/postgresql").join("main")).args(["-k", "/tmp", "-p", "5432", "-h", ""]);
-        for setting in
-            ["ssl=off", "jit=off", "autovacuum=off", "dynamic_shared_memory_type=sysv", "shared_buffers=16MB"]
-        {
-            command.args(["-c", setting]);
-        }
-        let (mut server, clients) = (Process::spawn(&mut command), client_group(bursts));
-        eventually(PATIENCE, "PostgreSQL is ready", || {
-            assert!(server.is_running(), "PostgreSQL ended");
-            server.log().contains("ready to accept connections")
-        });
+        let (server, clients) = (Server::start(group, &["shared_buffers=16MB"]), client_group(bursts));
         FILLED.call_once(|| {
             finish(spawn(as_postgres(&clients, "psql").args(["-c", TABLE])));
             fs::write(SCRIPT_FILE, SCRIPT).expect("a writable /tmp");
@@ -124,7 +114,7 @@ impl Postgres {
         let measure_cost = || {
             let cost = |all| {
                 let turns = Turns { silent: 0, cycle: 1, all };
-                cpu_seconds_of(group, || finish(spawn(&mut pgbench(&clients, turns))))
+                cpu_seconds_of(group, || finish(spawn(&mut client(&clients, turns, None))))
             };
             // The first run warms the server up, and the difference leaves out connecting.
             let [_, few, many] = [5, 5, 105].map(cost);
@@ -133,38 +123,24 @@ impl Postgres {
         let rate = bursts.demand.rate(|| *COST.get_or_init(measure_cost));
         let [silent, busy] = [bursts.off, bursts.on].map(|span| (span * rate / f64::from(CONNECTIONS)).ceil() as u32);
         let turns = Turns { silent, cycle: silent + busy, all: bursts.count * (silent + busy) };
-        Self { server, clients, pgbench: None, rate, turns }
+        Self { _server: server, clients, pgbench: None, rate, turns }
     }
 }
 
 impl Running for Postgres {
     fn go(&mut self) {
-        let mut command = pgbench(&self.clients, self.turns);
-        command.arg(format!("--rate={}", self.rate)).args(["--log", "--log-prefix", LOG_PREFIX]);
-        self.pgbench = Some(spawn(&mut command));
+        self.pgbench = Some(spawn(&mut client(&self.clients, self.turns, Some(self.rate))));
     }
 
     fn latencies(&mut self) -> Vec<f64> {
         let pgbench = self.pgbench.take().expect("a started client");
-        let log = format!("{LOG_PREFIX}.{}", pgbench.id());
+        let pid = pgbench.id();
         finish(pgbench);
-        let latencies = latencies_in(&fs::read_to_string(&log).expect("pgbench's log"), self.turns);
-        fs::remove_file(log).expect("pgbench's log");
-        latencies
+        latencies_in(&take_log(pid), self.turns)
     }
 
     fn rate(&self) -> Option<f64> {
         Some(self.rate)
-    }
-}
-
-impl Drop for Postgres {
-    /// A clean shutdown spares the next run a recovery.
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.server.signal(Signal::SIGINT);
-            self.server.wait();
-        }
     }
 }
 
@@ -184,39 +160,10 @@ fn latencies_in(log: &str, turns: Turns) -> Vec<f64> {
 }
 
 /// It runs a number of turns and not for a time, which would drop a backlog from the log.
-fn pgbench(group: &Cgroup, Turns { silent, cycle, all }: Turns) -> Command {
-    let mut command = as_postgres(group, "pgbench");
-    command.args(["--no-vacuum", "--protocol=prepared", "--random-seed=1", "--file", SCRIPT_FILE, "-Dturn=-1"]);
-    command.args([
-        format!("-c{CONNECTIONS}"),
-        format!("-t{all}"),
-        format!("-Dsilent={silent}"),
-        format!("-Dcycle={cycle}"),
-    ]);
+fn client(group: &Cgroup, Turns { silent, cycle, all }: Turns, rate: Option<f64>) -> Command {
+    let mut command = pgbench(group, SCRIPT_FILE, rate);
+    command.arg("-Dturn=-1").args([format!("-t{all}"), format!("-Dsilent={silent}"), format!("-Dcycle={cycle}")]);
     command
-}
-
-fn as_postgres(group: &Cgroup, program: &str) -> Command {
-    let mut command = group.command("setpriv");
-    command.args(["--reuid=postgres", "--regid=postgres", "--init-groups"]);
-    command.arg(versioned("/usr/lib/postgresql").join("bin").join(program));
-    command.env("PGHOST", "/tmp").current_dir("/tmp");
-    command
-}
-
-/// Debian names a directory after PostgreSQL's version.
-fn versioned(parent: &str) -> PathBuf {
-    let entry = fs::read_dir(parent).ok().and_then(|mut entries| entries.next()?.ok());
-    entry.unwrap_or_else(|| panic!("{parent} holds no PostgreSQL")).path()
-}
-
-fn spawn(command: &mut Command) -> Child {
-    command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().expect("a shell")
-}
-
-fn finish(client: Child) {
-    let output = client.wait_with_output().expect("our own child");
-    assert!(output.status.success(), "a client failed: {}", String::from_utf8_lossy(&output.stderr));
 }
 
 const REDIS_SOCKET: &str = "/tmp/redis.sock";

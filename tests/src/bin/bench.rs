@@ -3,16 +3,17 @@
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use cgflex_tests::bench::{Job, league::Fixture};
+use cgflex_tests::bench::{Job, disks, league::Fixture};
 use serde::de::DeserializeOwned;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     match arguments.as_slice() {
         [word, fixture] if word == "league" => read::<Fixture>(fixture).map(|fixture| fixture.play()),
+        [word, fixture] if word == "disks" => read::<disks::Fixture>(fixture).map(disks::Fixture::play),
         [job, answer] => fs::write(answer, serde_json::to_vec(&read::<Job>(job)?.perform())?)
             .with_context(|| format!("cannot write {answer}")),
-        _ => bail!("usage: bench JOB ANSWER, or bench league FIXTURE; `cargo xtask bench` runs this"),
+        _ => bail!("usage: bench JOB ANSWER, or bench league|disks FIXTURE; `cargo xtask bench` runs this"),
     }
 }
 

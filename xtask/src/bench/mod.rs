@@ -1,13 +1,16 @@
 //! `cargo xtask bench`: runs loads under each policy, keeps the raw results, and reports on them.
 
 pub mod arrivals;
+mod disks;
 pub mod hosts;
 mod league;
 mod loads;
 mod plot;
+mod ratio;
 mod report;
 mod results;
 mod rig;
+mod suite;
 pub mod table;
 mod targets;
 
@@ -39,6 +42,8 @@ const MANUAL: &str = "docs/performance.md";
 enum Suite {
     /// Compare cgflex with its rivals on hosts of 2 to 16 CPUs
     League(league::Options),
+    /// Compare cgflex with its rivals where a neighbour takes a database's disk or memory
+    Disks(disks::Options),
 }
 
 #[derive(clap::Args)]
@@ -72,8 +77,10 @@ pub struct Options {
 }
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    if let Some(Suite::League(options)) = &options.suite {
-        return league::run(workspace, options);
+    match &options.suite {
+        Some(Suite::League(options)) => return league::run(workspace, options),
+        Some(Suite::Disks(options)) => return disks::run(workspace, options),
+        None => {}
     }
     let all = loads::all(options.traces.as_deref())?;
     let all_names: Vec<String> = all.iter().map(|load| load.name.clone()).collect();

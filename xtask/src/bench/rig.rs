@@ -9,10 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use cgflex_tests::bench::{
-    Answer, Job, Scenario,
-    league::{Fixture, OUTCOME_MARKER, Outcome},
-};
+use cgflex_tests::bench::{Answer, Job, OUTCOME_MARKER, Scenario};
+use serde::{Serialize, de::DeserializeOwned};
 use tempfile::TempDir;
 
 use crate::{
@@ -25,6 +23,16 @@ use crate::{
 
 /// Longer than any one run, each of which prints a line, even at a low priority on a busy machine.
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
+
+/// A guest in which a suite makes some runs.
+pub struct Boot<'a> {
+    pub suite: &'a str,
+    pub name: &'a str,
+    pub kernel: &'a str,
+    pub cpus: u32,
+    pub has_servers: bool,
+    pub runs: usize,
+}
 
 pub struct Rig<'a> {
     workspace: &'a Workspace,
@@ -58,18 +66,17 @@ impl<'a> Rig<'a> {
     }
 
     /// Hands each outcome to `keep` as soon as it is known.
-    pub fn play(
+    pub fn play<O: DeserializeOwned>(
         &self,
-        name: &str,
-        kernel: &Kernel,
-        cpus: u32,
-        fixture: &Fixture,
-        mut keep: impl FnMut(Outcome),
+        boot: &Boot,
+        fixture: &impl Serialize,
+        mut keep: impl FnMut(O),
     ) -> Result<()> {
-        let tree = self.tree(fixture.stage.needs_servers())?;
+        let Boot { suite, name, cpus, runs, .. } = *boot;
+        let (tree, kernel) = (self.tree(boot.has_servers)?, &Kernel::series(boot.kernel));
         tree.write("/fixture.json", serde_json::to_vec(fixture)?)?;
-        tree.set_command(&["bench", "league", "/fixture.json"])?;
-        let (longest_silence, longest_run) = (LONGEST_RUN, LONGEST_RUN * fixture.rivals.len() as u32);
+        tree.set_command(&["bench", suite, "/fixture.json"])?;
+        let (longest_silence, longest_run) = (LONGEST_RUN, LONGEST_RUN * runs as u32);
         let guest = Guest { name, kernel, tree: &tree, clock: Clock::Counted, cpus, longest_silence, longest_run };
         let mut heard = 0;
         guest.run(self.workspace, |line| {
@@ -78,7 +85,7 @@ impl<'a> Rig<'a> {
                 keep(outcome);
             }
         })?;
-        ensure!(heard == fixture.rivals.len(), "the console garbled an outcome");
+        ensure!(heard == runs, "the console garbled an outcome");
         Ok(())
     }
 

@@ -7,11 +7,7 @@ use std::{collections::BTreeMap, ops::Not};
 
 use serde::{Deserialize, Serialize};
 
-use super::Work;
-
-/// Begins the line of the console that holds an [`Outcome`], which is printed at once so that a guest that is
-/// stopped loses only one run.
-pub const OUTCOME_MARKER: &str = "outcome: ";
+use super::{OUTCOME_MARKER, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -7,18 +7,20 @@ mod targets;
 
 use std::{fs, path::PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use cgflex_tests::bench::league::{Fixture, Rival};
 use saved::Saved;
 use scenes::Scene;
 use tables::Standing;
 
-use super::{MANUAL, Rig, arrivals::Traces, publish};
-use crate::{
-    cargo::Workspace,
-    guest::{self, Kernel},
-    process::say,
+use super::{
+    MANUAL, Rig,
+    arrivals::Traces,
+    publish,
+    rig::Boot,
+    suite::{self, RunFile},
 };
+use crate::{cargo::Workspace, guest, process::say};
 
 #[derive(clap::Args)]
 #[group(id = "league")]
@@ -58,7 +60,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 
     let (rig, file) = (Rig::build(workspace, &options.guest)?, workspace.cache("bench")?.join("league.jsonl"));
     say(format!("Runs are saved in {}, and only those that it lacks are made", file.display()));
-    let saved = Saved::new(file, rig.agent())?;
+    let saved = Saved(RunFile::new(file, rig.agent())?);
     let mut failures = Vec::new();
     if !options.saved {
         if options.traces.is_none() {
@@ -89,19 +91,8 @@ fn standings<'a>(scenes: &[&'a Scene], saved: &Saved) -> Result<Vec<Standing<'a>
     scenes.iter().map(|scene| Ok(Standing { scene, runs: saved.of(scene)? })).collect()
 }
 
-/// Naming no scene chooses them all, and so does naming no rival.
 fn choose<'a>(all: &'a [Scene], words: &[String]) -> Result<(Vec<&'a Scene>, Vec<Rival>)> {
-    let (scene_names, rival_names) = (Vec::from_iter(all.iter().map(|scene| scene.name)), Rival::ALL.map(Rival::name));
-    if let Some(word) = words.iter().find(|word| !scene_names.iter().chain(&rival_names).any(|name| name == word)) {
-        let (scenes, rivals) = (scene_names.join(", "), rival_names.join(", "));
-        bail!("{word:?} is neither a scene nor a rival\n  scenes: {scenes}\n  rivals: {rivals}");
-    }
-    let is_named = |name: &str| words.iter().any(|word| word == name);
-    let is_chosen = |name, names: &[&str]| is_named(name) || !names.iter().any(|name| is_named(name));
-    Ok((
-        all.iter().filter(|scene| is_chosen(scene.name, &scene_names)).collect(),
-        Rival::ALL.into_iter().filter(|rival| is_chosen(rival.name(), &rival_names)).collect(),
-    ))
+    suite::choose((all, |scene| scene.name), (&Rival::ALL, Rival::name), words)
 }
 
 /// The missing runs. A boot costs about as much as a run, so a scene is split only to keep every core busy.
@@ -125,8 +116,15 @@ fn boots<'a>(standings: &[Standing<'a>], rivals: &[Rival], only_first: bool) -> 
 
 fn play(rig: &Rig, scene: &Scene, rivals: Vec<Rival>, saved: &Saved) -> Result<()> {
     let (fixture, mut kept) = (Fixture { stage: scene.stage.clone(), rivals }, Vec::new());
-    let kernel = Kernel::series(scene.kernel);
-    rig.play(scene.name, &kernel, scene.cpus, &fixture, |outcome| kept.push(saved.add(scene, outcome)))?;
+    let boot = Boot {
+        suite: "league",
+        name: scene.name,
+        kernel: scene.kernel,
+        cpus: scene.cpus,
+        has_servers: scene.stage.needs_servers(),
+        runs: fixture.rivals.len(),
+    };
+    rig.play(&boot, &fixture, |outcome| kept.push(saved.add(scene, outcome)))?;
     kept.into_iter().collect()
 }
 

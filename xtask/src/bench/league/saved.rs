@@ -1,52 +1,23 @@
 //! The runs that have been made, a line each, so that the league can be stopped and taken up again.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    path::{Path, PathBuf},
-};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cgflex_tests::bench::league::{Outcome, Rival};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::scenes::Scene;
+use crate::bench::suite::{self, RunFile};
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Run {
-    pub scene: String,
-    /// Of the scene, and for cgflex of its binary too. A run counts only while those stay as they were.
-    pub fingerprint: String,
-    #[serde(flatten)]
-    pub outcome: Outcome,
-}
+pub type Run = suite::Run<Outcome>;
 
-pub struct Saved {
-    file: PathBuf,
-    agent_digest: String,
-}
+pub struct Saved(pub RunFile);
 
 impl Saved {
-    pub fn new(file: PathBuf, agent: &Path) -> Result<Self> {
-        let agent = fs::read(agent).with_context(|| format!("cannot read {}", agent.display()))?;
-        Ok(Self { file, agent_digest: digest(&agent) })
-    }
-
     pub fn add(&self, scene: &Scene, outcome: Outcome) -> Result<()> {
-        let run = Run { scene: scene.name.to_owned(), fingerprint: self.fingerprint(scene, outcome.rival), outcome };
-        // In one write, since guests end their runs side by side.
-        let line = serde_json::to_string(&run)? + "\n";
-        let written = File::options().create(true).append(true).open(&self.file)?.write_all(line.as_bytes());
-        written.with_context(|| format!("cannot write {}", self.file.display()))
+        self.0.add(&Run { scene: scene.name.to_owned(), fingerprint: self.fingerprint(scene, outcome.rival), outcome })
     }
 
     /// Each rival's earliest runs, up to the number that the scene fixes, so that a later run replaces none.
     pub fn of(&self, scene: &Scene) -> Result<Vec<Run>> {
-        let text = if self.file.exists() { fs::read_to_string(&self.file)? } else { String::new() };
-        let all: Result<Vec<Run>, _> = text.lines().map(serde_json::from_str).collect();
-        let all =
-            all.with_context(|| format!("cannot understand {}; delete it to start afresh", self.file.display()))?;
+        let all: Vec<Run> = self.0.read()?;
         let runs_of = |rival| {
             let fingerprint = self.fingerprint(scene, rival);
             let counts = move |run: &&Run| run.outcome.rival == rival && run.fingerprint == fingerprint;
@@ -57,17 +28,13 @@ impl Saved {
 
     fn fingerprint(&self, scene: &Scene, rival: Rival) -> String {
         let mut stage = scene.stage.clone();
-        let agent = (rival == Rival::Cgflex).then_some(&self.agent_digest);
+        let agent = (rival == Rival::Cgflex).then_some(&self.0.agent_digest);
         if agent.is_none() {
             stage.config.clear();
             stage.tenants.iter_mut().for_each(|tenant| tenant.keys = None);
         }
-        digest(&serde_json::to_vec(&(scene.name, scene.kernel, scene.cpus, stage, agent)).expect("plain data"))
+        suite::fingerprint(&(scene.name, scene.kernel, scene.cpus, stage, agent))
     }
-}
-
-fn digest(bytes: &[u8]) -> String {
-    format!("{:.16x}", Sha256::digest(bytes))
 }
 
 #[cfg(test)]
@@ -78,7 +45,8 @@ mod tests {
     #[test]
     fn a_run_counts_until_its_scene_or_its_agent_changes_and_is_never_replaced() {
         let directory = tempfile::tempdir().unwrap();
-        let saved = |agent: &str| Saved { file: directory.path().join("runs"), agent_digest: agent.to_owned() };
+        let saved =
+            |agent: &str| Saved(RunFile { path: directory.path().join("runs"), agent_digest: agent.to_owned() });
         let mut scene = scenes::all(Traces(None)).unwrap().remove(0);
         let allowed = scene.runs_of(Rival::Cgflex);
         for (number, rival) in [vec![Rival::Oracle], vec![Rival::Cgflex; allowed + 1]].concat().into_iter().enumerate()

@@ -5,12 +5,11 @@ use cgflex_tests::bench::{
     stats::Spread,
 };
 
-use super::{
-    saved::Run,
-    scenes::Scene,
-    targets::{Bound, Tail},
+use super::{saved::Run, scenes::Scene, targets::Tail};
+use crate::bench::{
+    ratio::{self, Ratio},
+    table::markdown,
 };
-use crate::bench::table::markdown;
 
 const HEADLINE_SCENES: [&str; 3] = ["surge", "late-hog", "bursts-8"];
 const HEADLINE_POLICIES: [(&str, Rival); 4] = [
@@ -65,14 +64,7 @@ impl Standing<'_> {
     }
 
     fn verdict(&self) -> &'static str {
-        let ratios = self.ratios();
-        if ratios.iter().any(Ratio::is_missed) {
-            "**missed**"
-        } else if ratios.iter().all(|ratio| ratio.value.is_some()) {
-            "met"
-        } else {
-            "runs missing"
-        }
+        ratio::verdict(&self.ratios())
     }
 
     fn cell(&self, rival: Rival) -> String {
@@ -99,27 +91,6 @@ impl Standing<'_> {
             "\n### {name}\n\n{} s on {cpus} CPUs, on Linux {}. {description}\n\n{table}",
             stage.seconds, first.kernel
         )
-    }
-}
-
-struct Ratio {
-    /// `None` while runs are missing.
-    value: Option<f64>,
-    target: Option<Bound>,
-}
-
-impl Ratio {
-    fn is_missed(&self) -> bool {
-        self.value.zip(self.target).is_some_and(|(value, target)| !target.admits(value))
-    }
-
-    fn cell(&self) -> String {
-        let value = match self.value {
-            Some(value) if self.is_missed() => format!("**{value:.2}**"),
-            Some(value) => format!("{value:.2}"),
-            None => "-".to_owned(),
-        };
-        self.target.map_or_else(|| value.clone(), |target| format!("{value} ({target})"))
     }
 }
 

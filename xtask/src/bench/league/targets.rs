@@ -1,8 +1,8 @@
 //! What cgflex must reach in a scene, as ratios of its medians to those of its rivals.
 
-use std::fmt;
-
 use cgflex_tests::bench::league::Latency;
+
+use crate::bench::ratio::Bound;
 
 #[derive(Clone, Copy)]
 pub struct Targets {
@@ -52,30 +52,6 @@ impl Tail {
         match self {
             Self::P95 => latency.p95_ms,
             Self::P99 => latency.p99_ms,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Bound {
-    AtMost(f64),
-    AtLeast(f64),
-}
-
-impl Bound {
-    pub fn admits(self, ratio: f64) -> bool {
-        match self {
-            Self::AtMost(most) => ratio <= most,
-            Self::AtLeast(least) => ratio >= least,
-        }
-    }
-}
-
-impl fmt::Display for Bound {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::AtMost(most) => write!(formatter, "≤ {most}"),
-            Self::AtLeast(least) => write!(formatter, "≥ {least}"),
         }
     }
 }
