@@ -23,6 +23,7 @@ static AGENT_PID: Global<u32> = Global::new(0);
 static AGENT_NAMESPACE: Global<u32> = Global::new(0);
 
 const TASK_RUNNING: u32 = 0;
+const TASK_UNINTERRUPTIBLE: u32 = 2;
 const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
 const SERVING_SOFTIRQ: u32 = 0x100;
@@ -78,6 +79,11 @@ impl Task {
     #[inline(always)]
     pub fn is_runnable(self) -> bool {
         read::<u32>(self.0, offset!(task_state)) == TASK_RUNNING
+    }
+
+    #[inline(always)]
+    pub fn is_blocked(self) -> bool {
+        read::<u32>(self.0, offset!(task_state)) & TASK_UNINTERRUPTIBLE != 0
     }
 
     #[inline(always)]
@@ -161,6 +167,11 @@ impl Task {
 pub struct Cgroup(Address);
 
 impl Cgroup {
+    /// The one whose dirty pages a `bdi_writeback` holds.
+    #[inline(always)]
+    pub fn of_writeback(writeback: Address) -> Self {
+        Self(read(read(writeback, offset!(writeback_memory_css)), offset!(css_cgroup)))
+    }
     /// Like the id it is never used again, and it takes one read less.
     #[inline(always)]
     pub fn serial(self) -> u64 {
@@ -189,6 +200,47 @@ impl Cgroup {
     pub fn parent(self) -> Option<Self> {
         let css: Address = read(self.0, offset!(cgroup_parent_css));
         if css.is_null() { None } else { Some(Self(read(css, offset!(css_cgroup)))) }
+    }
+}
+
+/// One request to a block device.
+#[derive(Clone, Copy)]
+pub struct Bio(Address);
+
+impl Bio {
+    #[inline(always)]
+    pub fn new(address: Address) -> Self {
+        Self(address)
+    }
+
+    /// `None` if it is no read either, as a discard is not. A flush counts as a write of nothing.
+    #[inline(always)]
+    pub fn is_write(self) -> Option<bool> {
+        let operation = read::<u32>(self.0, offset!(bio_flags)) & 0xff;
+        (operation <= 1).then_some(operation == 1)
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> u32 {
+        read(self.0, offset!(bio_bytes))
+    }
+
+    /// The major and minor number of the whole device.
+    #[inline(always)]
+    pub fn disk(self) -> (u32, u32) {
+        let device = if offset!(bio_device) == ABSENT { self.0 } else { read(self.0, offset!(bio_device)) };
+        let disk: Address = read(device, offset!(disk_pointer));
+        (read(disk, offset!(disk_major)), read(disk, offset!(disk_minor)))
+    }
+
+    /// The one that the io controller charges.
+    #[inline(always)]
+    pub fn cgroup(self) -> Option<Cgroup> {
+        if offset!(bio_group) == ABSENT {
+            return None;
+        }
+        let controller = read(read(self.0, offset!(bio_group)), offset!(group_controller));
+        Some(Cgroup(read(controller, offset!(controller_cgroup))))
     }
 }
 

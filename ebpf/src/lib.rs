@@ -63,6 +63,8 @@ pub struct Counts {
     pub sleeps: u64,
     pub contention: Histogram,
     pub throttled: Histogram,
+    /// Uninterruptible sleep, as for a disk or a filesystem's journal. It grows when the thread next sleeps.
+    pub blocked_ns: u64,
 }
 
 /// How many slots each CPU counts for by itself.
@@ -154,8 +156,10 @@ pub struct Control {
     pub pair_mask: u64,
     /// How many slots have the role [`HUNGRY`].
     pub hungry_slots: u64,
+    /// One less than the number of cells that each CPU uses in the table of traffic, which is a power of two.
+    pub traffic_mask: u64,
     /// Keeps the fields below off the cache line that every wake-up reads.
-    pub padding: [u64; 2],
+    pub padding: u64,
     /// Cleared by the probe when it wakes the agent, and set again by the agent.
     pub armed: u64,
     pub lost_waits: u64,
@@ -212,6 +216,40 @@ impl PairCell {
 
     pub const fn amount(self) -> u32 {
         self.0 as u32
+    }
+}
+
+/// How many cells each CPU has in the table of traffic.
+pub const TRAFFIC_CELLS: u32 = 2048;
+
+/// What one slot has read from one block device, or written to it, since the agent last emptied the cell.
+#[repr(C)]
+pub struct TrafficCell {
+    /// A [`TrafficKey`], or zero in a free cell.
+    pub key: u64,
+    pub bytes: u64,
+    pub operations: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TrafficKey(pub u64);
+
+impl TrafficKey {
+    pub const fn new(slot: u64, major: u32, minor: u32, is_write: bool) -> Self {
+        Self(((major as u64) << 48) | ((minor as u64) << 16) | ((is_write as u64) << SLOT_BITS) | slot)
+    }
+
+    pub const fn slot(self) -> u32 {
+        self.0 as u32 % SLOTS
+    }
+
+    pub const fn is_write(self) -> bool {
+        (self.0 >> SLOT_BITS) & 1 == 1
+    }
+
+    /// The device's major and minor number.
+    pub const fn device(self) -> (u32, u32) {
+        ((self.0 >> 48) as u32, (self.0 >> 16) as u32)
     }
 }
 
@@ -275,4 +313,20 @@ pub struct Offsets {
     pub cpu_device_interrupts: u64,
     /// Not an offset: the bits of the preempt count that are set only in a hardware interrupt.
     pub hardirq_mask: u64,
+    /// [`ABSENT`] if the kernel lacks any of the fields below that have no such note. No traffic is counted then.
+    pub bio_flags: u64,
+    pub bio_bytes: u64,
+    /// [`ABSENT`] before Linux 5.12, where a bio points straight at its disk.
+    pub bio_device: u64,
+    /// In that device, or else in the bio.
+    pub disk_pointer: u64,
+    pub disk_major: u64,
+    pub disk_minor: u64,
+    /// The way from a bio to the cgroup that the io controller charges. The first may be [`ABSENT`].
+    pub bio_group: u64,
+    pub group_controller: u64,
+    pub controller_cgroup: u64,
+    pub writeback_memory_css: u64,
+    /// Not an offset: 1 before Linux 5.11, where the tracepoint of a bio gives the queue first.
+    pub bio_argument: u64,
 }

@@ -1,4 +1,4 @@
-//! Measures how long tasks wait for a CPU, why, and behind whom.
+//! Measures how long tasks wait for a CPU, why, and behind whom. It also counts who uses each disk.
 //!
 //! A wait starts when a task wakes or is preempted, and ends when it next runs. The part of it
 //! in which the task's queue was throttled comes from the kernel's own throttle clock; the rest
@@ -19,6 +19,7 @@ mod pairs;
 mod rest;
 mod slots;
 mod tallies;
+mod traffic;
 mod waiters;
 mod wakeups;
 
@@ -26,7 +27,7 @@ use aya_ebpf::{helpers::bpf_ktime_get_ns, macros::btf_tracepoint, programs::BtfT
 use aya_log_ebpf::{debug, warn};
 use cgflex_ebpf::{Cpu, Deed, IDLE, NO_ROW, SHARES_QUOTA, TURNS, Tally};
 
-use kernel::{Queue, Task, elapsed};
+use kernel::{Bio, Cgroup, Queue, Task, elapsed};
 use maps::{CONTROL, CPUS, cell};
 
 /// Shorter waits are the cost of switching, not somebody's fault.
@@ -61,6 +62,31 @@ pub fn sched_wakeup_new(context: BtfTracePointContext) -> i32 {
         rest::begin_life(home);
         waiters::begin(home, pid, task.queue(), true);
     }
+    0
+}
+
+#[btf_tracepoint(function = "block_bio_queue")]
+pub fn block_bio_queue(context: BtfTracePointContext) -> i32 {
+    traffic::note(Bio::new(context.arg(0)));
+    0
+}
+
+/// For the kernels whose tracepoint gives the queue first.
+#[btf_tracepoint(function = "block_bio_queue")]
+pub fn block_bio_queue_second(context: BtfTracePointContext) -> i32 {
+    traffic::note(Bio::new(context.arg(1)));
+    0
+}
+
+#[btf_tracepoint(function = "writeback_start")]
+pub fn writeback_start(context: BtfTracePointContext) -> i32 {
+    traffic::begin_flush(Cgroup::of_writeback(context.arg(0)));
+    0
+}
+
+#[btf_tracepoint(function = "writeback_written")]
+pub fn writeback_written(_: BtfTracePointContext) -> i32 {
+    traffic::end_flush();
     0
 }
 
@@ -134,6 +160,7 @@ fn leave(task: Task, preempted: bool, queue: Queue, tally: Option<&mut Tally>) -
     waiters::cancel(home, pid);
     let counts = &mut tally?.counts;
     counts.sleeps = counts.sleeps.wrapping_add(1);
+    rest::count_block(home, task, pid, counts);
     if !task.is_exiting() {
         rest::sleep(home, task, pid, queue.clock, counts);
     }

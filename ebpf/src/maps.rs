@@ -5,7 +5,7 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, RingBuf},
 };
-use cgflex_ebpf::{Control, Cpu, SLOTS, Slot, Tally};
+use cgflex_ebpf::{Control, Cpu, SLOTS, Slot, Tally, TrafficCell};
 
 /// A task that is waiting for a CPU. A `pid` of zero marks a free cell. Each has a cache line to itself.
 #[repr(C, align(64))]
@@ -22,8 +22,8 @@ pub struct Waiter {
     /// This and the fields below outlast a wait, and are used only in a task's home cell. See [`crate::rest`].
     pub last_woken: u16,
     pub earned_ns: u32,
-    /// Zero while it is awake.
-    pub asleep_since: u64,
+    /// When it went to sleep, or else for how long it was last blocked. Its lowest bits tell which.
+    pub sleep: u64,
     pub run_ns_at_waking: u64,
 }
 
@@ -33,6 +33,7 @@ const _: () = assert!(size_of::<Waiter>() == 64 && cgflex_ebpf::MOST_REST_NS <= 
 pub const WAITER_CELLS: u32 = 1 << 16;
 pub const SPARE_CELLS: u32 = 1 << 12;
 pub const CACHE_CELLS: u32 = 1 << 16;
+pub const FLUSHER_CELLS: u32 = 1 << 12;
 
 /// Only an array that can be mapped starts on a cache line.
 #[map]
@@ -56,7 +57,7 @@ pub static ROLES: Array<u64> = Array::with_max_entries(SLOTS, BPF_F_MMAPABLE);
 #[map]
 pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// The numbers of the online CPUs. The agent gives this and the next two a row for each.
+/// The numbers of the online CPUs. The agent gives this and the next three a row for each.
 #[map]
 pub static ONLINE: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
@@ -65,6 +66,13 @@ pub static PAIRS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static TALLIES: Array<Tally> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static TRAFFIC: Array<TrafficCell> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// The kernel threads that are writing dirty pages back. Each word has a thread's id above the slot that it works for.
+#[map]
+pub static FLUSHERS: Array<u64> = Array::with_max_entries(FLUSHER_CELLS, 0);
 
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);

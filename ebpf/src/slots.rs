@@ -25,7 +25,11 @@ pub fn of_next(task: Task, cpu: &mut Cpu) -> u64 {
 
 #[inline(always)]
 pub fn of(task: Task, generation: u64) -> u64 {
-    let cgroup = task.cgroup();
+    of_cgroup(task.cgroup(), generation)
+}
+
+#[inline(always)]
+pub fn of_cgroup(cgroup: Cgroup, generation: u64) -> u64 {
     look_up(cgroup, cgroup.serial(), generation)
 }
 

@@ -1,4 +1,4 @@
-//! Wires the five parts together. `run`, `exec`, `restore`, `diff` and `replay` all drive it.
+//! Wires the six parts together. `run`, `exec`, `restore`, `diff` and `replay` all drive it.
 //!
 //! Each part owns its state, may read those before it, and knows nothing of those after it. What a later part learns
 //! for an earlier one is carried there by the engine.
@@ -14,6 +14,7 @@ mod view;
 use std::sync::Arc;
 
 use crate::{
+    guard::Guard,
     inventory::Inventory,
     meter::Meter,
     model::Time,
@@ -28,6 +29,7 @@ pub struct Engine {
     pub inventory: Inventory,
     pub meter: Meter,
     pub tuner: Tuner,
+    pub guard: Guard,
     pub reconciler: Reconciler,
     pub units: Units,
     pub setup: Arc<Setup>,
@@ -43,8 +45,9 @@ impl Engine {
     pub fn start(setup: Setup, policy: Arc<Policy>, host: &mut dyn Host) -> Self {
         let (inventory, setup) = (Inventory::new(&setup, policy.clone()), Arc::new(setup));
         let tuner = Tuner::succeeding(setup.handover.clone());
+        let guard = Guard::succeeding(&setup.handover.guarded);
         let (meter, reconciler, units, session, now, first_pass) = Default::default();
-        let mut engine = Self { inventory, meter, tuner, reconciler, units, setup, session, now, first_pass };
+        let mut engine = Self { inventory, meter, tuner, guard, reconciler, units, setup, session, now, first_pass };
         engine.handle(Event::Reload(policy), host);
         engine
     }

@@ -14,6 +14,8 @@ pub mod meter;
 
 pub mod tuner;
 
+pub mod guard;
+
 pub mod reconcile;
 
 pub mod units;

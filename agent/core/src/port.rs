@@ -11,7 +11,7 @@ mod jobs;
 mod messages;
 mod setup;
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 pub use budget::Chore;
 pub use context::{Context, Session};
@@ -23,7 +23,8 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use setup::*;
 
 use crate::model::{
-    CgroupPath, CgroupResult, Controller, CpuStat, Entry, Id, Knob, Problem, Time, Unit, UnitFiles, Values,
+    CgroupPath, CgroupResult, Controller, CpuStat, Device, Entry, Id, Knob, MemoryStat, Problem, Time, Unit, UnitFiles,
+    Values,
 };
 
 /// A host that treats every question alike, as a recorder and a replay do.
@@ -86,7 +87,12 @@ host! {
         fn read_probe() -> Reading;
         /// Stands in for the probe. A cgroup whose CPU time is still the one given is left out.
         fn read_totals(known: &[(Id, Option<f64>)]) -> Totals;
-        fn read_counters(id: Id, with_working_set: bool) -> CgroupResult<Counters>;
+        /// Since it was last read. `None` if no probe shows it.
+        fn read_traffic() -> Option<Vec<Traffic>>;
+        fn read_disk(device: Device) -> Option<DiskStat>;
+        /// The details are read only if they are `wanted`, or if the memory in use is no longer within `usual_bytes`.
+        fn read_counters(id: Id, wanted: bool, usual_bytes: RangeInclusive<u64>) -> CgroupResult<Counters>;
+        fn read_memory(path: &CgroupPath) -> Option<MemoryStat>;
         fn read_cpu_stat(path: &CgroupPath) -> CpuStat;
         fn read_knobs(path: &CgroupPath, knobs: &[Knob]) -> Values;
         /// The cgroup's inode, and the kills in and below it.

@@ -3,8 +3,8 @@
 use cgflex_core::{
     model::printable,
     report::{
-        Cause, cores, hunger, orders,
-        status::{CgroupStatus, Status},
+        self, Cause, cores, hunger, orders, pressure,
+        status::{CgroupStatus, Resource, Status},
     },
 };
 
@@ -22,11 +22,14 @@ pub fn neighbour_wait(cgroup: &CgroupStatus) -> String {
 }
 
 pub fn memory(cgroup: &CgroupStatus) -> String {
-    match cgroup.memory.as_ref().map(|memory| memory.usage_bytes as f64 / f64::from(1 << 20)) {
-        None => "-".to_owned(),
-        Some(mib @ ..1000.0) => format!("{mib:.0}M"),
-        Some(mib @ ..100_000.0) => format!("{:.1}G", mib / 1024.0),
-        Some(mib) => format!("{:.0}G", mib / 1024.0),
+    cgroup.memory.as_ref().map_or("-".to_owned(), |memory| mebibytes(memory.usage_bytes as f64))
+}
+
+fn mebibytes(bytes: f64) -> String {
+    match bytes / f64::from(1 << 20) {
+        mib @ ..1000.0 => format!("{mib:.0}M"),
+        mib @ ..100_000.0 => format!("{:.1}G", mib / 1024.0),
+        mib => format!("{:.0}G", mib / 1024.0),
     }
 }
 
@@ -34,10 +37,24 @@ pub fn kind(cgroup: &CgroupStatus) -> Option<&'static str> {
     cgroup.protected.then_some("protected").or(cgroup.is_hungry().then_some("hungry"))
 }
 
-/// A line for each of the `most` hungry cgroups that use most, safe to print.
-pub fn hogs(status: &Status, most: usize) -> Vec<String> {
-    let hogs = hunger::hungry(status).into_iter().take(most);
-    hogs.map(|hog| printable(&hunger::describe(status, hog, hog.shown_name()))).collect()
+/// Read and written together, in each second.
+pub fn disk(cgroup: &CgroupStatus) -> String {
+    cgroup.io_bytes.map_or("-".to_owned(), |_| mebibytes(cgroup.recent.io_bytes_per_second.iter().sum()))
+}
+
+/// What a table has no room for, safe to print: kills and leaks, who takes memory or a disk from whom, and the hungry.
+pub fn findings(status: &Status, most: usize) -> Vec<String> {
+    let all = status.ended.iter().rev().chain(&status.cgroups);
+    let warnings = all.flat_map(|it| pressure::warnings(status, it, it.shown_name()));
+    let mut harms =
+        Vec::from_iter(status.held_back.iter().filter(|it| it.culprit.is_some() && it.resource != Resource::Cpu));
+    harms.sort_by(|first, second| second.wait.total_cmp(&first.wait));
+    // A parent's waiting includes that of the cgroups below it.
+    let innermost = harms.iter().filter(|it| harms.iter().all(|other| !other.cgroup.is_below(&it.cgroup)));
+    let harms =
+        innermost.filter_map(|it| status.at(&it.cgroup)).filter_map(|it| report::holdup(status, it, it.shown_name()));
+    let hogs = hunger::hungry(status).into_iter().map(|hog| hunger::describe(status, hog, hog.shown_name()));
+    warnings.chain(harms).chain(hogs).take(most).map(|line| printable(&line)).collect()
 }
 
 pub fn holdup(status: &Status, cgroup: &CgroupStatus) -> &'static str {

@@ -146,7 +146,7 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
         if group.protect {
             writeln!(
                 out,
-                "  {:<17}{:<16}  it comes first, and its weight and its parents' may be raised",
+                "  {:<17}{:<16}  it comes first for the CPU, memory and the disks, also through its parents",
                 "protect", true
             )?;
         }

@@ -123,7 +123,11 @@ fn extras() -> [Finding; 4] {
     [
         optional("scheduler", "CPU quotas and weights may do nothing", scheduler),
         optional("throttle clock", probe::SCALED_THROTTLE_CLOCK, clock),
-        optional("PSI", "no memory stall metric, and cruder tuning if the probe is down", psi),
+        optional(
+            "PSI",
+            "no stall metrics, a poorer view of memory and the disks, and cruder tuning if the probe is down",
+            psi,
+        ),
         optional("swap", "memory.swap does nothing, and memory.high can stall a service for hours", swap),
     ]
 }

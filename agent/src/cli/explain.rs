@@ -11,7 +11,7 @@ const MOST_EXPLAINED: usize = 3;
 
 pub fn run(client: Client, name: &str) -> Result<()> {
     let status = client.status()?;
-    let found = report::find(&status, name)?;
+    let found = report::find_living_or_ended(&status, name)?;
     let mut parts: Vec<_> =
         found.cgroups.iter().take(MOST_EXPLAINED).map(|cgroup| report::explain(&status, cgroup).join("\n")).collect();
     if let count @ 2.. = found.cgroups.len() {

@@ -15,7 +15,7 @@ use ratatui::text::Span;
 use super::{cells, client::Client};
 use crate::daemon::http::STATUS;
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "NAME",
     "GROUP",
     "MODE",
@@ -27,12 +27,13 @@ const HEADINGS: [&str; 12] = [
     "THROTTLED",
     "DELAYED",
     "MEMORY",
+    "DISK",
     "HELD BACK BY",
 ];
-const FIGURES: std::ops::Range<usize> = 4..11;
-const MOST_HOGS: usize = 10;
+const FIGURES: std::ops::Range<usize> = 4..12;
+const MOST_FINDINGS: usize = 10;
 
-fn row(status: &Status, cgroup: &CgroupStatus) -> [String; 12] {
+fn row(status: &Status, cgroup: &CgroupStatus) -> [String; 13] {
     [
         printable(cgroup.shown_name()),
         printable(&cgroup.group),
@@ -45,6 +46,7 @@ fn row(status: &Status, cgroup: &CgroupStatus) -> [String; 12] {
         cells::wait(cgroup.recent.throttled_wait),
         cells::neighbour_wait(cgroup),
         cells::memory(cgroup),
+        cells::disk(cgroup),
         cells::holdup(status, cgroup).to_owned(),
     ]
 }
@@ -64,7 +66,7 @@ pub fn run(client: Client, json: bool) -> Result<()> {
         .chain(status.cgroups.iter().map(|cgroup| row(&status, cgroup)))
         .collect();
     let width = |cell: &str| Span::raw(cell).width();
-    let widths: [usize; 12] =
+    let widths: [usize; 13] =
         std::array::from_fn(|column| rows.iter().map(|row| width(&row[column])).max().unwrap_or(0));
     for row in &rows {
         let padded = row.iter().enumerate().map(|(column, cell)| {
@@ -73,8 +75,11 @@ pub fn run(client: Client, json: bool) -> Result<()> {
         });
         writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
     }
-    writeln!(out, "\nCPU is in cores. THROTTLED and DELAYED (behind other cgroups) are ms of waiting each second.")?;
-    for line in cells::hogs(&status, MOST_HOGS) {
+    writeln!(
+        out,
+        "\nCPU is in cores, and DISK in bytes a second. THROTTLED and DELAYED (behind other cgroups) are ms of waiting each second."
+    )?;
+    for line in cells::findings(&status, MOST_FINDINGS) {
         writeln!(out, "{line}")?;
     }
     let problems = status.cgroups.iter().flat_map(|cgroup| {

@@ -1,16 +1,16 @@
 //! Answers the engine's questions. Nothing is decided here.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use cgflex_core::{
     model::{
-        CgroupError, CgroupPath, CgroupResult, Controller, CpuStat, Entry, Id, Knob, Problem, Time, Unit, UnitFiles,
-        Usage, Values, layout,
+        CgroupError, CgroupPath, CgroupResult, Controller, CpuStat, Device, Entry, Id, Knob, MemoryStat, Problem, Time,
+        Unit, UnitFiles, Usage, Values, layout,
     },
     port::*,
 };
 
-use super::{Linux, NOTE, cgroupfs::CgroupDir, machine, title, unit_files};
+use super::{Linux, NOTE, cgroupfs::CgroupDir, disks, machine, title, unit_files};
 
 impl Host for Linux {
     /// The running agent puts its clock in front of this.
@@ -113,9 +113,24 @@ impl Host for Linux {
         Totals { cgroups, host: self.read_cpu_stat(&CgroupPath::root()).usage_seconds }
     }
 
-    fn read_counters(&mut self, id: Id, with_working_set: bool) -> CgroupResult<Counters> {
+    fn read_traffic(&mut self) -> Option<Vec<Traffic>> {
+        self.probe.as_ref()?.read_traffic()
+    }
+
+    fn read_disk(&mut self, device: Device) -> Option<DiskStat> {
+        disks::stat(device)
+    }
+
+    fn read_counters(&mut self, id: Id, wanted: bool, usual_bytes: RangeInclusive<u64>) -> CgroupResult<Counters> {
         let cgroup = self.dir(id)?;
-        Ok(Counters { cpu: cgroup.cpu_stat()?, memory: cgroup.memory_stat(with_working_set)?.map(Arc::new) })
+        let (cpu, mut memory) = (cgroup.cpu_stat()?, cgroup.memory_stat()?);
+        let wanted = wanted || memory.as_ref().is_some_and(|it| !usual_bytes.contains(&it.usage_bytes));
+        let details = wanted.then(|| cgroup.details(memory.as_mut())).transpose()?;
+        Ok(Counters { cpu, memory: memory.map(Arc::new), details: details.map(Arc::new) })
+    }
+
+    fn read_memory(&mut self, path: &CgroupPath) -> Option<MemoryStat> {
+        self.peek(path, CgroupDir::memory_stat)
     }
 
     fn read_cpu_stat(&mut self, path: &CgroupPath) -> CpuStat {

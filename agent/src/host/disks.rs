@@ -8,7 +8,10 @@ use std::{
     sync::mpsc,
 };
 
-use cgflex_core::model::{Arbiter, Device, Disk, Disks, Problem};
+use cgflex_core::{
+    model::{Arbiter, Device, Disk, Disks, Problem},
+    port::DiskStat,
+};
 use nix::sys::stat::{major, minor};
 
 use super::{
@@ -122,6 +125,15 @@ fn of_btrfs(source: &str) -> io::Result<Vec<Node>> {
     let Some(name) = name else { return Ok(Vec::new()) };
     let mut folders = Node::list("/sys/fs/btrfs".as_ref())?.into_iter().map(|it| it.0.join("devices"));
     folders.find(|folder| folder.join(&name).exists()).map_or(Ok(Vec::new()), |folder| Node::list(&folder))
+}
+
+/// The fields are in the kernel's Documentation/block/stat.rst.
+pub fn stat(device: Device) -> Option<DiskStat> {
+    const SECTOR_BYTES: u64 = 512;
+    let text = Node::of(device).read("stat").ok()?;
+    let field = |index| text.split_whitespace().nth(index)?.parse::<u64>().ok();
+    let (busy_seconds, request_seconds) = (field(9)? as f64 / 1e3, field(10)? as f64 / 1e3);
+    Some(DiskStat { bytes: [field(2)? * SECTOR_BYTES, field(6)? * SECTOR_BYTES], busy_seconds, request_seconds })
 }
 
 /// As an operator would most likely spell it.

@@ -8,6 +8,8 @@ use nix::{
     unistd::{SysconfVar, sysconf},
 };
 
+use procfs::{Current, Meminfo};
+
 use super::cgroupfs::{Tree, parse_cpu_list};
 
 const SCHED_EXT: &str = "/sys/kernel/sched_ext";
@@ -40,11 +42,15 @@ fn ask(variable: SysconfVar) -> Option<u64> {
 }
 
 pub fn vitals(tree: &Tree) -> Vitals {
+    let counts = procfs::vmstat().unwrap_or_default();
+    let reclaims = counts.iter().filter(|(key, _)| *key == "pgsteal_kswapd" || key.starts_with("allocstall"));
     // The true root has no `memory.events`.
-    let on_host = || procfs::vmstat().ok()?.get("oom_kill").copied()?.try_into().ok();
+    let on_host = || counts.get("oom_kill").copied()?.try_into().ok();
     Vitals {
         cpu_seconds: tree.root.cpu_stat().unwrap_or_default().usage_seconds,
         oom_kills: tree.root.oom_kills().or_else(on_host).unwrap_or(0),
+        available_bytes: Meminfo::current().ok().and_then(|memory| memory.mem_available),
+        reclaims: reclaims.map(|(_, count)| count.unsigned_abs()).sum(),
         other_scheduler: other_scheduler(),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::{
     inventory::Tracking,
-    meter::Standing,
+    meter::{DISK_INTERVAL, Standing},
     model::{CgroupError, CgroupResult, Id, Time},
     port::{Action, Context},
     reconcile::Purpose,
@@ -51,8 +51,19 @@ impl Engine {
             self.pass(proposal.id, Purpose::Tuning(proposal), cx);
         }
         self.send_roles(cx);
-        self.meter.sampling.interval = self.tuner.next_sample_within();
+        if self.meter.sample_disks(&self.inventory, cx) {
+            let changed = self.guard.step_disks(&self.meter.disks, &self.inventory, cx.now().as_secs_f64());
+            changed.into_iter().for_each(|id| self.pass_for_the_guard(id, cx));
+        }
+        let for_disks = self.guard.watches_disks().then_some(DISK_INTERVAL);
+        self.meter.sampling.interval = self.tuner.next_sample_within().into_iter().chain(for_disks).min();
         self.meter.sampling.plan_next(cx.setup.has_probe);
+    }
+
+    fn pass_for_the_guard(&mut self, id: Id, cx: &mut Context) {
+        self.pass(id, Purpose::Guarding, cx);
+        // What is left is for a cgroup that is gone or paused.
+        self.guard.take_endings(id);
     }
 
     /// Tells the probe whose waiting to call about.
@@ -118,11 +129,16 @@ impl Engine {
                     own_weight: resting.or(knobs.in_force.weight),
                     is_hungry: is_seen.then(|| self.tuner.has_hungry_habit(id)),
                     restraint: self.tuner.restraint(id).map(Reason::label),
+                    outranks: &|culprit| self.tuner.outranks(id, culprit),
                 };
                 let measured = self.meter.measure(id, standing, &self.inventory, cx);
                 self.note_failure(id, measured, cx);
             }
             self.meter.readings.chore.charge(used, cx);
+            if self.guard.has_memory_to_follow() {
+                let changed = self.guard.step_memory(&self.meter, &self.inventory, cx.now().as_secs_f64());
+                changed.into_iter().for_each(|id| self.pass_for_the_guard(id, cx));
+            }
         }
     }
 
@@ -134,7 +150,7 @@ impl Engine {
         if !self.inventory.newcomers.is_empty() {
             return self.meter.wake(id);
         }
-        let read = self.meter.read_counters(id, cx);
+        let read = self.meter.read_counters(&self.inventory.cgroups()[id], cx);
         self.note_failure(id, read.map(drop), cx);
     }
 

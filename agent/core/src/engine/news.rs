@@ -22,6 +22,7 @@ impl Engine {
             }
             self.meter.follow(&change, &self.inventory, cx);
             self.tuner.follow(&change, &self.inventory);
+            self.guard.follow(&change, &self.inventory);
             let orphan = self.reconciler.follow(&change, cx);
             let heir = self.units.follow(&change, cx);
             if let Some((id, entry)) = heir.or_else(|| self.units.retire(orphan?, self.inventory.cgroups(), cx)) {
@@ -61,7 +62,9 @@ impl Engine {
 
     pub(super) fn finish_job(&mut self, job: &Job, outcome: Outcome, cx: &mut Context) {
         match &job.work {
-            Work::Shrink { .. } => self.reconciler.finish_shrink(job, outcome, &self.inventory, &self.tuner, cx),
+            Work::Shrink { .. } => {
+                self.reconciler.finish_shrink(job, outcome, &self.inventory, (&self.tuner, &self.guard), cx)
+            }
             Work::TellUnit(change) => {
                 let (Some(knobs), now) = (self.reconciler.knobs.get_mut(job.id), cx.now()) else { return };
                 knobs.ledger.amend(cx, |ledger| self.units.finish_telling(change, outcome, &mut ledger.entry, now));
@@ -83,6 +86,7 @@ impl Engine {
             it.spec.terms.is_some()
                 || it.follows
                 || self.tuner.share(it.id).is_some()
+                || self.guard.settings_of(it.id).next().is_some()
                 || self.reconciler.knobs[it.id].goes_back_at_stop(it)
         });
         let ids: Vec<_> = tuned.map(|cgroup| cgroup.id).collect();

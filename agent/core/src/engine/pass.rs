@@ -1,4 +1,4 @@
-//! One pass over one cgroup, through all five parts.
+//! One pass over one cgroup, through all six parts.
 
 use super::Engine;
 use crate::{
@@ -16,6 +16,7 @@ impl Engine {
             return self.reconciler.schedule.add(id, time);
         }
         let (path, mut pass) = (cgroup.path.clone(), Pass::new(id, purpose));
+        (pass.guarded, pass.unguarded) = (self.guard.settings_of(id).collect(), self.guard.take_endings(id));
         match self.look(&mut pass, cx) {
             Ok(Look::Paused) => {
                 return self.stop_tuning(pass, cx);
@@ -87,7 +88,9 @@ impl Engine {
             let standing = self.tuner.lend(id, terms, found, cx.setup.has_probe);
             let quota = pass.purpose.proposed_quota().unwrap_or(standing);
             pass.loan = Some(Loan { terms, quota });
-            if matches!(pass.purpose, Purpose::Routine) && Some(quota) != cgroup.spec.highest_quota() {
+            if matches!(pass.purpose, Purpose::Routine | Purpose::Guarding)
+                && Some(quota) != cgroup.spec.highest_quota()
+            {
                 sampling.sample_within(since_sample + LEAST_INTERVAL);
             }
         } else {

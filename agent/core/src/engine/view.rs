@@ -40,7 +40,11 @@ impl Engine {
 
     pub fn hand_over(&self) -> Handover {
         let known = self.inventory.cgroups().iter().filter(|cgroup| cgroup.identity != Identity::Unknown);
-        Handover { containers: known.map(|it| (it.id, it.identity.clone())).collect(), ..self.tuner.hand_over() }
+        Handover {
+            containers: known.map(|it| (it.id, it.identity.clone())).collect(),
+            guarded: self.guard.hand_over(),
+            ..self.tuner.hand_over()
+        }
     }
 
     pub fn chores(&self) -> [&Chore; 3] {

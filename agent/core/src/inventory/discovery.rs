@@ -133,6 +133,7 @@ impl Inventory {
                     _ = self.discovery.searched.entry(path).and_modify(|it| it.owner = owner)
                 }
                 Notice::MemoryEvent(path) => self.changes.push_back(Change::MemoryEvent(path)),
+                Notice::ForkRefused(path) => self.changes.extend(self.cgroups.id_at(&path).map(Change::ForkRefused)),
                 Notice::ControllersChanged(path) => {
                     self.changes.extend(self.cgroups.children_of(&path).map(Change::Touched));
                 }

@@ -29,7 +29,7 @@ use newcomers::Newcomers;
 use totals::Totals;
 
 use crate::{
-    model::{CgroupPath, Entry, Id, Identity, Overrides, Problem, Source, Time},
+    model::{CgroupPath, Entry, Id, Identity, Overrides, Problem, Source, Time, layout},
     port::{Context, Mission, Setup},
     spec::Policy,
 };
@@ -60,6 +60,8 @@ pub enum Change {
     Touched(Id),
     /// It met a memory limit, or lost a process to the OOM killer.
     MemoryEvent(CgroupPath),
+    /// It met a limit on tasks.
+    ForkRefused(Id),
     /// It no longer matters.
     Released(Id, CgroupPath),
     /// It no longer exists.
@@ -168,6 +170,17 @@ impl Inventory {
 
     pub fn cgroups(&self) -> &Cgroups {
         &self.cgroups
+    }
+
+    /// By its own rule, or by that of a cgroup above it.
+    pub fn is_protected(&self, id: Id) -> bool {
+        self.policy.protects() && self.cgroups.lineage(id).any(|id| self.cgroups[id].spec.is_protected)
+    }
+
+    /// Whether it must make way for protected work. The host's own daemons never do.
+    pub fn yields_to_protected(&self, cgroup: &Cgroup) -> bool {
+        let is_spared = cgroup.holds_the_agent || layout::is_host_daemon(&cgroup.path);
+        self.policy.protects() && !is_spared && !self.is_protected(cgroup.id)
     }
 
     pub fn outages(&self) -> &BTreeMap<Source, Problem> {

@@ -2,17 +2,18 @@
 
 use std::{collections::BinaryHeap, time::Duration};
 
-use super::{Figures, Meter, Throttler, Tick, throttlers::Throttlers};
+use super::{Figures, Meter, Throttler, Tick, pressure::Changes, throttlers::Throttlers};
 use crate::{
     inventory::{Cgroup, Cgroups, Inventory, Tracking},
-    model::{CgroupResult, Id, TICK, Time, growth},
+    model::{CgroupResult, Id, MIB, TICK, Time, growth},
     port::{Chore, Context, Counters},
 };
 
 /// An idle cgroup's memory can still change. A prime spreads inodes evenly over the ticks.
 const IDLE_TICKS: u64 = 31;
-/// `memory.stat` is costly to read, so a running cgroup's is read once in so many ticks.
-const WORKING_SET_TICKS: u64 = 13;
+/// The details are costly to read. Those of a cgroup that only runs are read once in so many ticks, or when its memory
+/// has moved by a mebibyte and a thousandth.
+const DETAIL_TICKS: u64 = 13;
 
 /// The cgroups whose counters are due.
 #[derive(smart_default::SmartDefault)]
@@ -34,7 +35,7 @@ impl Readings {
 }
 
 /// The limits under which a cgroup is measured.
-pub struct Standing {
+pub struct Standing<'a> {
     pub quota: Option<f64>,
     /// The one that it has while the tuner does not move it.
     pub own_weight: Option<u64>,
@@ -42,6 +43,8 @@ pub struct Standing {
     pub is_hungry: Option<bool>,
     /// Why its quota is under its limit.
     pub restraint: Option<&'static str>,
+    /// Whether another cgroup should give way to it for the CPU.
+    pub outranks: &'a dyn Fn(Id) -> bool,
 }
 
 impl Meter {
@@ -51,24 +54,32 @@ impl Meter {
         self.readings.chore.shed += self.readings.by_urgency.len() as u64;
         let due = cgroups.rows().filter(|cgroup| cgroup.rule.is_some()).filter_map(|cgroup| {
             let figures = self.figures.get_mut_unrevised(cgroup.id)?;
-            let has_turn =
-                (cgroup.id + self.host.ticks).is_multiple_of(IDLE_TICKS) || cgroup.tracking == Tracking::Refused;
+            let has_turn = (cgroup.id + self.host.ticks).is_multiple_of(IDLE_TICKS)
+                || cgroup.tracking == Tracking::Refused
+                || cgroup.spec.is_protected;
             let is_due = (figures.is_awake() || has_turn) && figures.read_at + TICK / 2 <= now;
             is_due.then(|| (figures.await_reading(now.saturating_sub(elapsed), now), cgroup.id))
         });
         self.readings.by_urgency = due.collect();
     }
 
-    /// Gives the counters that were there before, and the time in which they have grown.
-    pub fn read_counters(&mut self, id: Id, cx: &mut Context) -> CgroupResult<(Counters, Duration)> {
-        let is_running = !self.figures[id].recent_ticks().is_empty();
-        let counters = cx.read_counters(id, is_running && (id + self.host.ticks).is_multiple_of(WORKING_SET_TICKS))?;
-        Ok(self.figures[id].note_reading(counters, cx.now()))
+    /// Gives the counters that were there before, what the details have changed by, and the time in which they have.
+    pub fn read_counters(&mut self, cgroup: &Cgroup, cx: &mut Context) -> CgroupResult<(Counters, Changes, Duration)> {
+        let (id, figures) = (cgroup.id, &mut self.figures[cgroup.id]);
+        let has_turn = figures.recent_ticks().is_empty() && (id + self.host.ticks).is_multiple_of(IDLE_TICKS)
+            || (id + self.host.ticks).is_multiple_of(DETAIL_TICKS);
+        let is_watched = cgroup.spec.is_protected || cgroup.tracking != Tracking::Yes || figures.details.is_none();
+        let wanted = std::mem::take(&mut figures.wants_details) || has_turn || is_watched;
+        let (usual, margin) = (figures.detailed_usage_bytes, MIB + figures.detailed_usage_bytes / 1000);
+        let counters = cx.read_counters(id, wanted, usual.saturating_sub(margin)..=usual + margin)?;
+        let changes = figures.note_details(&counters, cx.now());
+        let (before, elapsed) = figures.note_reading(counters, cx.now());
+        Ok((before, changes, elapsed))
     }
 
     /// Ends a cgroup's tick.
     pub fn measure(&mut self, id: Id, standing: Standing, inventory: &Inventory, cx: &mut Context) -> CgroupResult<()> {
-        let (before, elapsed) = self.read_counters(id, cx)?;
+        let (before, changes, elapsed) = self.read_counters(&inventory.cgroups()[id], cx)?;
         let (cgroup, figures, elapsed) = (&inventory.cgroups()[id], &mut self.figures[id], elapsed.as_secs_f64());
         let (mut tick, own_throttling) = figures.count(cgroup, &before, standing.restraint, elapsed.max(f64::EPSILON));
         figures.note_habits(cgroup, (&tick, own_throttling), &standing, inventory, cx);
@@ -81,7 +92,9 @@ impl Meter {
             };
         }
         figures.check_overrun(cgroup, tick.used, elapsed, cx);
-        figures.close_tick(tick);
+        self.judge_pressure(cgroup, &mut tick, (before.memory.as_deref(), changes), inventory, cx);
+        self.count_harm(id, &tick, standing.outranks, inventory, cx.now());
+        self.figures[id].close_tick(tick);
         Ok(())
     }
 }

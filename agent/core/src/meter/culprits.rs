@@ -4,6 +4,8 @@
 
 use crate::model::CgroupPath;
 
+/// How many are named under full metrics.
+pub const PLACES: usize = 4;
 /// The time constant of "lately".
 const MEMORY_SECONDS: f64 = 60.0;
 /// A newcomer must be this much worse than the mildest, so that two alike do not take turns.

@@ -1,15 +1,22 @@
 //! One cgroup's figures between ticks, and the last few ticks.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use rustc_hash::FxHashMap;
 
 use super::{
+    Resource, Shortage,
     culprits::Culprits,
+    disk_waits::DiskWait,
+    growth::{Growth, Leak},
     profile::{FlatOut, Profile},
 };
 use crate::{
-    model::{CgroupPath, Id, Time, Usage, Waits},
+    model::{CgroupPath, Details, Id, Time, Usage, Waits},
     port::Counters,
 };
 
@@ -27,6 +34,17 @@ pub struct Tick {
     /// Why its quota was under its limit at some time in the tick.
     pub restraint: Option<&'static str>,
     pub delayed_by: FxHashMap<Id, f64>,
+    pub blocked: f64,
+    pub disk: DiskWait,
+    /// Read, and written.
+    pub disk_bytes: [f64; 2],
+    /// Its stalls, or its waits to read back what the kernel took.
+    pub memory_wait: f64,
+    pub shortage: Option<Shortage>,
+    pub refault_bytes: f64,
+    /// What it has taken of the host's memory.
+    pub intake_bytes: f64,
+    pub refused_forks: f64,
 }
 
 #[derive(Clone, PartialEq)]
@@ -40,6 +58,19 @@ pub struct Figures {
     /// As last read. `None` until then.
     pub counters: Option<Counters>,
     pub read_at: Time,
+    /// As last read, with the memory that was in use then.
+    pub details: Option<Arc<Details>>,
+    pub(super) detailed_usage_bytes: u64,
+    /// Whether something has happened that the next reading needs the details for.
+    pub(super) wants_details: bool,
+    pub(super) has_met_its_limit: bool,
+    pub(super) growth: Option<Box<Growth>>,
+    /// When a process in it was last killed for lack of memory, and why.
+    pub kill: Option<(Time, Shortage)>,
+    /// Read and written, since the probe first followed it.
+    pub disk_bytes: [f64; 2],
+    /// The waiting that was caused by those who should have given way, and when each was last added to.
+    pub harms: BTreeMap<Resource, (Culprits, Time)>,
     /// Since when they may have grown.
     unread_since: Option<Time>,
     pub profile: Profile,
@@ -92,7 +123,21 @@ impl Figures {
         (self.counters.replace(counters).unwrap_or_default(), now - self.unread_since.take().unwrap_or(now))
     }
 
-    pub fn add_activity(&mut self, run_seconds: f64, waits: &Waits) {
+    pub fn leaks(&self) -> impl Iterator<Item = Leak> {
+        self.growth.iter().flat_map(|growth| growth.leaks())
+    }
+
+    pub fn add_disk_bytes(&mut self, bytes: [f64; 2]) {
+        for (way, bytes) in bytes.into_iter().enumerate() {
+            self.disk_bytes[way] += bytes;
+            self.open.disk_bytes[way] += bytes;
+        }
+        self.wants_details = true;
+        self.wake();
+    }
+
+    pub fn add_activity(&mut self, run_seconds: f64, blocked_seconds: f64, waits: &Waits) {
+        self.open.blocked += blocked_seconds;
         self.open.used += run_seconds;
         self.waits.add(waits);
         self.open.throttled_wait += waits.throttled.seconds();
@@ -118,9 +163,11 @@ impl Figures {
         std::mem::take(&mut self.open)
     }
 
-    /// A cgroup that ran stays awake until that has left its means.
+    /// A cgroup that ran or waited stays awake until that has left its means.
     pub fn close_tick(&mut self, tick: Tick) {
-        self.awake_for = if tick.used > 0.0 { RECENT_TICKS } else { self.awake_for.saturating_sub(1) };
+        let has_waited = tick.disk.seconds + tick.memory_stall > 0.0;
+        self.wants_details |= has_waited;
+        self.awake_for = if tick.used > 0.0 || has_waited { RECENT_TICKS } else { self.awake_for.saturating_sub(1) };
         if self.closed.len() == RECENT_TICKS {
             self.closed.pop_front();
         }

@@ -20,7 +20,7 @@ impl Figures {
     ) {
         let Tick { elapsed, used, memory_stall, .. } = *tick;
         let waits = tick.delayed_by.iter().map(|(id, seconds)| (inventory.cgroups().path_of_culprit(*id), *seconds));
-        let places = if inventory.policy().config.agent.metrics == Detail::Lean { 2 } else { 4 };
+        let places = if inventory.policy().config.agent.metrics == Detail::Lean { 2 } else { super::culprits::PLACES };
         let watched = self.profile.add(cx.now().as_secs_f64(), elapsed, used, throttled);
         self.culprits.add(waits.collect(), elapsed, watched, places);
 

@@ -2,20 +2,32 @@
 
 mod counters;
 mod culprits;
+mod disk_waits;
+mod disks;
+mod ended;
 mod escapes;
 mod figures;
+mod growth;
 mod habits;
 mod oom;
+mod pressure;
 mod profile;
 mod sampling;
+mod shortage;
 mod throttlers;
 
 use counters::Readings;
 pub use counters::Standing;
+pub use culprits::Culprits;
+pub use disks::{DISK_INTERVAL, DiskLoad, DiskMeter, Flow, User};
+pub use ended::Ended;
 pub use figures::{Figures, RECENT_TICKS, Throttler, Tick};
 use oom::OomKills;
+pub use pressure::Resource;
 pub use profile::Profile;
 use sampling::Sampling;
+use shortage::HostMemory;
+pub use shortage::Shortage;
 
 use crate::{
     inventory::{Change, Inventory},
@@ -27,6 +39,10 @@ use crate::{
 pub struct Meter {
     figures: Table<Figures>,
     pub host: HostFigures,
+    pub memory: HostMemory,
+    pub disks: DiskMeter,
+    /// Oldest first.
+    pub ended: Vec<Ended>,
     pub oom_kills: OomKills,
     pub sampling: Sampling,
     pub readings: Readings,
@@ -53,12 +69,19 @@ impl Meter {
         match change {
             Change::Reloaded => cx.act(Action::ConfigureProbe(inventory.policy().config.tuning)),
             Change::Added(entry, at) => self.figures.insert(entry.inode, Figures::new(*at)),
-            Change::Touched(id) => self.wake(*id),
-            Change::Released(id, _) => _ = self.figures.remove(*id),
-            Change::Gone(cgroup) => _ = self.figures.remove(cgroup.id),
+            Change::Touched(id) | Change::ForkRefused(id) => self.wake(*id),
+            Change::Released(id, _) => _ = self.remove(*id),
+            Change::Gone(cgroup) if let Some(figures) = self.remove(cgroup.id) => {
+                self.note_end(cgroup, figures, inventory, cx.now())
+            }
             Change::Summed => self.sampling.forget_shared_quotas(),
             _ => {}
         }
+    }
+
+    fn remove(&mut self, id: Id) -> Option<Figures> {
+        self.memory.growing.remove(&id);
+        self.figures.remove(id)
     }
 
     pub fn next_tick(&self) -> Time {
@@ -79,17 +102,22 @@ impl Meter {
             self.host.recent_cores = growth(vitals.cpu_seconds, before) / elapsed.as_secs_f64();
             self.line_up_readings(elapsed, inventory.cgroups(), cx.now());
         }
+        self.note_host_memory(&vitals, inventory, cx.now());
         self.note_scheduler(vitals.other_scheduler, inventory.cgroups(), cx);
-        self.oom_kills.count(vitals.oom_kills, inventory, cx);
+        let killed = self.oom_kills.count(vitals.oom_kills, inventory, cx);
+        self.note_kills(killed, inventory, cx);
     }
 
     pub fn is_measured(&self, id: Id) -> bool {
         self.figures.get(id).is_some_and(|figures| figures.counters.is_some())
     }
 
-    /// Has the next tick read a cgroup's counters.
+    /// Has the next tick read all of a cgroup's counters.
     pub fn wake(&mut self, id: Id) {
-        self.figures.get_mut_unrevised(id).into_iter().for_each(Figures::wake);
+        if let Some(figures) = self.figures.get_mut_unrevised(id) {
+            figures.wants_details = true;
+            figures.wake();
+        }
     }
 
     /// To be called when a cgroup's quota has changed, with why it is under its limit, if it is.

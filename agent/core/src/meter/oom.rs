@@ -62,13 +62,19 @@ impl OomKills {
         likely.into_iter().chain(unwatched).map(|(path, _)| path).collect()
     }
 
-    pub(super) fn count(&mut self, since_boot: u64, inventory: &Inventory, cx: &mut Context) {
+    /// Gives the cgroups that have had a kill since the last count, and whether each has gone.
+    pub(super) fn count(
+        &mut self,
+        since_boot: u64,
+        inventory: &Inventory,
+        cx: &mut Context,
+    ) -> Vec<(CgroupPath, bool)> {
         let kills = since_boot.saturating_sub(self.since_boot.replace(since_boot).unwrap_or(since_boot));
         self.on_host += kills;
         let (mut suspects, is_baseline) = (self.take_suspects(), std::mem::take(&mut self.needs_baseline));
         let rules_of_departed = std::mem::take(&mut self.rules_of_departed);
         if kills == 0 && !(is_baseline && since_boot > 0) {
-            return;
+            return Vec::new();
         }
         let (cgroups, policy, before) = (inventory.cgroups(), inventory.policy(), std::mem::take(&mut self.counts));
         let known = cgroups.iter().map(|cgroup| &cgroup.path).chain(inventory.searched());
@@ -85,12 +91,15 @@ impl OomKills {
             let rule = || cgroups.at(&path).and_then(|cgroup| cgroup.rule).or_else(|| policy.rule_for(&path));
             rules_of_departed.get(&path).cloned().or_else(|| Some(policy.config.rules[rule()?].name.clone()))
         };
-        for (path, kills) in places(gains, suspects) {
+        let mut killed = Vec::new();
+        for (path, kills) in places(gains, suspects.clone()) {
             if let Some(rule) = [path.clone()].into_iter().chain(path.ancestors()).find_map(rule_at) {
                 *self.by_rule.entry(rule).or_default() += kills;
             }
             cx.warn_once(format!("{path}: the kernel has killed a process for lack of memory"));
+            killed.push((path.clone(), suspects.contains(&path)));
         }
+        killed
     }
 }
 

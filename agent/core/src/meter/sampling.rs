@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Meter, throttlers::Throttlers};
 use crate::{
     inventory::{Cgroups, Inventory},
-    model::{Delay, LEAST_INTERVAL, Sample, Time, Usage},
+    model::{Delay, IoLimit, LEAST_INTERVAL, Sample, Time, Usage},
     port::{Context, Reading},
 };
 
@@ -73,6 +73,21 @@ impl Meter {
         sample
     }
 
+    /// To be called after each sample of the CPU. Tells whether the disks have had one too.
+    pub fn sample_disks(&mut self, inventory: &Inventory, cx: &mut Context) -> bool {
+        if !self.disks.sample(inventory, cx) {
+            return false;
+        }
+        let users = self.disks.loads.values().flat_map(|load| &load.users);
+        for (user, sent) in users.map(|(id, user)| (*id, user.sent)).filter(|(_, sent)| sent.operations() > 0.0) {
+            for id in inventory.cgroups().lineage(user) {
+                let bytes = IoLimit::BYTES.map(|limit| sent.of(limit));
+                self.figures.get_mut_unrevised(id).into_iter().for_each(|figures| figures.add_disk_bytes(bytes));
+            }
+        }
+        true
+    }
+
     /// The probe counts a task for its nearest tracked cgroup. Here it is added to those above.
     fn add_reading(&mut self, sample: &mut Sample, reading: Reading, cgroups: &Cgroups) {
         for activity in reading.activity {
@@ -85,7 +100,10 @@ impl Meter {
             for id in cgroups.lineage(activity.id) {
                 sample.usage.entry(id).or_default().total += activity.run_seconds;
                 if let Some(figures) = self.figures.get_mut_unrevised(id) {
-                    figures.add_activity(activity.run_seconds, &activity.waits);
+                    figures.add_activity(activity.run_seconds, activity.blocked_seconds, &activity.waits);
+                }
+                if activity.blocked_seconds > 0.0 {
+                    *self.disks.blocked_since.entry(id).or_default() += activity.blocked_seconds;
                 }
             }
         }

@@ -32,6 +32,34 @@ pub struct MemoryStat {
     pub events: BTreeMap<String, u64>,
 }
 
+/// The counters that are costly or seldom change, and so are not part of every reading.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Details {
+    /// The page cache that could be dropped. The rest of its memory could at most be swapped.
+    pub cache_bytes: Option<u64>,
+    /// Pages that it has read again after the kernel took them away, and all that the kernel has taken.
+    pub refaults: Option<u64>,
+    pub reclaimed_pages: Option<u64>,
+    /// Time in which some task waited for a disk.
+    pub io_stall_seconds: Option<f64>,
+    /// Its lowest limits on any disk, for reading and for writing.
+    pub io_limits_bytes_per_second: [Option<u64>; 2],
+    pub tasks: Option<u64>,
+    pub tasks_limit: Option<u64>,
+    pub refused_forks: Option<u64>,
+}
+
+impl MemoryStat {
+    /// The lower of its two limits.
+    pub fn ceiling_bytes(&self) -> Option<u64> {
+        self.high_bytes.into_iter().chain(self.limit_bytes).min()
+    }
+
+    pub fn is_at_ceiling(&self) -> bool {
+        self.ceiling_bytes().is_some_and(|ceiling| self.usage_bytes >= ceiling - ceiling / 10)
+    }
+}
+
 /// How much a counter has grown, or zero if either reading is missing.
 pub fn growth(now: Option<f64>, before: Option<f64>) -> f64 {
     now.zip(before).map_or(0.0, |(now, before)| (now - before).max(0.0))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Identity, Share};
+use super::{Guarded, Id, Identity, Share};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,6 +13,7 @@ pub struct Handover {
     pub habits: BTreeMap<Id, HandedHabit>,
     pub loans: BTreeMap<Id, HandedLoan>,
     pub shares: BTreeMap<Id, HandedShare>,
+    pub guarded: Vec<(Id, Guarded)>,
 }
 
 /// Why a cgroup gives way, or comes first.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    CgroupPath, CgroupResult, Change, Controller, CpuStat, Delay, Entry, Id, MemoryStat, Problem, Usage, Values, Waits,
-    Wakeups,
+    CgroupPath, CgroupResult, Change, Controller, CpuStat, Delay, Details, Device, Entry, Id, MemoryStat, Problem,
+    Usage, Values, Waits, Wakeups,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,6 +53,8 @@ pub enum Notice {
     KnobWritten(CgroupPath),
     /// It met a memory limit, or lost a process to the OOM killer.
     MemoryEvent(CgroupPath),
+    /// It met a limit on tasks.
+    ForkRefused(CgroupPath),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -114,7 +116,30 @@ pub struct Activity {
     /// See [`Usage::rested`].
     pub rested_seconds: f64,
     pub sleeps: u64,
+    /// In a sleep that no signal ends, as for a disk. It is counted when it is over.
+    pub blocked_seconds: f64,
     pub waits: Waits,
+}
+
+/// What the tasks of one cgroup sent to a block device, leaving out tracked sub-cgroups.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Traffic {
+    pub id: Id,
+    pub device: Device,
+    pub is_write: bool,
+    pub bytes: u64,
+    pub operations: u64,
+}
+
+/// What a disk has done since it appeared.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct DiskStat {
+    /// Read, and written.
+    pub bytes: [u64; 2],
+    /// The time in which it had any request, to the nearest tick of the kernel's clock.
+    pub busy_seconds: f64,
+    /// The sum of the times that its requests took.
+    pub request_seconds: f64,
 }
 
 /// Seconds since boot, or since each cgroup was made.
@@ -128,6 +153,7 @@ pub struct Totals {
 pub struct Counters {
     pub cpu: CpuStat,
     pub memory: Option<Arc<MemoryStat>>,
+    pub details: Option<Arc<Details>>,
 }
 
 /// Of the host as a whole.
@@ -136,6 +162,10 @@ pub struct Vitals {
     pub cpu_seconds: Option<f64>,
     /// Since boot.
     pub oom_kills: u64,
+    /// What could be had without swapping, the page cache included.
+    pub available_bytes: Option<u64>,
+    /// Grows whenever the host as a whole runs short of free memory.
+    pub reclaims: u64,
     /// The name of the `sched_ext` scheduler that has taken the kernel's place, if one has.
     pub other_scheduler: Option<String>,
 }

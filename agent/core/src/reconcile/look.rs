@@ -3,7 +3,7 @@
 use super::{Knobs, Pass, Purpose, inherit, schedule::RETRY};
 use crate::{
     inventory::Cgroup,
-    model::{Bandwidth, CgroupResult, Controller, Kind, Knob, Overrides, Problem},
+    model::{Bandwidth, CgroupError, CgroupResult, Controller, Kind, Knob, Overrides, Problem},
     port::{Action, Context, Inspection, Mission},
     spec::shares::Found,
 };
@@ -19,6 +19,9 @@ impl Knobs {
         let journalled = &self.ledger.entry.knobs;
         // The quota and the weight are shown even where they are not set.
         let wanted = cgroup.spec.settings.keys().chain(cgroup.derived.keys()).chain(journalled.keys());
+        let wanted = wanted.chain(pass.guarded.iter().map(|it| &it.knob));
+        // Reading them shows whether their controllers are on.
+        let wanted = wanted.chain([Knob::MemoryLow, Knob::IoWeight].iter().filter(|_| cgroup.spec.is_protected));
         let mut knobs: Vec<_> =
             wanted.chain(&[Knob::CpuMax, Knob::CpuWeight]).flat_map(|it| it.with_partner()).collect();
         knobs.extend(knobs.contains(&Knob::MemoryMax).then_some(Knob::MemoryHigh));
@@ -114,12 +117,26 @@ impl Knobs {
             cgroup.fixed_values().keys().any(|knob| knob.controller() == *it)
                 || (cgroup.spec.is_protected && *it == Controller::Cpu)
         };
-        let needed: Vec<_> = pass.controllers_off.iter().copied().filter(is_needed).collect();
+        // Protection makes do without these. With the io controller on beside it, a later cut binds dirty pages at once.
+        let is_useful = |it: &Controller| {
+            pass.guarded.iter().any(|guarded| guarded.knob.controller() == *it)
+                || (cgroup.spec.is_protected && matches!(it, Controller::Memory | Controller::Io))
+        };
+        let (needed, mut useful): (Vec<_>, Vec<_>) = pass.controllers_off.iter().copied().partition(is_needed);
+        useful.retain(is_useful);
         let may_enable = self.enable_after.is_none_or(|after| cx.now() >= after);
-        if needed.is_empty() || !may_enable || std::mem::replace(&mut pass.has_tried_enabling, true) {
+        if (needed.is_empty() && useful.is_empty())
+            || !may_enable
+            || std::mem::replace(&mut pass.has_tried_enabling, true)
+        {
             return false;
         }
         pass.obstacle = cx.enable(cgroup.id, &needed).err().map(Problem::from);
+        for controller in useful {
+            if let Err(CgroupError::Failed(problem)) = cx.enable(cgroup.id, &[controller]) {
+                cx.warn_once(format!("protect does not cover {controller} at {}: {problem}", cgroup.path));
+            }
+        }
         true
     }
 }

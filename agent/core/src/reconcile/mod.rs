@@ -5,6 +5,7 @@
 mod conflict;
 mod fight;
 mod followers;
+mod guarding;
 mod inherit;
 mod knobs;
 mod ledger;
@@ -28,7 +29,7 @@ pub use pass::{Loan, Pass, Purpose};
 pub use plan::adapt;
 pub use rationing::{POSTPONEMENT, grant};
 use schedule::Schedule;
-pub use steps::{QuotaDecision, WeightDecision};
+pub use steps::{GuardDecision, QuotaDecision, WeightDecision};
 
 use crate::{
     inventory::Change,

@@ -1,9 +1,11 @@
 //! What one pass over one cgroup is for, and what it has learnt and done so far.
 
+use std::collections::BTreeMap;
+
 use super::ledger::Wanted;
 use crate::{
     inventory::Cgroup,
-    model::{Change, Controller, Id, Knob, Lever, Problem, Share, Terms, Values},
+    model::{Change, Controller, GuardReason, Guarded, Id, Knob, Lever, Problem, Share, Terms, Values},
     spec::shares::Found,
     tuner::{Adjustment, Proposal},
 };
@@ -13,6 +15,8 @@ pub enum Purpose {
     #[default]
     Routine,
     Tuning(Proposal),
+    /// The guard wants other values.
+    Guarding,
     Stopping,
 }
 
@@ -49,6 +53,9 @@ pub struct Pass {
     /// How far the tuner may move its weight, and where it has moved it.
     pub lever: Option<Lever>,
     pub share: Option<Share>,
+    /// What the guard wants, and why it has just let go of other knobs.
+    pub guarded: Vec<Guarded>,
+    pub unguarded: BTreeMap<Knob, GuardReason>,
     pub problems: Vec<Problem>,
     /// Whether every cgroup is paused, so that nothing is done but taking its last hold off.
     pub(super) only_ends_a_hold: bool,

@@ -1,9 +1,9 @@
 //! Gives every write its reason: in the log, as a metric label, and for `explain`.
 
-use super::{Pass, Purpose, QuotaDecision, Reconciler, WeightDecision};
+use super::{GuardDecision, Pass, Purpose, QuotaDecision, Reconciler, WeightDecision};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::{Change, Kind, Knob, Value, Values},
+    model::{Change, GuardReason, Kind, Knob, Value, Values},
     port::{Action, Context, Decision},
     tuner::{Adjustment, Proposal, Tuner},
 };
@@ -23,6 +23,13 @@ impl Reconciler {
                 let evidence = evidence.as_str().into();
                 let step = WeightDecision { at_uptime_seconds, from_weight, to_weight, reason, evidence };
                 knobs.log.weight.add(label, step);
+            } else if guards_reason(change, pass).is_some() {
+                let ([from, to], knob) = ([change.from, change.to].map(|it| it.bound().amount()), change.knob);
+                let steps = if knob.is_limit() { &mut knobs.log.recalls } else { &mut knobs.log.protection };
+                steps.add(
+                    label,
+                    GuardDecision { at_uptime_seconds, knob, from, to, reason, evidence: evidence.as_str().into() },
+                );
             }
             let (cgroup, reason) = (cgroup.path.clone(), label.to_owned());
             cx.act(Action::Decided(Decision { cgroup, change, is_pretended: false, reason, evidence }));
@@ -39,6 +46,10 @@ fn step_of_weight(Change { knob, from, to }: Change, pass: &Pass) -> Option<[Opt
         (Knob::CpuWeight, to) if !pass.wrote(Knob::CpuIdle) => Some([from.bound().amount(), to]),
         _ => None,
     }
+}
+
+fn guards_reason(Change { knob, to, .. }: Change, pass: &Pass) -> Option<GuardReason> {
+    pass.guarded_for(knob, to).or(pass.unguarded.get(&knob).copied())
 }
 
 fn reason_for(
@@ -62,6 +73,7 @@ fn reason_for(
             let below = if subject == cgroup.id { String::new() } else { format!("for {}: ", name_of(subject)) };
             (reason.label(), below + &reason.evidence(name_of))
         }
+        _ if let Some(reason) = guards_reason(change, pass) => (reason.label(), reason.evidence(name_of)),
         _ if pass.drifted.contains(&knob) => ("drift", "someone else had changed it".to_owned()),
         (Purpose::Stopping, ..) => ("stop", "the agent is stopping".to_owned()),
         _ if pass.only_ends_a_hold => ("hold", "its hold is over, and only the pause goes on".to_owned()),

@@ -2,6 +2,7 @@
 
 use super::{Knobs, Pass, Purpose, Reconciler, schedule::RETRY};
 use crate::{
+    guard::Guard,
     inventory::{Cgroup, Inventory},
     model::{Change, Knob, Problem, Time, Value, Values, show_bytes},
     port::{Action, Context, Job, Outcome, Work},
@@ -47,10 +48,10 @@ impl Knobs {
     }
 
     /// The change is journalled already.
-    pub(super) fn start_shrink(&mut self, cgroup: &Cgroup, change: Change, cx: &mut Context) {
+    pub(super) fn start_shrink(&mut self, cgroup: &Cgroup, change: Change, may_kill: bool, cx: &mut Context) {
         self.shrinks.under_way.push(change.knob);
         let may_reclaim = cx.now() >= self.shrinks.reclaim_after;
-        let work = Work::Shrink { change, may_kill: cgroup.spec.kill_to_fit, may_reclaim };
+        let work = Work::Shrink { change, may_kill, may_reclaim };
         cx.act(Action::Start(Job { id: cgroup.id, generation: self.generation, work }));
     }
 }
@@ -61,7 +62,7 @@ impl Reconciler {
         job: &Job,
         outcome: Outcome,
         inventory: &Inventory,
-        tuner: &Tuner,
+        (tuner, guard): (&Tuner, &Guard),
         cx: &mut Context,
     ) {
         let (&Job { id, generation, .. }, now) = (job, cx.now());
@@ -71,7 +72,12 @@ impl Reconciler {
         let problem = match outcome {
             Outcome::Done => {
                 self.schedule.add(id, now);
-                let pass = Pass { changes: vec![*change], ..Pass::new(id, Purpose::Routine) };
+                let mut pass = Pass {
+                    changes: vec![*change],
+                    guarded: guard.settings_of(id).collect(),
+                    ..Pass::new(id, Purpose::Routine)
+                };
+                pass.wanted.resting.clone_from(&knobs.ledger.entry.resting);
                 return self.explain_writes(&pass, inventory, tuner, cx);
             }
             Outcome::Dropped => return self.schedule.add(id, now),

@@ -14,6 +14,9 @@ pub struct WriteLog {
     pub drift: BTreeMap<Knob, u64>,
     pub quota: Steps<QuotaDecision>,
     pub weight: Steps<WeightDecision>,
+    /// Kept apart, so that a working set which moves often does not push out the recalls.
+    pub protection: Steps<GuardDecision>,
+    pub recalls: Steps<GuardDecision>,
 }
 
 #[derive(smart_default::SmartDefault)]
@@ -39,6 +42,18 @@ pub struct WeightDecision {
     pub from_weight: Option<u64>,
     pub to_weight: Option<u64>,
     /// One of the keys of the status's `weight_changes`.
+    pub reason: Cow<'static, str>,
+    pub evidence: Arc<str>,
+}
+
+/// A change to its memory protection, or to a limit on memory or a disk, that `protect` has brought about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GuardDecision {
+    pub at_uptime_seconds: f64,
+    pub knob: Knob,
+    /// In bytes, or in bytes a second. Absent for no limit.
+    pub from: Option<u64>,
+    pub to: Option<u64>,
     pub reason: Cow<'static, str>,
     pub evidence: Arc<str>,
 }

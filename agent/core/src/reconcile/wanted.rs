@@ -39,12 +39,9 @@ impl Reconciler {
         }
         let knobs = &mut self.knobs[pass.id];
         let mut wanted = knobs.under_config(pass, cgroup, followed, cx.setup, cx.now());
-        for knob in cgroup.spec.capped_by_owner.iter().filter(|knob| !wanted.spared.contains(knob)) {
-            let owners = knobs.ledger.amend(cx, |ledger| ledger.owners_value(*knob, &pass.found));
-            wanted
-                .values
-                .entry(*knob)
-                .and_modify(|held| *held = owners.filter(|it| it.is_below(*held)).unwrap_or(*held));
+        knobs.cap_by_owner(pass, cgroup, &mut wanted, cx);
+        if pass.may_lend(cx.setup) && !cgroup.is_pending {
+            knobs.add_guarded(pass, &mut wanted, cx);
         }
         knobs.shrinks.next_stopgap = None;
         pass.wanted = match cx.setup.mission {

@@ -58,7 +58,11 @@ impl Reconciler {
                     pass.after.insert(change.knob, change.to);
                     pass.changes.push(change);
                 }
-                (Ok(false), Condition::MemoryAtMost(_)) => self.knobs[pass.id].start_shrink(cgroup, change, cx),
+                (Ok(false), Condition::MemoryAtMost(_)) => {
+                    // The guard's is a `memory.high`, which never kills and is meant to slow the cgroup.
+                    let is_forced = cgroup.spec.kill_to_fit || pass.guarded_for(change.knob, change.to).is_some();
+                    self.knobs[pass.id].start_shrink(cgroup, change, is_forced, cx)
+                }
                 // The notice of the other write brings on another pass.
                 (Ok(false), _) => {}
                 (Err(CgroupError::Failed(problem)), _) => pass.problems.push(problem),
@@ -87,7 +91,9 @@ impl Reconciler {
             cx.act(Action::Note(pass.id, None));
         }
         conflict::warn_of_raises(pass, cgroup, cx);
-        let is_stopgap = |(knob, value): (&Knob, &Value)| cgroup.spec.is_stopgap(*knob, *value);
+        let is_stopgap = |(knob, value): (&Knob, &Value)| {
+            cgroup.spec.is_stopgap(*knob, *value) && pass.guarded_for(*knob, *value).is_none()
+        };
         let is_deferred = !knobs.shrinks.under_way.is_empty() || pass.wanted.values.iter().any(is_stopgap);
         if !is_deferred {
             (knobs.shrinks.deferral, knobs.shrinks.last_stopgap) = (None, None);

@@ -2,13 +2,19 @@
 
 use super::{
     hunger::is_mostly_hungry,
-    status::{CgroupStatus, Status},
+    status::{CgroupStatus, Resource, Shortage, Status, Verdict},
 };
-use crate::{model::CgroupPath, tuner::Reason};
+use crate::{
+    model::{CgroupPath, Knob},
+    tuner::Reason,
+};
 
 /// Waiting counts once it passes this many seconds a second, and this share of the CPU used.
 const LEAST_WAIT: f64 = 0.02;
 const LEAST_SHARE: f64 = 0.1;
+
+/// Any work waits for its own I/O, so that holds it back only from this many seconds a second on.
+const LEAST_OWN_DISK_WAIT: f64 = 0.3;
 
 pub(super) fn matters(wait: f64, cgroup: &CgroupStatus) -> bool {
     wait > LEAST_WAIT.max(LEAST_SHARE * cgroup.recent.cpu_cores)
@@ -32,12 +38,32 @@ pub enum Cause<'a> {
     /// It is hungry, and waits behind others or is recalled, as it is meant to.
     GivesWay,
     OwnThreads,
-    Memory,
+    Memory(&'a Shortage),
+    /// A process in it has lately been killed for lack of memory.
+    Killed(&'a Shortage),
+    /// It leaks, and is slowed for the sake of protected work.
+    SlowedLeak,
+    /// The `io.max` of this cgroup: itself, or one above it.
+    DiskLimit(&'a CgroupPath),
+    /// Its `io.max` is cut for the sake of protected work.
+    DiskRecall,
+    DiskNeighbour(&'a CgroupPath),
+    /// It keeps the disk busy itself.
+    OwnDiskLoad,
+    /// Who has the disk is not known.
+    Disk,
+    TaskLimit,
 }
 
 impl<'a> Cause<'a> {
     pub fn of(status: &Status, cgroup: &'a CgroupStatus) -> Self {
-        Self::of_longest_wait(cgroup).given_hunger(status, cgroup)
+        let (cause, killed) =
+            (Self::of_longest_wait(cgroup), cgroup.kill.as_ref().map(|it| Self::Killed(&it.shortage)));
+        match killed {
+            Some(killed) if cause == Self::Nothing || cgroup.ended_at_uptime_seconds.is_some() => killed,
+            _ if cgroup.recent.refused_forks_per_second > 0.0 => Self::TaskLimit,
+            _ => cause.given_hunger(status, cgroup),
+        }
     }
 
     pub(super) fn given_hunger(self, status: &Status, cgroup: &CgroupStatus) -> Self {
@@ -53,7 +79,8 @@ impl<'a> Cause<'a> {
         let outside = [
             (recent.throttled_wait, Self::of_throttling(cgroup)),
             (recent.neighbour_wait, neighbour),
-            (recent.memory_stall, Self::Memory),
+            (recent.memory_wait, Self::of_memory(cgroup)),
+            Self::of_disk(cgroup),
         ];
         let outside = outside.into_iter().filter(|(wait, _)| matters(*wait, cgroup));
         // Threads always queue behind each other once something else has held them up.
@@ -62,6 +89,62 @@ impl<'a> Cause<'a> {
             None if matters(recent.contention_wait - recent.neighbour_wait, cgroup) => Self::OwnThreads,
             None => Self::Nothing,
         }
+    }
+
+    fn of_memory(cgroup: &'a CgroupStatus) -> Self {
+        match &cgroup.recent.memory_shortage {
+            Some(Shortage::OwnLimit) if cgroup.guard.recalled.contains_key(&Knob::MemoryHigh) => Self::SlowedLeak,
+            shortage => Self::Memory(shortage.as_ref().unwrap_or(&Shortage::Host)),
+        }
+    }
+
+    /// With the waiting that it accounts for.
+    fn of_disk(cgroup: &'a CgroupStatus) -> (f64, Self) {
+        let recent = &cgroup.recent;
+        let is_recalled = cgroup.guard.recalled.keys().any(|knob| knob.disk().is_some());
+        match (&recent.io_limited_by, recent.io_delayed_by.first()) {
+            (Some(limited), _) if *limited == cgroup.cgroup && is_recalled => (recent.io_wait, Self::DiskRecall),
+            (Some(limited), _) => (recent.io_wait, Self::DiskLimit(limited)),
+            // The disk's time went to others more than to itself.
+            (None, Some(worst)) if recent.io_neighbour_wait > recent.io_wait * recent.io_own_share.max(0.25) => {
+                (recent.io_neighbour_wait, Self::DiskNeighbour(&worst.cgroup))
+            }
+            _ if recent.io_wait < LEAST_OWN_DISK_WAIT => (0.0, Self::Nothing),
+            _ => (recent.io_wait, if recent.io_disk.is_some() { Self::OwnDiskLoad } else { Self::Disk }),
+        }
+    }
+
+    /// The same in the terms of the status and the metrics.
+    pub fn verdict(self, cgroup: &CgroupStatus) -> Option<Verdict> {
+        let recent = &cgroup.recent;
+        let of_shortage = |shortage: &'a Shortage| match shortage {
+            Shortage::OwnLimit | Shortage::OwnSize => ("own", None),
+            Shortage::ParentLimit(_) => ("parent", None),
+            Shortage::Neighbour(culprit) => ("neighbour", Some(culprit)),
+            Shortage::Host => ("host", None),
+        };
+        let (resource, wait, (cause, culprit)) = match self {
+            Self::Nothing => return None,
+            Self::OwnLimit | Self::Hold | Self::ChildLimit | Self::SpentCredit => {
+                (Resource::Cpu, recent.throttled_wait, ("own", None))
+            }
+            Self::ParentLimit(_) => (Resource::Cpu, recent.throttled_wait, ("parent", None)),
+            Self::BusyHost => (Resource::Cpu, recent.throttled_wait, ("host", None)),
+            Self::Recalled | Self::GivesWay => (Resource::Cpu, recent.outside_wait(), ("gives_way", None)),
+            Self::Neighbour(culprit) => (Resource::Cpu, recent.neighbour_wait, ("neighbour", Some(culprit))),
+            Self::OwnThreads => (Resource::Cpu, recent.contention_wait, ("own", None)),
+            Self::Memory(shortage) => (Resource::Memory, recent.memory_wait, of_shortage(shortage)),
+            Self::Killed(shortage) => (Resource::Memory, 1.0, of_shortage(shortage)),
+            Self::SlowedLeak => (Resource::Memory, recent.memory_wait, ("gives_way", None)),
+            Self::DiskLimit(above) if *above != cgroup.cgroup => (Resource::Io, recent.io_wait, ("parent", None)),
+            Self::DiskLimit(_) | Self::OwnDiskLoad => (Resource::Io, recent.io_wait, ("own", None)),
+            Self::DiskRecall => (Resource::Io, recent.io_wait, ("gives_way", None)),
+            Self::DiskNeighbour(culprit) => (Resource::Io, recent.io_neighbour_wait, ("neighbour", Some(culprit))),
+            Self::Disk => (Resource::Io, recent.io_wait, ("host", None)),
+            Self::TaskLimit => (Resource::Tasks, 1.0, ("own", None)),
+        };
+        let (group, culprit) = (cgroup.group.clone(), culprit.cloned());
+        Some(Verdict { cgroup: cgroup.cgroup.clone(), group, resource, cause: cause.into(), culprit, wait })
     }
 
     pub(super) fn of_throttling(cgroup: &'a CgroupStatus) -> Self {
@@ -90,7 +173,19 @@ impl<'a> Cause<'a> {
             Self::Neighbour(_) => "neighbour",
             Self::GivesWay => "gives way",
             Self::OwnThreads => "own threads",
-            Self::Memory => "memory",
+            Self::Memory(Shortage::OwnLimit) => "memory limit",
+            Self::Memory(Shortage::ParentLimit(_)) => "parent memory",
+            Self::Memory(Shortage::Neighbour(_)) => "memory neighbour",
+            Self::Memory(Shortage::OwnSize) => "own memory",
+            Self::Memory(Shortage::Host) => "host memory",
+            Self::Killed(_) => "OOM kill",
+            Self::SlowedLeak => "slowed leak",
+            Self::DiskLimit(_) => "disk limit",
+            Self::DiskRecall => "disk recall",
+            Self::DiskNeighbour(_) => "disk neighbour",
+            Self::OwnDiskLoad => "own disk load",
+            Self::Disk => "disk",
+            Self::TaskLimit => "task limit",
         }
     }
 }

@@ -1,6 +1,13 @@
 //! One cgroup in plain sentences.
 
-use super::{Cause, cores, hunger, orders::describe, remedy::remedy, span, words::per_second};
+use super::{
+    Cause, cores, hunger,
+    orders::describe,
+    pressure,
+    remedy::remedy,
+    span,
+    words::{per_second, rate, size},
+};
 use crate::{
     model::{CgroupPath, Knob, printable},
     report::status::{CgroupStatus, Status},
@@ -19,13 +26,28 @@ pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
         }
     };
     let cause = Cause::of(status, cgroup);
-    let now = [figures(cgroup)].into_iter().chain(rank(status, cgroup)).chain([holdup(status, cgroup, cause)]);
-    section("Now", now.chain(giving_way(status, cgroup, cause)).chain(caveats(status, cgroup)).collect());
+    let figures = [figures(cgroup)].into_iter().chain(pressure::figures(cgroup));
+    let now = figures
+        .chain(rank(status, cgroup))
+        .chain(holdup(status, cgroup, "It"))
+        .chain(pressure::warnings(status, cgroup, "It"));
+    if cgroup.ended_at_uptime_seconds.is_some() {
+        section("At its end", now.collect());
+    } else {
+        let earlier = status.ended.iter().filter(|it| it.cgroup == cgroup.cgroup);
+        let earlier = earlier.flat_map(|it| pressure::warnings(status, it, "Its last run"));
+        section(
+            "Now",
+            now.chain(earlier).chain(giving_way(status, cgroup, cause)).chain(caveats(status, cgroup)).collect(),
+        );
+    }
     section("What to change", remedy(status, cgroup, cause));
     let settings = cgroup.settings.iter().map(|(knob, setting)| {
         let is_tuned = *knob == Knob::CpuMax && cgroup.mode == Some(Mode::Elastic) && !cgroup.cpu.held;
         let is_lowered = *knob == Knob::CpuWeight && cgroup.cpu.demoted_for.is_some();
         let may_be_raised = *knob == Knob::CpuWeight && cgroup.protected && !is_lowered;
+        let may_be_raised = may_be_raised || (*knob == Knob::MemoryLow && cgroup.protected);
+        let is_lowered = is_lowered || cgroup.guard.recalled.contains_key(knob);
         let bound =
             (is_tuned || may_be_raised).then_some("at least ").or(is_lowered.then_some("at most ")).unwrap_or_default();
         format!("{knob} is {bound}{} ({}).", setting.value, setting.reason)
@@ -46,7 +68,12 @@ fn decisions(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
         let change = format!("weight went from {} to {}", it.from_weight.unwrap_or(0), it.to_weight.unwrap_or(0));
         (it.at_uptime_seconds, change, &it.reason, &it.evidence)
     });
-    let mut all: Vec<_> = of_quota.chain(of_weight).collect();
+    let of_guard = cgroup.guard_decisions.iter().map(|it| {
+        let shown = if it.knob.disk().is_some() { rate } else { size };
+        let [from, to] = [it.from, it.to].map(|amount| amount.map_or("no limit".to_owned(), |it| shown(it as f64)));
+        (it.at_uptime_seconds, format!("{} went from {from} to {to}", it.knob), &it.reason, &it.evidence)
+    });
+    let mut all: Vec<_> = of_quota.chain(of_weight).chain(of_guard).collect();
     all.sort_by(|(first, ..), (second, ..)| second.total_cmp(first));
     let line = |(at, change, reason, evidence)| {
         format!("{} ago the {change} ({reason}): {evidence}.", span(status.uptime_seconds - at))
@@ -60,16 +87,25 @@ fn identity(status: &Status, cgroup: &CgroupStatus) -> String {
     let place = file.zip(rule.and_then(|rule| rule.line));
     let place = place.map_or("the built-in default".to_owned(), |(file, line)| format!("{file}:{line}"));
     let mode = match (cgroup.mode, cgroup.enforced) {
+        _ if let Some(at) = cgroup.ended_at_uptime_seconds => {
+            format!("It ended {} ago.", span(status.uptime_seconds - at))
+        }
         (Some(mode), _) => format!("Its CPU mode is {mode}."),
         (None, Some(_)) => "Its quota is left alone.".to_owned(),
         (None, None) => "It is only observed.".to_owned(),
     };
     let pattern = rule.map_or("", |rule| &rule.pattern);
-    format!("{} matches the rule \"{}\" ({pattern}, in {place}). {mode}", name_of(status, &cgroup.cgroup), cgroup.group)
+    format!("{} matches the rule \"{}\" ({pattern}, in {place}). {mode}", titled(status, &cgroup.cgroup), cgroup.group)
 }
 
-fn name_of(status: &Status, path: &CgroupPath) -> String {
-    match status.at(path).and_then(|cgroup| cgroup.title.as_deref()) {
+/// As a culprit, the root stands for the tasks that no rule matches.
+pub(super) fn name_of(status: &Status, path: &CgroupPath) -> String {
+    if path.is_root() { "tasks that no rule matches".to_owned() } else { titled(status, path) }
+}
+
+fn titled(status: &Status, path: &CgroupPath) -> String {
+    let ended = || status.ended.iter().find(|it| it.cgroup == *path).map(AsRef::as_ref);
+    match status.at(path).or_else(ended).and_then(|cgroup| cgroup.title.as_deref()) {
         Some(title) if title != path.name() => format!("{path} ({title})"),
         _ => path.to_string(),
     }
@@ -94,14 +130,29 @@ fn rank(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
     hogs.map(|hog| hunger::describe(status, hog, &format!("Below it, {}", name_of(status, &hog.cgroup)))).collect()
 }
 
-fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
-    let recent = &cgroup.recent;
+/// It never says that all is well unless it can see memory and the disks too.
+fn all_clear(status: &Status, cgroup: &CgroupStatus) -> String {
+    let details = cgroup.details.as_deref().cloned().unwrap_or_default();
+    let has_pressure_figures = details.io_stall_seconds.is_some();
+    let unseen = match (has_pressure_figures, status.host.sees_disks && cgroup.io_bytes.is_some(), details.refaults) {
+        (true, ..) | (false, true, Some(_)) => {
+            return "Nothing holds it back on the CPU, in memory or at a disk.".to_owned();
+        }
+        (false, true, None) => "memory",
+        (false, false, _) => "memory or a disk",
+    };
+    format!("It does not wait for a CPU. Whether it waits for {unseen} cannot be seen; `cgflex doctor` says why.")
+}
+
+/// One sentence that starts with `subject`, but for a cgroup that nothing holds back. A kill is among the warnings.
+pub fn holdup(status: &Status, cgroup: &CgroupStatus, subject: &str) -> Option<String> {
+    let (recent, cause) = (&cgroup.recent, Cause::of(status, cgroup));
     let throttled = format!("together, its tasks stand throttled for {}", per_second(recent.throttled_wait));
     let cause = match cause {
-        Cause::Nothing => return "Nothing holds it back.".to_owned(),
+        Cause::Nothing => return Some(all_clear(status, cgroup)),
         Cause::GivesWay => {
             let wait = per_second(recent.outside_wait());
-            return format!("Together, its tasks wait {wait} while others run, as hungry work is meant to.");
+            return Some(format!("Together, its tasks wait {wait} while others run, as hungry work is meant to."));
         }
         Cause::OwnLimit => format!("its own limit: {throttled}"),
         Cause::Hold => format!("an operator's hold: {throttled}"),
@@ -111,10 +162,7 @@ fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
         Cause::Recalled => format!("the recall of its loan, because it made others wait: {throttled}"),
         Cause::BusyHost => format!("a busy host, on which little is lent without the probe: {throttled}"),
         Cause::Neighbour(culprit) => {
-            let name = |path: &CgroupPath| match path.is_root() {
-                true => "tasks that no rule matches".to_owned(),
-                false => name_of(status, path),
-            };
+            let name = |path| name_of(status, path);
             let worst =
                 recent.delayed_by.iter().filter(|it| it.wait > 0.1 * recent.neighbour_wait || it.cgroup == *culprit);
             let waits: Vec<_> =
@@ -126,14 +174,15 @@ fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> String {
             let wait = per_second(recent.contention_wait);
             format!("its own threads: they wait {wait} for a CPU, mostly behind each other")
         }
-        Cause::Memory => format!("memory: it stalls for {}", per_second(recent.memory_stall)),
+        _ => pressure::holdup(status, cgroup, cause)?,
     };
-    format!("It is held back by {cause}.")
+    let tense = if cgroup.ended_at_uptime_seconds.is_some() { "was" } else { "is" };
+    Some(format!("{subject} {tense} held back by {cause}."))
 }
 
 /// How it gives way now, and how the neighbour does that it waits behind.
 fn giving_way(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> {
-    let neighbour = if let Cause::Neighbour(culprit) = cause { status.at(culprit) } else { None };
+    let neighbour = cause.verdict(cgroup).and_then(|verdict| status.at(&verdict.culprit?));
     let describe = |it: &CgroupStatus| {
         let (cpu, path) = (&it.cpu, it.cgroup.as_str());
         let [subject, object] = if it.cgroup == cgroup.cgroup { ["It", "it"] } else { [path; 2] };
@@ -153,7 +202,7 @@ fn giving_way(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<Strin
         let quota = cpu.held_back_by.as_ref().zip(cpu.quota_cores).map(|(reason, quota)| {
             format!("A recall is in force on {object}. Its quota is cut to {} ({reason}).", cores(quota))
         });
-        weight.into_iter().chain(quota)
+        weight.into_iter().chain(quota).chain(pressure::recalls(it, subject))
     };
     [cgroup].into_iter().chain(neighbour).flat_map(describe).collect()
 }

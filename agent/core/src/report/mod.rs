@@ -8,6 +8,7 @@ pub mod hunger;
 pub mod metrics;
 mod names;
 pub mod orders;
+pub mod pressure;
 mod recent;
 mod recommend;
 mod remedy;
@@ -18,7 +19,7 @@ mod tests;
 mod words;
 
 pub use cause::Cause;
-pub use explain::explain;
-pub use names::find;
+pub use explain::{explain, holdup};
+pub use names::{find, find_living_or_ended};
 pub use recommend::{Form, recommend};
 pub use words::{cores, span};

@@ -1,5 +1,7 @@
 //! Which cgroups an operator means by a name, and by which name a rule can choose one.
 
+use std::sync::Arc;
+
 use crate::{
     model::{COMPOSE_LABELS, CgroupPath, Problem, SWARM_LABEL, Workload, is_slip, layout},
     report::{
@@ -37,13 +39,24 @@ pub fn is_called(name: &str, path: &CgroupPath, group: &str, title: Option<&str>
 
 /// `name` is a rule's name, a path, or a unit's, container's or pod's name.
 pub fn find<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> {
-    let all = || status.cgroups.iter().map(AsRef::as_ref);
+    find_among(&status.cgroups, status, name)
+}
+
+/// If no living cgroup has that name, it finds those that have just gone.
+pub fn find_living_or_ended<'a>(status: &'a Status, name: &str) -> Result<Matches<'a>, Problem> {
+    find(status, name).or_else(|problem| find_among(&status.ended, status, name).map_err(|_| problem))
+}
+
+fn find_among<'a>(cgroups: &'a [Arc<CgroupStatus>], status: &Status, name: &str) -> Result<Matches<'a>, Problem> {
+    let all = || cgroups.iter().map(AsRef::as_ref);
     let mut cgroups: Vec<&CgroupStatus> =
         all().filter(|it| is_called(name, &it.cgroup, &it.group, it.title.as_deref())).collect();
     if cgroups.is_empty() {
         cgroups.extend(all().filter(|it| it.group == name));
     }
-    cgroups.sort_by_cached_key(|it| by_suffering(status, it, it.recent.outside_wait()));
+    cgroups.sort_by_cached_key(|it| {
+        by_suffering(status, it, it.recent.outside_wait() + it.recent.memory_wait + it.recent.io_neighbour_wait)
+    });
     if let Some(first) = cgroups.first() {
         let is_in_its_pod =
             |it: &&CgroupStatus| it.pod.is_some() && (&it.pod, &it.namespace) == (&first.pod, &first.namespace);

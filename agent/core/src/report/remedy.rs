@@ -4,7 +4,8 @@ use super::{
     Cause, cores,
     hunger::{hungry_below, is_mostly_hungry, victims},
     names::key_for,
-    words::{mebibytes, quoted, round_up},
+    pressure,
+    words::{quoted, round_up},
 };
 use crate::{
     model::{CgroupPath, DEFAULT_WEIGHT, Knob, MOST_WEIGHT, Workload, lasting::is_lasting_path, layout},
@@ -13,7 +14,7 @@ use crate::{
 };
 
 /// Some sentences, and the keys to set for a cgroup.
-type Remedy = (String, Option<(CgroupPath, String)>);
+pub(super) type Remedy = (String, Option<(CgroupPath, String)>);
 
 pub fn remedy(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<String> {
     let (words, keys) = for_its_victim(status, cgroup, cause).unwrap_or_else(|| for_cause(status, cgroup, cause));
@@ -51,7 +52,7 @@ fn pattern_below(path: &CgroupPath) -> String {
 
 /// Where hungry work hurts a service, that is what needs mending.
 fn for_its_victim(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Option<Remedy> {
-    if cause == Cause::Hold || !is_mostly_hungry(status, cgroup) {
+    if matches!(cause, Cause::Hold | Cause::Killed(_)) || !is_mostly_hungry(status, cgroup) {
         return None;
     }
     let hogs = if cgroup.is_hungry() { vec![cgroup] } else { hungry_below(status, &cgroup.cgroup) };
@@ -63,6 +64,9 @@ fn for_its_victim(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Optio
 fn for_cause(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Remedy {
     let (path, wanted, is_hungry) = (&cgroup.cgroup, wanted_cores(status, cgroup), is_mostly_hungry(status, cgroup));
     let (words, keys): Remedy = match cause {
+        Cause::Nothing if cgroup.leak.is_some() => {
+            ("See whether it leaks. A memory.limit keeps that from its neighbours.".into(), None)
+        }
         Cause::Nothing => ("Nothing.".into(), None),
         Cause::GivesWay => ("Nothing. Services come first, and hungry work shares what they leave.".into(), None),
         Cause::Hold => (format!("End the hold with `cgflex resume {path}`."), None),
@@ -108,7 +112,7 @@ fn for_cause(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Remedy {
         }
         Cause::Neighbour(culprit) => against_neighbour(status, cgroup, culprit),
         Cause::OwnThreads => ("No limit is in the way. Run fewer threads, or give the host more CPUs.".into(), None),
-        Cause::Memory => more_memory(cgroup, is_hungry),
+        _ => pressure::remedy(status, cgroup, cause, is_hungry).unwrap_or_default(),
     };
     // A service that is at its limit for long looks hungry too, so the advice is not withheld.
     if is_hungry && matches!(cause, Cause::OwnLimit | Cause::ParentLimit(_)) {
@@ -232,25 +236,4 @@ fn against_neighbour(status: &Status, cgroup: &CgroupStatus, culprit: &CgroupPat
     let words =
         format!("{other_way}, or raise a weight. Those that count are of {branch} and of {rival}, which are siblings.");
     (words, Some((branch, format!("cpu.weight = {weight}"))))
-}
-
-fn more_memory(cgroup: &CgroupStatus, is_hungry: bool) -> Remedy {
-    let memory = cgroup.memory.as_deref().cloned().unwrap_or_default();
-    let limits = [("memory.high", memory.high_bytes), ("memory.limit", memory.limit_bytes)];
-    let is_near = |bytes: &u64| memory.usage_bytes as f64 > 0.8 * *bytes as f64;
-    let near = limits.into_iter().find_map(|(key, bytes)| Some((key, bytes.filter(is_near)?)));
-    let (words, key, bytes) = match near {
-        Some((key, bytes)) => {
-            (format!("It is at its {key}. Raise that, unless it leaks."), key, 2 * bytes.max(memory.usage_bytes))
-        }
-        None if is_hungry => {
-            return ("The host, or a cgroup above it, is short of memory. See whether it has run away.".into(), None);
-        }
-        None => {
-            let words = "The host, or a cgroup above it, is short of memory. Give it a memory.request, or free some.";
-            (words.to_owned(), "memory.request", memory.usage_bytes + memory.usage_bytes / 4)
-        }
-    };
-    let bytes = if key == "memory.limit" { bytes } else { bytes.min(memory.limit_bytes.unwrap_or(u64::MAX)) };
-    (words, Some((cgroup.cgroup.clone(), format!("{key} = \"{}\"", mebibytes(bytes)))))
 }

@@ -5,16 +5,18 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 use rustc_hash::FxHashMap;
 
 use super::{
+    Cause,
     recent::recent,
     status::{
-        AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, HostStatus, OverrideStatus, ProbeStatus, RuleStatus,
-        SourceStatus, Status,
+        AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, GuardStatus, HostStatus, Kill, Leak, OverrideStatus,
+        ProbeStatus, RuleStatus, SourceStatus, Status,
     },
 };
 use crate::{
     engine::Engine,
     inventory::{Cgroup, Tracking},
-    model::{Id, Kind, Knob, Overrides, Source, Value, Workload},
+    meter::{Culprits, Ended, Figures},
+    model::{CgroupPath, Id, Kind, Knob, Overrides, Source, Value, Workload},
     tuner::{Hunger, Reason},
 };
 
@@ -48,7 +50,11 @@ impl Snapshots {
             let now = engine.revision_of(cgroup.id);
             // Credit, debt and hunger move with time, whatever the cgroup does.
             let is_current = |(revision, status): &&(u64, Arc<CgroupStatus>)| {
-                *revision == now && (!has_ticked || Loan::of(engine, cgroup.id).is_shown_in(&status.cpu))
+                let has_moved = || {
+                    !Loan::of(engine, cgroup.id).is_shown_in(&status.cpu)
+                        || guard_status(engine, cgroup.id) != status.guard
+                };
+                *revision == now && !(has_ticked && (has_moved() || status.kill.is_some()))
             };
             cgroups.push(match self.last.get(&cgroup.id).filter(is_current) {
                 Some((_, status)) => status.clone(),
@@ -64,7 +70,7 @@ impl Snapshots {
         }
         let (host, has_probe) = (&engine.meter.host, engine.setup.has_probe);
         let untracked_cgroups = if has_probe { cgroups.len() - tracked_cgroups } else { 0 };
-        Status {
+        let mut status = Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime_seconds: engine.now().as_secs_f64(),
             dry_run: engine.setup.dry_run,
@@ -81,6 +87,7 @@ impl Snapshots {
                 cpu_usage_seconds: host.cpu_seconds,
                 recent_cpu_cores: host.recent_cores,
                 oom_kills: engine.meter.oom_kills.on_host,
+                sees_disks: engine.meter.disks.is_seen,
                 runqueue_wait: has_probe.then_some(host.waits),
                 quota_changes: counts(engine.reconciler.quota_changes.clone(), &Reason::QUOTA_LABELS),
             },
@@ -89,8 +96,18 @@ impl Snapshots {
             sources: sources(engine),
             overrides: overrides(engine.inventory.overrides(), engine.since_boot()),
             rules,
+            held_back: Vec::new(),
+            ended: engine.meter.ended.iter().map(|ended| Arc::new(status_of_ended(engine, ended))).collect(),
             cgroups,
+        };
+        let is_news = |it: &&Arc<CgroupStatus>| it.kill.is_some();
+        let mut verdicts = BTreeMap::new();
+        // A cgroup that has taken a dead one's place has the last word.
+        for cgroup in status.ended.iter().filter(is_news).chain(&status.cgroups) {
+            verdicts.extend(Cause::of(&status, cgroup).verdict(cgroup).map(|it| (it.cgroup.clone(), it)));
         }
+        status.held_back = verdicts.into_values().collect();
+        status
     }
 }
 
@@ -177,18 +194,13 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
     let pod = container.and_then(|container| container.pod.as_ref());
     CgroupStatus {
         group,
-        cgroup: cgroup.path.clone(),
         title: cgroup.title.clone(),
         container: container.map(|container| container.name.clone()),
         pod: pod.map(|pod| pod.name.clone()),
         namespace: pod.map(|pod| pod.namespace.clone()),
         workload: Workload::of(&cgroup.path, &cgroup.identity),
         mode: spec.mode,
-        protected: engine
-            .inventory
-            .cgroups()
-            .lineage(cgroup.id)
-            .any(|id| engine.inventory.cgroups()[id].spec.is_protected),
+        protected: engine.inventory.is_protected(cgroup.id),
         overridden: engine.inventory.overrides().of(&cgroup.path).map(|kind| <&str>::from(kind).into()),
         enforced: knobs.is_enforced().map(|is_written| is_written && obstacles.is_empty()),
         lowered_by_others: knobs.yielded.clone(),
@@ -205,13 +217,61 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         // A counter that starts at zero lets a query see its first step.
         drift: spec.settings.keys().map(|knob| (*knob, 0)).chain(knobs.log.drift.clone()).collect(),
         cpu: cpu_status(engine, cgroup),
-        memory: figures.counters.as_ref().and_then(|counters| counters.memory.clone()),
+        io_bytes: (cgroup.tracking == Tracking::Yes && engine.setup.has_probe).then_some(figures.disk_bytes),
+        guard: guard_status(engine, cgroup.id),
+        leak: leak_of(engine, cgroup.id),
+        harm_seconds: figures.harms.iter().map(|(resource, (culprits, _))| (*resource, by_culprit(culprits))).collect(),
+        guard_decisions: [&knobs.log.protection, &knobs.log.recalls]
+            .into_iter()
+            .flat_map(|it| it.latest.clone())
+            .collect(),
         runqueue_wait: (cgroup.tracking == Tracking::Yes).then_some(figures.waits),
-        recent: recent(figures, engine.meter.host.ticks, |id| engine.inventory.cgroups().path_of_culprit(id)),
+
         profile: figures.profile,
         decisions: knobs.log.quota.latest.clone(),
         weight_decisions: knobs.log.weight.latest.clone(),
+        ..measured(engine, &cgroup.path, figures)
     }
+}
+
+/// What living cgroups and dead ones both have.
+fn measured(engine: &Engine, path: &CgroupPath, figures: &Figures) -> CgroupStatus {
+    let kill = figures.kill.clone().filter(|(at, _)| engine.now() < *at + Ended::LIFETIME);
+    CgroupStatus {
+        memory: figures.counters.as_ref().and_then(|counters| counters.memory.clone()),
+        details: figures.details.clone(),
+        kill: kill.map(|(at, shortage)| Kill { at_uptime_seconds: at.as_secs_f64(), shortage }),
+        recent: recent(figures, path, engine.meter.host.ticks, &engine.inventory),
+        ..CgroupStatus::new(path.clone())
+    }
+}
+
+fn status_of_ended(engine: &Engine, Ended { path, title, group, at, figures }: &Ended) -> CgroupStatus {
+    let (title, group, ended_at_uptime_seconds) = (title.clone(), group.clone(), Some(at.as_secs_f64()));
+    CgroupStatus { title, group, ended_at_uptime_seconds, ..measured(engine, path, figures) }
+}
+
+fn guard_status(engine: &Engine, id: Id) -> GuardStatus {
+    let name_of = |id| engine.inventory.cgroups().get(id).map_or("protected work".to_owned(), |it| it.path.to_string());
+    let recalled = engine.guard.settings_of(id).filter(|it| it.knob.is_limit());
+    GuardStatus {
+        recalled: recalled.map(|it| (it.knob, it.amount)).collect(),
+        spared_because: engine.guard.spared_for(id).map(|reason| reason.evidence(name_of)),
+    }
+}
+
+fn leak_of(engine: &Engine, id: Id) -> Option<Leak> {
+    let seconds_left = engine.meter.seconds_left(id, &engine.inventory)?;
+    engine
+        .meter
+        .leaks()
+        .find(|(leaker, _)| *leaker == id)
+        .map(|(_, bytes_per_second)| Leak { bytes_per_second, seconds_left })
+}
+
+fn by_culprit(culprits: &Culprits) -> BTreeMap<Cow<'static, str>, f64> {
+    let named = culprits.named.iter().map(|culprit| (culprit.cgroup.to_string().into(), culprit.seconds));
+    named.chain([("other".into(), culprits.other_seconds)]).collect()
 }
 
 fn show_yielded((knob, value): (&Knob, &Value)) -> String {
@@ -225,7 +285,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
     let may_be_demoted = spec.terms.is_some() && !spec.keeps_weight;
     let quota_reasons = if spec.terms.is_some() { &Reason::QUOTA_LABELS[..] } else { &[] };
     let weight_reasons = if may_be_demoted { &Reason::WEIGHT_LABELS[..] } else { &[] };
-    let named = figures.culprits.named.iter().map(|culprit| (culprit.cgroup.to_string().into(), culprit.seconds));
+
     CpuStatus {
         request_cores: spec.request,
         limit_cores: spec.limit,
@@ -246,10 +306,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         share_capped_by: cgroup.outlook.cap.as_ref().map(|(path, _)| path.clone()),
         delay_inflicted_seconds: is_tracked.then_some(figures.inflicted),
         delay_suffered_seconds: is_tracked.then_some(figures.suffered),
-        delay_by_culprit_seconds: named
-            .chain([("other".into(), figures.culprits.other_seconds)])
-            .filter(|_| is_tracked)
-            .collect(),
+        delay_by_culprit_seconds: if is_tracked { by_culprit(&figures.culprits) } else { BTreeMap::new() },
         counters: figures.counters.as_ref().map(|counters| counters.cpu).unwrap_or_default(),
     }
 }

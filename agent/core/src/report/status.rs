@@ -6,16 +6,19 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::tuner::Hunger;
 use crate::{
     meter::Profile,
-    model::{CgroupPath, CpuStat, Knob, MemoryStat, Source, Values, Waits, Workload},
-    reconcile::{QuotaDecision, WeightDecision},
+    model::{CgroupPath, CpuStat, Details, Knob, MemoryStat, Source, Values, Waits, Workload},
+    reconcile::{GuardDecision, QuotaDecision, WeightDecision},
     spec::{
         Setting,
         allocation::Allocation,
         config::{Detail, Mode},
     },
+};
+pub use crate::{
+    meter::{Resource, Shortage},
+    tuner::Hunger,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +37,12 @@ pub struct Status {
     pub sources: Vec<SourceStatus>,
     pub overrides: Vec<OverrideStatus>,
     pub rules: Vec<RuleStatus>,
+    /// One for each cgroup that something holds back, and for each that has just died of a fault.
+    #[serde(default)]
+    pub held_back: Vec<Verdict>,
+    /// The last figures of the cgroups that have gone in the last five minutes, oldest first.
+    #[serde(default)]
+    pub ended: Vec<Arc<CgroupStatus>>,
     /// In the order of their paths. It must stay last, since it is streamed after the rest.
     pub cgroups: Vec<Arc<CgroupStatus>>,
 }
@@ -48,6 +57,19 @@ impl Status {
         let first = self.cgroups.partition_point(|it| it.cgroup.as_str() <= prefix.as_str());
         self.cgroups[first..].iter().map(AsRef::as_ref).take_while(move |it| it.cgroup.as_str().starts_with(&prefix))
     }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub cgroup: CgroupPath,
+    pub group: String,
+    pub resource: Resource,
+    /// `own`, `parent`, `neighbour`, `host` or `gives_way`.
+    pub cause: Cow<'static, str>,
+    /// The neighbour. `/` stands for tasks that no rule matches.
+    pub culprit: Option<CgroupPath>,
+    /// In seconds for each second. A kill or a refused fork counts as 1.
+    pub wait: f64,
 }
 
 /// A hold or a pause.
@@ -115,6 +137,9 @@ pub struct HostStatus {
     pub cpu_usage_seconds: Option<f64>,
     pub recent_cpu_cores: f64,
     pub oom_kills: u64,
+    /// Whether the probe shows who uses the disks.
+    #[serde(default)]
+    pub sees_disks: bool,
     pub runqueue_wait: Option<Waits>,
     /// Of all cgroups, living or gone, by reason.
     pub quota_changes: BTreeMap<Cow<'static, str>, u64>,
@@ -167,6 +192,20 @@ pub struct CgroupStatus {
     pub drift: BTreeMap<Knob, u64>,
     pub cpu: CpuStatus,
     pub memory: Option<Arc<MemoryStat>>,
+    /// Its counters for the disks and for tasks, and more for memory.
+    pub details: Option<Arc<Details>>,
+    /// Read and written. Absent where the probe does not see that.
+    pub io_bytes: Option<[f64; 2]>,
+    #[serde(default)]
+    pub guard: GuardStatus,
+    pub leak: Option<Leak>,
+    /// The last time in five minutes that a process in it was killed for lack of memory.
+    pub kill: Option<Kill>,
+    /// Only for one that has gone.
+    pub ended_at_uptime_seconds: Option<f64>,
+    /// For each resource, its waiting for those who should have given way: by each of a few paths, and under "other".
+    #[serde(default)]
+    pub harm_seconds: BTreeMap<Resource, BTreeMap<Cow<'static, str>, f64>>,
     pub runqueue_wait: Option<Waits>,
     pub recent: Recent,
     pub profile: Profile,
@@ -174,6 +213,31 @@ pub struct CgroupStatus {
     pub decisions: Vec<QuotaDecision>,
     /// The last changes to its weight, oldest first.
     pub weight_decisions: Vec<WeightDecision>,
+    /// The last changes that `protect` has made to its memory protection, and to its limits on memory and the disks.
+    #[serde(default)]
+    pub guard_decisions: Vec<GuardDecision>,
+}
+
+/// What `protect` does to its memory and its disks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GuardStatus {
+    /// The limits that are lowered so that it gives way, in bytes or bytes a second.
+    pub recalled: BTreeMap<Knob, u64>,
+    /// Why it is not cut on a disk, if that was tried in vain.
+    pub spared_because: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leak {
+    pub bytes_per_second: f64,
+    /// Until it reaches a limit, or the host runs out.
+    pub seconds_left: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kill {
+    pub at_uptime_seconds: f64,
+    pub shortage: Shortage,
 }
 
 impl CgroupStatus {
@@ -233,6 +297,7 @@ pub struct CpuStatus {
 
 /// Means over the last few seconds. Waits are in seconds for each second, summed over tasks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Recent {
     pub cpu_cores: f64,
     /// From the probe, or else from `cpu.stat`.
@@ -249,6 +314,23 @@ pub struct Recent {
     pub throttled_for: Option<String>,
     /// The few that it waited behind most, worst first.
     pub delayed_by: Vec<Culprit>,
+    /// Its stalls for memory, or its waits to read back what the kernel took, and their cause.
+    pub memory_wait: f64,
+    pub memory_shortage: Option<Shortage>,
+    pub refault_bytes_per_second: f64,
+    /// Read and written.
+    pub io_bytes_per_second: [f64; 2],
+    /// Its other waits for a disk, and the name of that disk if it is known.
+    pub io_wait: f64,
+    pub io_disk: Option<String>,
+    /// The cgroup whose `io.max` causes them: itself, or one above it.
+    pub io_limited_by: Option<CgroupPath>,
+    /// The part of them that it spent behind other cgroups, and the worst of those.
+    pub io_neighbour_wait: f64,
+    pub io_delayed_by: Vec<Culprit>,
+    /// The share of the time in which the disk worked for it.
+    pub io_own_share: f64,
+    pub refused_forks_per_second: f64,
 }
 
 impl Recent {

@@ -63,7 +63,7 @@ fn a_hog_is_never_told_to_claim_more_whatever_holds_it_back() {
     let mut demoted = elastic(plain.clone());
     (demoted.cpu.demoted_for, demoted.cpu.weight) = (Some("debt".into()), Some(0));
     let mut stalled = plain.clone();
-    stalled.recent.memory_stall = 40.0;
+    stalled.recent.memory_wait = 40.0;
     let reasons = [None, Some("harm"), Some("request"), Some("credit_spent")];
     let cut = reasons.map(|reason| throttled(demoted.clone(), reason));
     for (bomb, dbs_wait) in

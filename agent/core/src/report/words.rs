@@ -17,6 +17,20 @@ pub fn mebibytes(bytes: u64) -> String {
     format!("{}MiB", bytes.div_ceil(1 << 20))
 }
 
+/// To about three figures.
+pub fn size(bytes: f64) -> String {
+    match bytes / 1024.0 {
+        kib @ ..1000.0 => format!("{kib:.0} KiB"),
+        kib @ ..10_240.0 => format!("{:.1} MiB", kib / 1024.0),
+        kib @ ..1_024_000.0 => format!("{:.0} MiB", kib / 1024.0),
+        kib => format!("{:.1} GiB", kib / 1024.0 / 1024.0),
+    }
+}
+
+pub fn rate(bytes_per_second: f64) -> String {
+    format!("{}/s", size(bytes_per_second))
+}
+
 pub fn per_second(wait: f64) -> String {
     format!("{:.0} ms each second", wait * 1e3)
 }

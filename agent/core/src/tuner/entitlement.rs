@@ -69,7 +69,7 @@ impl Tuner {
 fn entitlement(cgroup: &Cgroup, inventory: &Inventory) -> Entitlement {
     let (Cgroup { spec, outlook, path, .. }, cgroups) = (cgroup, inventory.cgroups());
     let mut specs = cgroups.lineage(cgroup.id).map(|id| &cgroups[id].spec);
-    let protected = specs.clone().any(|spec| spec.is_protected);
+    let protected = inventory.is_protected(cgroup.id);
     let cpus = cgroup.cpus.filter(|cpus| *cpus < inventory.policy().config.machine.cpus).map(|cpus| cpus as f64);
     // An inherited limit is what its owner allows it, and not what it is owed.
     let owed = if spec.heeds_only_requests { spec.claim.cpu.map(|cores| cores.as_f64()) } else { spec.request };
@@ -77,7 +77,7 @@ fn entitlement(cgroup: &Cgroup, inventory: &Inventory) -> Entitlement {
     let request = owed.filter(|cores| *cores > 0.0).map(|cores| cores.min(cpus.unwrap_or(cores)));
     let claims_request = request.is_some() && !spec.claim.revocable && (spec.heeds_only_requests || !spec.is_inherited);
     let is_daemon = layout::is_host_daemon(path);
-    let yields_to_protected = inventory.policy().protects() && !protected && !is_daemon && !cgroup.holds_the_agent;
+    let yields_to_protected = inventory.yields_to_protected(cgroup);
     Entitlement {
         path: path.clone(),
         parent: cgroup.parent,

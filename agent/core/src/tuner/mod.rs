@@ -51,7 +51,7 @@ pub use habit::Hunger;
 use habit::Kind;
 use loan::Loan;
 use member::{Member, Members};
-use parameters::P;
+pub use parameters::P;
 pub use reason::Reason;
 use weights::{Plan, Setting};
 
@@ -304,6 +304,12 @@ impl Tuner {
 
     pub fn is_hungry(&self, id: Id) -> bool {
         self.members.get(&id).is_some_and(|it| it.kind() == Kind::Hungry && self.now - it.active_at <= P.rest_seconds)
+    }
+
+    /// Whether the culprit, or a cgroup that answers for it, should give way to the victim.
+    pub fn outranks(&self, victim: Id, culprit: Id) -> bool {
+        let culprit = self.members.get(&self.members.answerable(culprit, victim));
+        self.members.get(&victim).zip(culprit).is_some_and(|(victim, culprit)| victim.outranks(culprit))
     }
 
     /// Why it is hungry, unless it has just come to ease.

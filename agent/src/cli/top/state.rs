@@ -25,12 +25,14 @@ pub enum Sort {
     Throttled,
     Delayed,
     Memory,
+    Disk,
 }
 
 impl Sort {
     fn figure(self, cgroup: &CgroupStatus) -> f64 {
         match self {
             Self::Name => 0.0,
+            Self::Disk => cgroup.recent.io_bytes_per_second.iter().sum(),
             Self::Use => cgroup.recent.cpu_cores,
             Self::Throttled => cgroup.recent.throttled_wait,
             Self::Delayed => cgroup.recent.neighbour_wait,
@@ -140,6 +142,7 @@ impl State {
             KeyCode::Char('t') => self.sort_by(Sort::Throttled),
             KeyCode::Char('d') => self.sort_by(Sort::Delayed),
             KeyCode::Char('m') => self.sort_by(Sort::Memory),
+            KeyCode::Char('i') => self.sort_by(Sort::Disk),
             _ => {}
         }
         true

@@ -17,11 +17,11 @@ use ratatui::{
 use super::state::{Sort, State};
 use crate::cli::cells;
 
-const LIST_KEYS: &str = "q quit  ↑↓ select  enter explain  sort: n name u use t thr d delay m mem";
+const LIST_KEYS: &str = "q quit  ↑↓ select  enter explain  sort: n name u use t thr d delay m mem i disk";
 const DETAIL_KEYS: &str = "q quit  ↑↓ scroll  esc back";
 const LEAST_NAME_WIDTH: u16 = 14;
-/// The hungry are described under the list, in one line for so many of the screen.
-const LINES_FOR_A_HOG: u16 = 8;
+/// Findings stand under the list, one for so many lines of the screen.
+const LINES_FOR_A_FINDING: u16 = 8;
 
 type Figure = fn(&CgroupStatus) -> String;
 
@@ -38,7 +38,7 @@ const fn column(heading: &'static str, (width, needs): (u16, u16), sort: Option<
     Column { heading, width, needs, sort, figure }
 }
 
-const FIGURES: [Column; 7] = [
+const FIGURES: [Column; 8] = [
     column("USE", (5, 0), Some(Sort::Use), |cgroup| cores(cgroup.recent.cpu_cores)),
     column("REQ", (5, 72), None, |cgroup| cells::optional_cores(cgroup.cpu.request_cores)),
     column("QUOTA", (5, 52), None, |cgroup| cells::optional_cores(cgroup.cpu.quota_cores)),
@@ -46,6 +46,7 @@ const FIGURES: [Column; 7] = [
     column("THR", (5, 40), Some(Sort::Throttled), |cgroup| cells::wait(cgroup.recent.throttled_wait)),
     column("DELAY", (6, 46), Some(Sort::Delayed), cells::neighbour_wait),
     column("MEM", (5, 60), Some(Sort::Memory), cells::memory),
+    column("DISK", (5, 96), Some(Sort::Disk), cells::disk),
 ];
 
 pub fn draw(frame: &mut Frame, state: &mut State, colour: bool) {
@@ -68,14 +69,15 @@ pub fn draw(frame: &mut Frame, state: &mut State, colour: bool) {
 }
 
 fn draw_list(frame: &mut Frame, area: Rect, state: &mut State, paint: impl Fn(Color) -> Style) {
-    let hogs = cells::hogs(&state.status, (area.height / LINES_FOR_A_HOG).into());
-    let height: usize = hogs.iter().map(|line| 1 + Line::raw(line).width() / usize::from(area.width.max(1))).sum();
+    let findings = cells::findings(&state.status, (area.height / LINES_FOR_A_FINDING).into());
+    let height: usize = findings.iter().map(|line| 1 + Line::raw(line).width() / usize::from(area.width.max(1))).sum();
     let height = Constraint::Length(height.min(usize::from(area.height / 3)) as u16);
     let [area, foot] = Layout::vertical([Constraint::Fill(1), height]).areas(area);
-    frame.render_widget(Paragraph::new(hogs.join("\n")).wrap(Wrap { trim: true }), foot);
+    frame.render_widget(Paragraph::new(findings.join("\n")).wrap(Wrap { trim: true }), foot);
 
     let figures: Vec<_> = FIGURES.iter().filter(|column| area.width >= column.needs).collect();
-    let (holdup_width, history_width) = (12, if area.width >= 80 { 8 + (area.width - 80) / 5 } else { 0 });
+    let longest = state.rows.iter().map(|cgroup| cells::holdup(&state.status, cgroup).len() as u16).fold(12, u16::max);
+    let (holdup_width, history_width) = (longest, if area.width >= 80 { 8 + (area.width - 80) / 5 } else { 0 });
     let taken: u16 = figures.iter().map(|column| column.width + 1).sum::<u16>() + holdup_width + history_width + 2;
     let name_width = area.width.saturating_sub(taken).max(LEAST_NAME_WIDTH);
 

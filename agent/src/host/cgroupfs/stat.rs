@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cgflex_core::model::{CgroupResult, CpuStat, Knob, MemoryStat, Value};
+use cgflex_core::model::{CgroupResult, CpuStat, Details, IoLimit, Knob, MemoryStat, Value};
 
 use super::CgroupDir;
 use crate::host::machine;
@@ -115,15 +115,15 @@ impl CgroupDir {
     }
 
     /// `None` without the memory controller.
-    pub fn memory_stat(&self, with_working_set: bool) -> CgroupResult<Option<MemoryStat>> {
+    pub fn memory_stat(&self) -> CgroupResult<Option<MemoryStat>> {
         let Some(usage_bytes) = self.memory_usage()? else { return Ok(None) };
         let bytes = |knob| Ok(self.knob(knob)?.and_then(|value| value.bound().amount()));
         let protected = |low: Value| low.bound().amount().unwrap_or_else(|| machine::physical_memory().0);
         let events = |text: &str| Some(pairs(text).map(|(event, count)| (event.to_owned(), count)).collect());
-        let unused = with_working_set.then(|| self.count_in("memory.stat", "inactive_file")).flatten();
+
         Ok(Some(MemoryStat {
             usage_bytes,
-            working_set_bytes: unused.map(|unused| usage_bytes.saturating_sub(unused)),
+            working_set_bytes: None,
             peak_bytes: self.read("memory.peak", first_number)?,
             request_bytes: self.knob(Knob::MemoryLow)?.map(protected).filter(|bytes| *bytes > 0),
             high_bytes: bytes(Knob::MemoryHigh)?,
@@ -131,6 +131,33 @@ impl CgroupDir {
             stall_seconds: self.read("memory.pressure", parse_stall)?,
             events: self.read("memory.events", events)?.unwrap_or_default(),
         }))
+    }
+
+    /// It also fills in the working set, which comes from the same file.
+    pub fn details(&self, memory: Option<&mut MemoryStat>) -> CgroupResult<Details> {
+        let stat = self.read("memory.stat", |text| Some(text.to_owned()))?.unwrap_or_default();
+        let counts = Vec::from_iter(pairs(&stat));
+        let sum = |keys: &[&str]| {
+            counts.iter().filter(|(key, _)| keys.contains(key)).map(|it| it.1).reduce(u64::saturating_add)
+        };
+        if let Some(memory) = memory {
+            memory.working_set_bytes = sum(&["inactive_file"]).map(|unused| memory.usage_bytes.saturating_sub(unused));
+        }
+        let limits = self.read_whole("io.max")?.unwrap_or_default();
+        let lowest = |limit: IoLimit| {
+            limits.split_whitespace().filter_map(|field| field.strip_prefix(&format!("{limit}="))?.parse().ok()).min()
+        };
+        let tasks = self.read("pids.current", first_number)?;
+        Ok(Details {
+            cache_bytes: sum(&["active_file", "inactive_file", "slab_reclaimable"]),
+            refaults: sum(&["workingset_refault_file", "workingset_refault_anon"]),
+            reclaimed_pages: sum(&["pgsteal"]),
+            io_stall_seconds: self.read("io.pressure", parse_stall)?,
+            io_limits_bytes_per_second: IoLimit::BYTES.map(lowest),
+            tasks_limit: tasks.and_then(|_| self.knob(Knob::PidsMax).ok()??.bound().amount()),
+            refused_forks: tasks.and_then(|_| self.count_in("pids.events", "max")),
+            tasks,
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use aya::{
     maps::{HashMap, MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
-use cgflex_ebpf::{Control, Cpu, HUNGRY, IDLE, NO_ROW, PairCell};
+use cgflex_ebpf::{Control, Cpu, HUNGRY, IDLE, NO_ROW, PairCell, TRAFFIC_CELLS, TrafficCell, TrafficKey};
 use nix::time::{ClockId, clock_gettime};
 
 use super::{hotplug::CpuSet, load, mapped::Mapped, totals::Totals};
@@ -27,6 +27,8 @@ pub struct Instance {
     cpus: Mapped<Cpu>,
     online: Mapped<u64>,
     pairs: Mapped<u64>,
+    traffic: Mapped<TrafficCell>,
+    pub sees_disks: bool,
     control: Mapped<Control>,
     pub totals: Totals,
     /// The CPUs that have a row, in its order.
@@ -35,7 +37,7 @@ pub struct Instance {
 
 impl Instance {
     pub fn start(followed: CpuSet) -> Result<Self> {
-        let mut ebpf = load::load(&followed)?;
+        let (mut ebpf, of_disks) = load::load(&followed)?;
         let mut take = |name| ebpf.take_map(name).context("the probe lacks a map");
         let (alarm, tracked) = (take("ALARM")?.try_into()?, take("TRACKED")?.try_into()?);
         let mut instance = Self {
@@ -46,6 +48,8 @@ impl Instance {
             cpus: Mapped::new(&ebpf, "CPUS")?,
             online: Mapped::new(&ebpf, "ONLINE")?,
             pairs: Mapped::new(&ebpf, "PAIRS")?,
+            traffic: Mapped::new(&ebpf, "TRAFFIC")?,
+            sees_disks: of_disks.is_some(),
             control: Mapped::new(&ebpf, "CONTROL")?,
             totals: Totals::new(&ebpf)?,
             followed,
@@ -59,10 +63,10 @@ impl Instance {
         instance.followed.iter().zip(0..).for_each(|(cpu, row)| set(*cpu as usize, offset_of!(Cpu, row), row));
         instance.set_online(&instance.followed);
         instance.control(offset_of!(Control, pair_stride)).store(instance.pair_stride() as u64, Relaxed);
-        instance.make_room_for_pairs(1);
+        instance.make_room_for(1);
         instance.void_cache();
         instance.arm();
-        load::attach(&mut instance.programs)?;
+        load::attach(&mut instance.programs, of_disks)?;
         Ok(instance)
     }
 
@@ -82,7 +86,7 @@ impl Instance {
             self.control(offset).store(old.control(offset).load(Relaxed), Relaxed);
         }
         (0..slots).for_each(|slot| self.set_role(slot, old.roles.word(slot, 0).load(Relaxed)));
-        self.make_room_for_pairs(slots);
+        self.make_room_for(slots);
     }
 
     pub fn set_online(&self, online: &CpuSet) {
@@ -120,10 +124,30 @@ impl Instance {
         self.pairs.len() / self.followed.len()
     }
 
-    /// Several cells for every pair of so many slots, up to all that a CPU has.
-    pub fn make_room_for_pairs(&self, slots: usize) {
+    /// Several cells for every pair of so many slots, and for each one's traffic, up to all that a CPU has.
+    pub fn make_room_for(&self, slots: usize) {
         let cells = (16 * slots.pow(2)).next_power_of_two().min(self.pair_stride());
         update(self.control(offset_of!(Control, pair_mask)), cells as u64 - 1);
+        let cells = (64 * slots).next_power_of_two().min(TRAFFIC_CELLS as usize);
+        update(self.control(offset_of!(Control, traffic_mask)), cells as u64 - 1);
+    }
+
+    /// Empties the table of traffic, and gives the bytes and operations in each cell. One that has had none is freed.
+    pub fn take_traffic(&self) -> impl Iterator<Item = (TrafficKey, u64, u64)> {
+        let mask = self.control(offset_of!(Control, traffic_mask)).load(Relaxed) as usize;
+        let in_use =
+            (0..self.traffic.len()).step_by(TRAFFIC_CELLS as usize).flat_map(move |first| first..=first + mask);
+        in_use.filter_map(|cell| {
+            let take = |offset| self.traffic.word(cell, offset).swap(0, Relaxed);
+            let key =
+                Some(self.traffic.word(cell, offset_of!(TrafficCell, key)).load(Relaxed)).filter(|it| *it != 0)?;
+            let (bytes, operations) = (take(offset_of!(TrafficCell, bytes)), take(offset_of!(TrafficCell, operations)));
+            if bytes + operations == 0 {
+                take(offset_of!(TrafficCell, key));
+                return None;
+            }
+            Some((TrafficKey(key), bytes, operations))
+        })
     }
 
     /// Empties the table of pairs.

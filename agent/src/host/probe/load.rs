@@ -5,7 +5,7 @@ use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt};
 use anyhow::{Context, Result};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, Pod, programs::BtfTracePoint};
 use cgflex_core::model::Problem;
-use cgflex_ebpf::{Offsets, TALLIES};
+use cgflex_ebpf::{ABSENT, Offsets, TALLIES, TRAFFIC_CELLS};
 use procfs::process::Process;
 
 use super::{hotplug::CpuSet, offsets};
@@ -16,6 +16,8 @@ pub const SCALED_THROTTLE_CLOCK: &str =
 /// The switch comes first, so that no wait begins whose end would be missed.
 const HOOKS: [&str; 4] = ["sched_switch", "softirq_raise", "sched_wakeup", "sched_wakeup_new"];
 
+type DiskPrograms = [&'static str; 3];
+
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct PlainOffsets(Offsets);
@@ -23,8 +25,8 @@ struct PlainOffsets(Offsets);
 // SAFETY: `Offsets` is `repr(C)` and holds only `u64`s.
 unsafe impl Pod for PlainOffsets {}
 
-/// With room for these CPUs. Nothing runs until [`attach`].
-pub fn load(cpus: &CpuSet) -> Result<Ebpf> {
+/// With room for these CPUs. Nothing runs until [`attach`]. It also gives the programs that count traffic, if they load.
+pub fn load(cpus: &CpuSet) -> Result<(Ebpf, Option<DiskPrograms>)> {
     // The loader parses the kernel's BTF for itself. Dropping that copy first halves the peak.
     let mut loader = EbpfLoader::new();
     loader.btf(None);
@@ -41,6 +43,7 @@ pub fn load(cpus: &CpuSet) -> Result<Ebpf> {
         .map_max_entries("CPUS", highest + 1)
         .map_max_entries("ONLINE", rows)
         .map_max_entries("TALLIES", rows * TALLIES)
+        .map_max_entries("TRAFFIC", rows * TRAFFIC_CELLS)
         .map_max_entries("PAIRS", rows * pair_cells_of_each(rows))
         .load(aya::include_bytes_aligned!("../../../../ebpf/prebuilt/probe.o"))?;
     let btf = Btf::parse(&vmlinux, Endianness::default())?;
@@ -48,11 +51,27 @@ pub fn load(cpus: &CpuSet) -> Result<Ebpf> {
     for hook in HOOKS {
         program(&mut ebpf, hook)?.load(hook, &btf)?;
     }
-    Ok(ebpf)
+    // The CPU is tuned whether or not the disks can be seen.
+    let of_disks = load_for_disks(&mut ebpf, &offsets.0, &btf).inspect_err(|error| {
+        let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
+        log::warn!("the probe cannot see who uses the disks ({cause}), so protect does not cover them");
+    });
+    Ok((ebpf, of_disks.ok()))
 }
 
-pub fn attach(ebpf: &mut Ebpf) -> Result<()> {
-    for hook in HOOKS {
+fn load_for_disks(ebpf: &mut Ebpf, offsets: &Offsets, btf: &Btf) -> Result<DiskPrograms> {
+    anyhow::ensure!(offsets.bio_flags != ABSENT, "this kernel has no block layer with cgroups that cgflex knows");
+    let of_bios = if offsets.bio_argument == 0 { "block_bio_queue" } else { "block_bio_queue_second" };
+    // The end of a flush comes before its start, so that none is missed.
+    let programs = ["writeback_written", "writeback_start", of_bios];
+    for name in programs {
+        program(ebpf, name)?.load(name.trim_end_matches("_second"), btf)?;
+    }
+    Ok(programs)
+}
+
+pub fn attach(ebpf: &mut Ebpf, of_disks: Option<DiskPrograms>) -> Result<()> {
+    for hook in HOOKS.into_iter().chain(of_disks.into_iter().flatten()) {
         program(ebpf, hook)?.attach()?;
     }
     Ok(())

@@ -16,8 +16,8 @@ use std::{
 };
 
 use cgflex_core::{
-    model::{Delay, Id, Problem, Role, Tuning, UNTRACKED, Wakeups},
-    port::{Activity, Reading},
+    model::{Delay, Device, Id, Problem, Role, Tuning, UNTRACKED, Wakeups},
+    port::{Activity, Reading, Traffic},
 };
 use cgflex_ebpf::{Control, Deed, HUNGRY, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
 use hotplug::Hotplug;
@@ -106,7 +106,7 @@ impl Probe {
         }
         if self.free.pop_front().is_none() {
             self.tenants.push(Tenant::default());
-            self.instance.make_room_for_pairs(self.tenants.len());
+            self.instance.make_room_for(self.tenants.len());
         }
         let run_ns = self.instance.totals.run_ns_of(slot).max(self.tenants[slot].run_ns);
         self.tenants[slot] = Tenant { id: Some(id), run_ns, details: self.instance.totals.details(slot) };
@@ -177,6 +177,15 @@ impl Probe {
         reading
     }
 
+    /// Since it was last read. `None` if this kernel does not show it.
+    pub fn read_traffic(&self) -> Option<Vec<Traffic>> {
+        let traffic = self.instance.take_traffic().filter_map(|(key, bytes, operations)| {
+            let (id, (major, minor)) = (self.tenants.get(key.slot() as usize)?.id?, key.device());
+            Some(Traffic { id, device: Device { major, minor }, is_write: key.is_write(), bytes, operations })
+        });
+        self.instance.sees_disks.then(|| traffic.collect())
+    }
+
     fn read_activity(&mut self) -> Vec<Activity> {
         let run_ns = self.instance.run_ns(self.tenants.len());
         let mut activity = Vec::new();
@@ -189,6 +198,7 @@ impl Probe {
                 run_seconds: (run_ns - before.run_ns) as f64 / 1e9,
                 rested_seconds: (details.rested_ns - before.details.rested_ns) as f64 / 1e9,
                 sleeps: details.sleeps - before.details.sleeps,
+                blocked_seconds: (details.blocked_ns - before.details.blocked_ns) as f64 / 1e9,
                 waits: details.waits.since(&before.details.waits),
             });
         }

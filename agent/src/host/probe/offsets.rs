@@ -68,7 +68,7 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         cpu_device_interrupts: beside_runqueue(&["kstat.irqs_sum"]),
         // A kernel that has this variable counts in bits 16 to 23 how often a task has turned interrupts off.
         hardirq_mask: if btf.per_cpu("local_interrupt_disable_state").is_some() { 0x7f00_0000 } else { 0x7fff_0000 },
-        ..Offsets::default()
+        ..of_disks(&btf).unwrap_or(Offsets { bio_flags: ABSENT, ..Offsets::default() })
     };
     ensure!(
         offsets.cgroup_ancestors != ABSENT || offsets.cgroup_ancestor_ids != ABSENT,
@@ -83,4 +83,24 @@ pub fn read(vmlinux: &[u8]) -> Result<Offsets> {
         offsets.rq_throttle_clock_lag = lag.map_or(Ok(ABSENT), |lag| need(lag, 8))?;
     }
     Ok(offsets)
+}
+
+fn of_disks(btf: &Btf) -> Option<Offsets> {
+    let find = |path: &str, size: u64| btf.field(path).filter(|field| field.size == size).map(|field| field.offset);
+    let (bio_device, group_controller) = (find("bio.bi_bdev", 8), find("blkcg_gq.blkcg", 8));
+    Some(Offsets {
+        bio_flags: find("bio.bi_opf", 4)?,
+        bio_bytes: find("bio.bi_iter.bi_size", 4)?,
+        bio_device: bio_device.unwrap_or(ABSENT),
+        disk_pointer: find(if bio_device.is_some() { "block_device.bd_disk" } else { "bio.bi_disk" }, 8)?,
+        disk_major: find("gendisk.major", 4)?,
+        disk_minor: find("gendisk.first_minor", 4)?,
+        bio_group: group_controller.and(find("bio.bi_blkg", 8)).unwrap_or(ABSENT),
+        group_controller: group_controller.unwrap_or(ABSENT),
+        controller_cgroup: find("blkcg.css.cgroup", 8)?,
+        writeback_memory_css: find("bdi_writeback.memcg_css", 8)?,
+        // It had a record of its own until it lost that argument.
+        bio_argument: btf.field("trace_event_raw_block_bio_queue").is_some().into(),
+        ..Offsets::default()
+    })
 }

@@ -19,6 +19,7 @@ const RUN: usize = offset_of!(Counts, run_ns);
 pub struct Details {
     pub rested_ns: u64,
     pub sleeps: u64,
+    pub blocked_ns: u64,
     pub waits: Waits,
 }
 
@@ -26,6 +27,7 @@ impl Details {
     fn add(&mut self, other: &Self) {
         self.rested_ns += other.rested_ns;
         self.sleeps += other.sleeps;
+        self.blocked_ns += other.blocked_ns;
         self.waits.add(&other.waits);
     }
 
@@ -33,6 +35,7 @@ impl Details {
         Self {
             rested_ns: self.rested_ns.max(other.rested_ns),
             sleeps: self.sleeps.max(other.sleeps),
+            blocked_ns: self.blocked_ns.max(other.blocked_ns),
             waits: self.waits.at_least(&other.waits),
         }
     }
@@ -104,6 +107,7 @@ fn details_in<'a>(word: impl Fn(usize) -> &'a AtomicU64) -> Details {
     Details {
         rested_ns: word(offset_of!(Counts, rested_ns)).load(Acquire),
         sleeps: word(offset_of!(Counts, sleeps)).load(Acquire),
+        blocked_ns: word(offset_of!(Counts, blocked_ns)).load(Acquire),
         waits: Waits {
             throttled: histogram(offset_of!(Counts, throttled)),
             contention: histogram(offset_of!(Counts, contention)),

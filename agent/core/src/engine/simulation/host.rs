@@ -8,8 +8,8 @@ use std::{
 use super::machine::Machine;
 use crate::{
     model::{
-        CgroupPath, CgroupResult, Container, Controller, CpuStat, Delay, Entry, Id, Identity, Knob, Problem, Time,
-        UNTRACKED, Unit, UnitFiles, Values, Waits,
+        CgroupPath, CgroupResult, Container, Controller, CpuStat, Delay, Device, Entry, Id, Identity, Knob, MemoryStat,
+        Problem, Time, UNTRACKED, Unit, UnitFiles, Values, Waits,
     },
     port::*,
 };
@@ -159,7 +159,19 @@ impl Host for Simulated<'_> {
         reading
     }
 
-    fn read_counters(&mut self, id: Id, _: bool) -> CgroupResult<Counters> {
+    fn read_traffic(&mut self) -> Option<Vec<Traffic>> {
+        Some(Vec::new())
+    }
+
+    fn read_disk(&mut self, _: Device) -> Option<DiskStat> {
+        unreachable!("this host has no disk")
+    }
+
+    fn read_memory(&mut self, _: &CgroupPath) -> Option<MemoryStat> {
+        unreachable!("nothing waits for memory here")
+    }
+
+    fn read_counters(&mut self, id: Id, _: bool, _: std::ops::RangeInclusive<u64>) -> CgroupResult<Counters> {
         self.machine.kernel.path_of(id).map(|_| Counters::default())
     }
 

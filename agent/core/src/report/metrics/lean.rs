@@ -1,5 +1,5 @@
 //! The series of a cgroup under `agent.metrics = "lean"`: those that the alerts and the fleet dashboard need. They
-//! come to 15 at most, because of some pairs only one is needed at a time.
+//! come to 17 at most with its verdict, because of some pairs only one is needed at a time.
 
 use super::{
     family::{Family, by, families},
@@ -10,7 +10,8 @@ use crate::report::status::CgroupStatus;
 pub type Filter = fn(&CgroupStatus) -> bool;
 
 /// Families of the full set, and for which cgroups each is kept.
-const KEPT: [(&str, Filter); 17] = [
+const KEPT: [(&str, Filter); 18] = [
+    ("memory_left_seconds", |_| true),
     ("cgroup_info", |_| true),
     ("cpu_usage_seconds_total", |_| true),
     ("cpu_request_cores", |_| true),

@@ -3,7 +3,7 @@
 use super::family::{Family, Labelled, by, families};
 use crate::{
     model::Unit,
-    report::status::{CgroupStatus, OverrideStatus, Status},
+    report::status::{CgroupStatus, OverrideStatus, Status, Verdict},
 };
 
 pub static OF_AGENT: &[Family<Status>] = families! { |status|
@@ -25,6 +25,8 @@ pub static OF_AGENT: &[Family<Status>] = families! { |status|
         => by("source", status.sources.iter().map(|it| (<&str>::from(it.name), it.error.is_none())));
     GAUGE override "Always 1, for a hold or a pause. A pause of / is of every cgroup."
         => Labelled(status.overrides.iter().map(|it| (labels_of_override(it), 1.0)));
+    GAUGE held_back "Seconds that a cgroup loses in each second to what holds it back most."
+        => Labelled(status.held_back.iter().map(|it| (labels_of_verdict(it), it.wait)));
     GAUGE probe_up "Whether the eBPF probe is loaded." => status.probe.up;
     COUNTER probe_lost_samples_total "Samples dropped because a table was full."
         => by("kind", [("wait", status.probe.lost_waits), ("delay", status.probe.lost_delays)]);
@@ -95,7 +97,41 @@ pub static OF_CGROUP: &[Family<CgroupStatus>] = families! { |cgroup|
         => cgroup.memory.as_ref().and_then(|memory| memory.stall_seconds);
     COUNTER memory_events_total "The counts in memory.events."
         => by("event", cgroup.memory.iter().flat_map(|memory| &memory.events));
+    COUNTER memory_refaults_total "Pages read again after the kernel took them away."
+        => cgroup.details.as_ref().and_then(|it| it.refaults);
+    GAUGE memory_left_seconds "While it leaks, the time until it reaches a limit or the host runs out."
+        => cgroup.leak.map(|leak| leak.seconds_left);
+    COUNTER io_bytes_total "Bytes sent to disks." => by("op", WAYS.into_iter().zip(cgroup.io_bytes.into_iter().flatten()));
+    COUNTER io_stall_seconds_total "Time in which some task waited for a disk."
+        => cgroup.details.as_ref().and_then(|it| it.io_stall_seconds);
+    GAUGE io_limit_bytes_per_second "The lowest io.max in force on any disk."
+        => by("op", WAYS.into_iter().zip(cgroup.details.iter().flat_map(|it| it.io_limits_bytes_per_second)));
+    GAUGE tasks "Its threads and processes." => cgroup.details.as_ref().and_then(|it| it.tasks);
+    GAUGE tasks_limit "The pids.max in force." => cgroup.details.as_ref().and_then(|it| it.tasks_limit);
+    COUNTER harm_seconds_total "Time lost to each of a few culprits that should have given way, and to all others."
+        => Labelled(harms(cgroup));
 };
+
+const WAYS: [&str; 2] = ["read", "write"];
+
+fn labels_of_verdict(it: &Verdict) -> [(&str, &str); 5] {
+    let (cgroup, culprit) = (it.cgroup.as_str(), it.culprit.as_ref().map_or("", |path| path.as_str()));
+    [
+        ("cgroup", cgroup),
+        ("group", &it.group),
+        ("cause", &it.cause),
+        ("culprit", culprit),
+        ("resource", it.resource.into()),
+    ]
+}
+
+fn harms(cgroup: &CgroupStatus) -> impl Iterator<Item = ([(&str, &str); 2], f64)> {
+    cgroup.harm_seconds.iter().flat_map(|(resource, culprits)| {
+        culprits
+            .iter()
+            .map(move |(culprit, seconds)| ([("culprit", &**culprit), ("resource", resource.into())], *seconds))
+    })
+}
 
 fn labels_of_override(it: &OverrideStatus) -> [(&str, &str); 3] {
     [("cgroup", it.cgroup.as_str()), ("group", &it.group), ("kind", &it.kind)]

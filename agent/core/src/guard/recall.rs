@@ -1,0 +1,359 @@
+//! Recalls on one disk.
+//!
+//! While the disk is full and protected work waits behind borrowers, their limits are cut to a share of their measured
+//! rates. Every cut is a trial, since a limit can also stall the victim, through a journal or a lock that they share.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{G, Reason};
+use crate::{
+    meter::Flow,
+    model::{Id, IoLimit, LEAST_RATE, Tuning},
+    tuner::P,
+};
+
+/// In bytes a second, for reading and for writing.
+pub type Limits = [Option<u64>; 2];
+
+/// What one protected workload did on the disk.
+#[derive(Clone, Copy, Default)]
+pub struct Wait {
+    pub blocked_seconds: f64,
+    pub operations: f64,
+}
+
+impl Wait {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            blocked_seconds: self.blocked_seconds + other.blocked_seconds,
+            operations: self.operations + other.operations,
+        }
+    }
+
+    /// Unlike the wait in each second, it also falls for a victim that answers a faster disk with more work.
+    fn latency(self) -> f64 {
+        self.blocked_seconds / self.operations.max(1.0)
+    }
+}
+
+/// One sample of the disk, or the sum of several.
+#[derive(Clone, Default)]
+pub struct Sample {
+    pub seconds: f64,
+    pub busy_seconds: f64,
+    /// What the disk did for all its users.
+    pub done: Flow,
+    pub victims: BTreeMap<Id, Wait>,
+    /// What it did for each of those who must give way.
+    pub borrowers: BTreeMap<Id, Flow>,
+    /// What it has yet to do for them, in bytes.
+    pub queued: f64,
+}
+
+impl Sample {
+    fn add(&mut self, other: &Self) {
+        (self.seconds, self.busy_seconds) = (self.seconds + other.seconds, self.busy_seconds + other.busy_seconds);
+        self.done = self.done.plus(other.done);
+        for (id, wait) in &other.victims {
+            self.victims.insert(*id, self.wait_of(*id).plus(*wait));
+        }
+        for (id, flow) in &other.borrowers {
+            self.borrowers.entry(*id).and_modify(|sum| *sum = sum.plus(*flow)).or_insert(*flow);
+        }
+    }
+
+    fn wait_of(&self, victim: Id) -> Wait {
+        self.victims.get(&victim).copied().unwrap_or_default()
+    }
+
+    fn is_full(&self) -> bool {
+        self.busy_seconds >= G.full * self.seconds
+    }
+
+    /// A victim's waiting behind borrowers, and how much of that it tolerates, in seconds for each second.
+    fn harm_to(&self, victim: Id, tuning: &Tuning) -> (f64, f64) {
+        let borrowed = self.borrowers.values().map(|flow| flow.work()).sum::<f64>() / self.done.work().max(1.0);
+        let blocked = self.wait_of(victim).blocked_seconds / self.seconds;
+        let waiting = blocked * borrowed * self.busy_seconds / self.seconds;
+        (waiting, (tuning.tolerated_slowdown * (blocked - waiting)).max(tuning.tolerated_wait.as_secs_f64()))
+    }
+
+    /// The victim that is furthest past what it tolerates, if any is, with those two figures.
+    fn worst_harm(&self, tuning: &Tuning) -> Option<(Id, (f64, f64))> {
+        let harms = self.victims.keys().map(|id| (*id, self.harm_to(*id, tuning)));
+        harms.filter(|(_, (waiting, most))| waiting > most).max_by(|(_, a), (_, b)| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
+    }
+}
+
+/// The last change, while its effect is being judged.
+struct Trial {
+    began: f64,
+    /// The limits that it replaced.
+    earlier: BTreeMap<Id, Limits>,
+    kind: TrialKind,
+    seen: Sample,
+}
+
+enum TrialKind {
+    /// With the victim's waiting before it took effect.
+    Cut(Wait),
+    Raise,
+}
+
+/// The victim for whose sake cuts are in force.
+struct Claim {
+    victim: Id,
+    /// Each victim's latency on the full disk, before any cut.
+    uncut: BTreeMap<Id, f64>,
+    /// The most operations in a second that the victims have had between them.
+    peak: f64,
+}
+
+/// A wait that doubles with each failure.
+#[derive(Clone, Copy, Default)]
+struct Backoff {
+    seconds: f64,
+    until: f64,
+}
+
+impl Backoff {
+    fn fail(&mut self, now: f64) {
+        self.seconds = (2.0 * self.seconds).clamp(P.first_retry_seconds, P.longest_retry_seconds);
+        self.until = now + self.seconds;
+    }
+}
+
+#[derive(Default)]
+pub struct Recall {
+    pub limits: BTreeMap<Id, Limits>,
+    /// The limits that the last step changed, and why.
+    pub news: BTreeMap<Id, Reason>,
+    /// Newest first, and never from before the last change.
+    samples: VecDeque<Sample>,
+    claim: Option<Claim>,
+    trial: Option<Trial>,
+    next_raise: Backoff,
+    /// When each borrower last used half of a limit.
+    pressed_at: BTreeMap<Id, f64>,
+    /// Those whose last cut did not help.
+    spared: BTreeMap<Id, (Backoff, Reason)>,
+    /// The cuts that were just lifted for a victim that had gone quiet, which it also does while it is stalled.
+    lifted: Option<(Claim, Vec<Id>)>,
+}
+
+impl Recall {
+    /// Takes up the cuts of an earlier agent.
+    pub fn resumed(victim: Id, limits: BTreeMap<Id, Limits>, now: f64) -> Self {
+        let claim = Some(Claim { victim, uncut: BTreeMap::new(), peak: 0.0 });
+        let next_raise = Backoff { seconds: 0.0, until: now + P.first_retry_seconds };
+        Self { limits, claim, next_raise, ..Self::default() }
+    }
+
+    pub fn victim(&self) -> Option<Id> {
+        self.claim.as_ref().map(|claim| claim.victim)
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.limits.is_empty() && self.spared.is_empty() && self.lifted.is_none()
+    }
+
+    /// Why a borrower is not cut, if a cut was tried in vain.
+    pub fn spared_for(&self, id: Id) -> Option<Reason> {
+        self.spared.get(&id).map(|(_, reason)| *reason)
+    }
+
+    /// For those that have gone, or need no longer give way.
+    pub fn retain(&mut self, may_be_cut: impl Fn(Id) -> bool) {
+        self.limits.retain(|id, _| may_be_cut(*id));
+        self.trial.iter_mut().for_each(|trial| trial.earlier.retain(|id, _| may_be_cut(*id)));
+    }
+
+    pub fn step(&mut self, sample: Sample, now: f64, tuning: &Tuning) {
+        self.news.clear();
+        self.spared.retain(|_, (backoff, _)| now < backoff.until + backoff.seconds);
+        self.judge_silence(&sample, now);
+        self.samples.push_front(sample);
+        self.samples.truncate(2 * P.rest_seconds.div_euclid(G.harm_seconds) as usize + 4);
+        if self.limits.is_empty() {
+            (self.claim, self.trial) = (None, None);
+        }
+        self.lift_unneeded(now);
+        self.follow_trial(now, tuning);
+        self.undo_if_slower(now, tuning);
+        if self.trial.is_none() && self.news.is_empty() {
+            self.cut(now, tuning);
+            self.raise(now, tuning);
+        }
+        if !self.news.is_empty() {
+            self.samples.clear();
+        }
+    }
+
+    /// The sum of the latest samples, if there are enough for so many seconds.
+    fn latest(&self, seconds: f64) -> Option<Sample> {
+        let (mut sum, mut samples) = (Sample::default(), self.samples.iter());
+        while sum.seconds < seconds {
+            sum.add(samples.next()?);
+        }
+        Some(sum)
+    }
+
+    fn set_limits(&mut self, limits: BTreeMap<Id, Limits>, reason: impl Fn(Id) -> Reason) -> BTreeMap<Id, Limits> {
+        let earlier = std::mem::replace(&mut self.limits, limits);
+        let changed = earlier.keys().chain(self.limits.keys()).filter(|id| earlier.get(id) != self.limits.get(id));
+        self.news.extend(changed.map(|id| (*id, reason(*id))));
+        earlier
+    }
+
+    fn cut(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
+        let seen = self.latest(G.harm_seconds).filter(Sample::is_full)?;
+        let (victim, (waiting, threshold)) = seen.worst_harm(tuning)?;
+        let heaviest = seen.borrowers.values().map(|flow| flow.work()).fold(0.0, f64::max);
+        let is_culprit = |(id, flow): &(&Id, &Flow)| {
+            flow.work() > P.noticeable * heaviest && self.spared.get(id).is_none_or(|(backoff, _)| now >= backoff.until)
+        };
+        let culprits = Vec::from_iter(seen.borrowers.iter().filter(is_culprit));
+        let least_work = P.reserve * seen.done.work() / culprits.len() as f64;
+        let mut limits = self.limits.clone();
+        for (id, flow) in culprits.into_iter().filter(|(_, flow)| G.cut * flow.work() > least_work) {
+            let limits = limits.entry(*id).or_default();
+            // A limit on the way that it hardly goes would only stall its metadata, and others behind that.
+            for (way, limit) in IoLimit::BYTES.into_iter().enumerate() {
+                if flow.work_each_way()[way] > P.noticeable * flow.work() {
+                    let rate = (flow.of(limit) / seen.seconds).min(limits[way].map_or(f64::MAX, |it| it as f64));
+                    limits[way] = Some(rounded(G.cut * rate));
+                }
+            }
+        }
+        let rate = |id| IoLimit::BYTES.iter().map(|it| seen.borrowers[&id].of(*it)).sum::<f64>() / seen.seconds;
+        let earlier = self.set_limits(limits, |id| Reason::Harm { victim, waiting, threshold, rate: rate(id) });
+        if earlier != self.limits {
+            self.pressed_at.extend(self.news.keys().map(|id| (*id, now)));
+            self.claim.get_or_insert(Claim { victim, uncut: BTreeMap::new(), peak: 0.0 }).victim = victim;
+            let kind = TrialKind::Cut(seen.wait_of(victim));
+            self.trial = Some(Trial { began: now, earlier, kind, seen: Sample::default() });
+            self.next_raise.until = now + self.next_raise.seconds.max(P.first_retry_seconds);
+        }
+        Some(())
+    }
+
+    fn raise(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
+        let victim = self.victim().filter(|_| now >= self.next_raise.until && self.trial.is_none())?;
+        let seen = self.latest(G.trial_seconds)?;
+        let is_calm = |id: &Id| Some(seen.harm_to(*id, tuning)).is_some_and(|(waiting, most)| 2.0 * waiting < most);
+        seen.victims.keys().all(is_calm).then_some(())?;
+        let raised = |(id, limits): (&Id, &Limits)| match self.pressed_at.get(id) {
+            Some(at) if now - at < G.trial_seconds => (*id, limits.map(|it| Some(rounded(P.plainly * it? as f64)))),
+            _ => (*id, *limits),
+        };
+        let earlier = self.set_limits(self.limits.iter().map(raised).collect(), |_| Reason::HarmEased { victim });
+        if earlier != self.limits {
+            self.trial = Some(Trial { began: now, earlier, kind: TrialKind::Raise, seen: Sample::default() });
+        }
+        Some(())
+    }
+
+    fn follow_trial(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
+        let (harm, sample) = (self.latest(G.harm_seconds).and_then(|it| it.worst_harm(tuning)), self.samples.front()?);
+        let (trial, claim) = self.trial.as_mut().zip(self.claim.as_mut())?;
+        let TrialKind::Cut(before) = &mut trial.kind else {
+            if let Some((victim, _)) = harm {
+                let earlier = self.trial.take()?.earlier;
+                self.set_limits(earlier, |_| Reason::HarmReturned { victim });
+                self.next_raise.fail(now);
+            } else if now - trial.began >= P.first_retry_seconds {
+                self.trial = None;
+            }
+            return Some(());
+        };
+        // A wait is counted when it ends, so the sample in which the queue empties belongs to the time before.
+        let was_queued = self.samples.get(1).is_none_or(|earlier| earlier.queued > G.cut * earlier.done.work());
+        if was_queued && trial.seen.seconds == 0.0 && now - trial.began < G.draining_seconds {
+            *before = before.plus(sample.wait_of(claim.victim));
+            if trial.earlier.is_empty() {
+                claim.uncut.extend(sample.victims.iter().map(|(id, wait)| (*id, wait.latency())));
+                claim.uncut.insert(claim.victim, before.latency());
+            }
+            return Some(());
+        }
+        trial.seen.add(sample);
+        let (victim, before, after) = (claim.victim, before.latency(), trial.seen.wait_of(claim.victim).latency());
+        let earlier = self.trial.take_if(|trial| trial.seen.seconds >= G.trial_seconds)?.earlier;
+        if P.plainly * after > before {
+            self.give_up(earlier, Reason::NoHelp { victim, before, after }, now);
+        }
+        Some(())
+    }
+
+    /// A cut that has passed its trial can still stall a victim later, or another one.
+    fn undo_if_slower(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
+        let (claim, seen) = (self.claim.as_ref()?, self.latest(G.trial_seconds).filter(|it| !it.is_full())?);
+        let reason = claim.uncut.iter().find_map(|(&victim, &before)| {
+            let wait = seen.wait_of(victim);
+            let matters = wait.blocked_seconds > tuning.tolerated_wait.as_secs_f64() * seen.seconds;
+            let after = wait.latency();
+            (matters && before > 0.0 && after > P.plainly * before).then_some(Reason::NoHelp { victim, before, after })
+        })?;
+        self.trial = None;
+        self.give_up(BTreeMap::new(), reason, now);
+        Some(())
+    }
+
+    fn give_up(&mut self, limits: BTreeMap<Id, Limits>, reason: Reason, now: f64) {
+        self.set_limits(limits, |_| reason);
+        self.spare(self.news.keys().copied().collect(), reason, now);
+    }
+
+    fn spare(&mut self, borrowers: Vec<Id>, reason: Reason, now: f64) {
+        for id in borrowers {
+            let (backoff, known) = self.spared.entry(id).or_insert((Backoff::default(), reason));
+            backoff.fail(now);
+            *known = reason;
+        }
+    }
+
+    fn lift_unneeded(&mut self, now: f64) -> Option<()> {
+        let sample = self.samples.front()?;
+        for (id, limits) in &self.limits {
+            let done = sample.borrowers.get(id).copied().unwrap_or_default();
+            let presses = |(way, most): (IoLimit, &Option<u64>)| {
+                most.is_some_and(|most| done.of(way) > P.left * most as f64 * sample.seconds)
+            };
+            if IoLimit::BYTES.into_iter().zip(limits).any(presses) || !self.pressed_at.contains_key(id) {
+                self.pressed_at.insert(*id, now);
+            }
+        }
+        // A limit costs nothing between bursts, and the kernel writes dirty pages back in bursts.
+        self.pressed_at.retain(|id, at| now - *at < P.first_retry_seconds && self.limits.contains_key(id));
+        let pressing = self.limits.iter().filter(|(id, _)| self.pressed_at.contains_key(id));
+        self.set_limits(pressing.map(|(id, limits)| (*id, *limits)).collect(), |_| Reason::BorrowingEnded);
+
+        let seen = self.latest(P.rest_seconds)?;
+        let operations = seen.victims.values().map(|wait| wait.operations).sum::<f64>() / seen.seconds;
+        let claim = self.claim.as_mut()?;
+        claim.peak = claim.peak.max(operations);
+        let claim = self.claim.take_if(|claim| operations <= P.noticeable * claim.peak)?;
+        let lifted = self.set_limits(BTreeMap::new(), |_| Reason::VictimLeft { victim: claim.victim });
+        (self.lifted, self.trial, self.next_raise) =
+            (Some((claim, lifted.into_keys().collect())), None, Backoff::default());
+        Some(())
+    }
+
+    /// If a long wait ends just after the cuts do, they were its cause.
+    fn judge_silence(&mut self, sample: &Sample, now: f64) -> Option<()> {
+        let (claim, _) = self.lifted.as_ref()?;
+        let (victim, after) = (claim.victim, sample.wait_of(claim.victim).blocked_seconds);
+        let is_over = after > P.rest_seconds || self.latest(P.rest_seconds).is_some();
+        let (claim, borrowers) = self.lifted.take_if(|_| is_over)?;
+        if after > P.rest_seconds {
+            let before = claim.uncut.get(&victim).copied().unwrap_or(0.0);
+            self.spare(borrowers, Reason::NoHelp { victim, before, after }, now);
+        }
+        Some(())
+    }
+}
+
+/// To whole kibibytes, as a person would write it.
+fn rounded(bytes_per_second: f64) -> u64 {
+    (bytes_per_second as u64).next_multiple_of(1024).max(LEAST_RATE)
+}
