@@ -40,7 +40,7 @@ const BAD_CONFIG: u8 = 2;
 /// For `diff`, 1 means that there are changes.
 const DIFF_FAILED: u8 = 3;
 
-/// Soft and hard CPU and memory limits on cgroup v2, tuned from eBPF runqueue data
+/// Soft and hard limits on CPU, memory and disks for cgroup v2, tuned from eBPF data
 #[derive(Parser)]
 #[command(name = "cgflex", version)]
 struct Cli {
