@@ -6,6 +6,7 @@ mod busy;
 mod ceiling;
 mod cost;
 pub mod disks;
+pub mod faults;
 mod figure;
 pub mod league;
 mod monitor;

@@ -2,6 +2,7 @@
 
 pub mod arrivals;
 mod disks;
+mod faults;
 pub mod hosts;
 mod league;
 mod loads;
@@ -44,6 +45,8 @@ enum Suite {
     League(league::Options),
     /// Compare cgflex with its rivals where a neighbour takes a database's disk or memory
     Disks(disks::Options),
+    /// Inject faults, and check the resource and the culprit that cgflex names
+    Faults(faults::Options),
 }
 
 #[derive(clap::Args)]
@@ -80,6 +83,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     match &options.suite {
         Some(Suite::League(options)) => return league::run(workspace, options),
         Some(Suite::Disks(options)) => return disks::run(workspace, options),
+        Some(Suite::Faults(options)) => return faults::run(workspace, options),
         None => {}
     }
     let all = loads::all(options.traces.as_deref())?;

@@ -2,7 +2,7 @@
 //! of a run.
 
 mod database;
-mod host;
+pub(super) mod host;
 mod play;
 
 use std::collections::BTreeMap;
