@@ -59,6 +59,19 @@ impl Node {
         }
         below.into_iter().map(Self::disks).collect::<io::Result<Vec<_>>>().map(|disks| disks.concat())
     }
+
+    /// The only disk below it, or else the whole device at which the way down forks.
+    fn on_one_disk(self) -> Option<Device> {
+        if !self.read("partition").ok()?.is_empty() {
+            return Self(self.0.join("..")).on_one_disk();
+        }
+        let (own, below) = (self.read("dev").ok()?.parse().ok()?, Self::list(&self.0.join("slaves")).ok()?);
+        if self.disks().ok()? == [own] {
+            return Some(own);
+        }
+        let mut below = BTreeSet::from_iter(below.into_iter().filter_map(Self::on_one_disk));
+        if below.len() == 1 { below.pop_first() } else { Some(own) }
+    }
 }
 
 /// It fails rather than leave a disk out, since that would lift its limits.
@@ -89,7 +102,8 @@ pub fn find(paths: BTreeSet<String>, tree: Option<&Tree>) -> io::Result<Disks> {
             (Node::of(device), costs.lines().any(|it| it.starts_with(&format!("{device} enable=1"))));
         let arbiter = node.read("queue/scheduler")?.contains("[bfq]").then_some(Arbiter::Bfq);
         let (name, arbiter) = (node.name(), arbiter.or(has_cost.then_some(Arbiter::IoCost)));
-        Ok((device, Disk { is_virtual: is_virtual(&name), name, arbiter }))
+        let incarnation = unless_absent(fs::metadata(&node.0))?.map_or(0, |folder| folder.ino());
+        Ok((device, Disk { is_virtual: is_virtual(&name), name, arbiter, incarnation }))
     };
     Ok(Disks { present: devices.into_iter().map(describe).collect::<io::Result<_>>()?, named })
 }
@@ -97,15 +111,23 @@ pub fn find(paths: BTreeSet<String>, tree: Option<&Tree>) -> io::Result<Disks> {
 /// The disks of a device's node, or of the filesystem that has a path. It follows no link outside `/dev`, so it never
 /// waits for a disk.
 pub fn holding(path: &Path) -> io::Result<Vec<Device>> {
+    Ok(nodes_holding(path)?.into_iter().map(Node::disks).collect::<io::Result<Vec<_>>>()?.concat())
+}
+
+/// The device that systemd limits for a path. It does not go below one that lies on several disks.
+pub fn limited_by_systemd(path: &str) -> Option<Device> {
+    nodes_holding(path.as_ref()).ok()?.into_iter().next()?.on_one_disk()
+}
+
+fn nodes_holding(path: &Path) -> io::Result<Vec<Node>> {
     let mut mounts = mounts();
     mounts.retain(|mount| path.starts_with(&mount.mount_point));
-    let nodes = match mounts.iter().max_by_key(|mount| mount.mount_point.as_os_str().len()) {
+    Ok(match mounts.iter().max_by_key(|mount| mount.mount_point.as_os_str().len()) {
         _ if path.starts_with("/dev") => Vec::from_iter(node_at(path)),
         None => Vec::new(),
         Some(mount) if mount.fs_type == "btrfs" => of_btrfs(mount.mount_source.as_deref().unwrap_or_default())?,
         Some(mount) => Vec::from_iter(mount.majmin.parse().map(Node::of)),
-    };
-    Ok(nodes.into_iter().map(Node::disks).collect::<io::Result<Vec<_>>>()?.concat())
+    })
 }
 
 fn node_at(path: &Path) -> Option<Node> {

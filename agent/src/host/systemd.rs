@@ -116,6 +116,6 @@ fn paths_of_disks(
 
 /// systemd keeps limits by path, and writes all four for each. So a second path to a disk would undo the first's.
 fn spellings(disk: Device, known: &BTreeSet<String>) -> Vec<String> {
-    let same = known.iter().filter(|path| disks::holding(path.as_ref()).is_ok_and(|disks| disks == [disk]));
+    let same = known.iter().filter(|path| disks::limited_by_systemd(path) == Some(disk));
     Some(Vec::from_iter(same.cloned())).filter(|same| !same.is_empty()).unwrap_or_else(|| vec![disks::path_of(disk)])
 }

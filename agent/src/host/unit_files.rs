@@ -73,7 +73,7 @@ fn read_in(folders: &[&str], unit: &Unit) -> io::Result<UnitFiles> {
         let text = String::from_utf8_lossy(&unless_absent(fs::read(&path))?.unwrap_or_default()).into_owned();
         files.push(UnitFile { path: path.display().to_string(), name, is_runtime, text });
     }
-    let disks_at = |path: &str| disks::holding(path.as_ref()).unwrap_or_default();
+    let disks_at = |path: &str| Vec::from_iter(disks::limited_by_systemd(path));
     Ok(UnitFiles::of(unit, &files, machine::physical_memory(), &disks_at))
 }
 

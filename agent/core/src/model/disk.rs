@@ -58,6 +58,9 @@ pub struct Disk {
     pub arbiter: Option<Arbiter>,
     /// Whether it lies in memory or in a file. Such a one counts only where a rule names it.
     pub is_virtual: bool,
+    /// It changes when a disk comes back under the same numbers, for which the kernel has forgotten every limit.
+    #[serde(default)]
+    pub incarnation: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

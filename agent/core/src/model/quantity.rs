@@ -231,6 +231,10 @@ pub fn parse_rate(text: &str) -> Result<u64, Problem> {
     quantity.unit.retain(|c| !c.is_whitespace());
     let unit = ["/s", "/sec"].iter().find_map(|per| quantity.unit.strip_suffix(per)).unwrap_or(&quantity.unit);
     let factor = bytes_in(unit).ok_or_else(|| quantity.unknown_unit(&format!("bytes in a second, like {FORMS}")))?;
+    // Vendors write megabits so, and the limit would be eight times what was meant.
+    if ["Kb", "Mb", "Gb"].iter().any(|bits| text.contains(bits)) && text.contains('/') {
+        return Err(Problem::new(format!("{text:?} may mean bits"), format!("give bytes, like {FORMS}")));
+    }
     let (bytes, _) = quantity.scaled(factor, 1, MOST_BYTES).ok_or_else(|| out_of_range(text, "1024PiB/s"))?;
     if bytes < LEAST_RATE {
         let cause = format!("{text} is under {}, which would all but freeze the workload", show_rate(LEAST_RATE));

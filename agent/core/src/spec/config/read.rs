@@ -202,7 +202,7 @@ fn read_memory(group: &mut Section, host_memory: u64, is_for_pods: bool) -> Memo
 fn read_io(group: &mut Section) -> Io {
     let parse = |limit: IoLimit, text: &str| match limit.is_in_bytes() {
         true => parse_rate(text),
-        false => parse_count_within(text.to_lowercase().trim_end_matches("/s").trim_end_matches("iops"), OPERATIONS),
+        false => parse_operations(text),
     };
     let devices = group.get_list("io.device", parse_device);
     if devices.as_ref().is_some_and(Vec::is_empty) {
@@ -215,11 +215,23 @@ fn read_io(group: &mut Section) -> Io {
     }
 }
 
+/// Data sheets write "3k IOPS", and mean thousands.
+fn parse_operations(text: &str) -> Result<u64, Problem> {
+    let text = text.to_lowercase();
+    let text = text.split_once('/').filter(|(_, per)| ["s", "sec"].contains(&per.trim())).map_or(&*text, |it| it.0);
+    let count = text.trim().trim_end_matches("iops").trim_end();
+    match count.strip_suffix('k').and_then(|thousands| parse_ratio(thousands).ok()) {
+        Some(Milli(count)) => parse_count_within(&count.to_string(), OPERATIONS),
+        None => parse_count_within(count, OPERATIONS),
+    }
+}
+
 /// `lsblk` shows a disk by its name or its numbers.
 fn parse_device(text: &str) -> Result<String, Problem> {
+    let (text, is_of_a_name) = (text.trim(), |it: u8| it.is_ascii_alphanumeric() || b"-_".contains(&it));
     match text {
         _ if text.parse::<Device>().is_ok() => Ok(format!("/dev/block/{text}")),
-        _ if !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric()) => Ok(format!("/dev/{text}")),
+        _ if !text.is_empty() && text.bytes().all(is_of_a_name) => Ok(format!("/dev/{text}")),
         _ => parse_absolute_path(text, "/dev/sda").map(|_| text.to_owned()),
     }
 }

@@ -11,7 +11,7 @@ use super::{Lines, MOST_DIAGNOSTICS, syntax::Source};
 use crate::model::{Diagnostic, Problem, Severity};
 
 /// What the kernel, systemd, Docker and Kubernetes call the same thing.
-const OTHER_NAMES: [(&str, &str); 29] = [
+const OTHER_NAMES: [(&str, &str); 32] = [
     ("io.max", "io.write_limit"),
     ("io.limit", "io.write_limit"),
     ("io.rbps", "io.read_limit"),
@@ -20,6 +20,9 @@ const OTHER_NAMES: [(&str, &str); 29] = [
     ("io.wiops", "io.write_iops"),
     ("ioreadbandwidthmax", "io.read_limit"),
     ("iowritebandwidthmax", "io.write_limit"),
+    ("ioreadiopsmax", "io.read_iops"),
+    ("iowriteiopsmax", "io.write_iops"),
+    ("ioweight", "io.weight"),
     ("io.disk", "io.device"),
     ("tasks", "tasks.limit"),
     ("tasksmax", "tasks.limit"),
