@@ -85,10 +85,12 @@ groups:
         annotations:
           summary: "{{ $labels.cgroup }} has spent its credit and wants more than its request."
           runbook_url: docs/runbook.md#credit-spent
+      # cgflex itself slows a leak with memory.high, and that stall is meant.
       - alert: CgflexMemoryHighStall
         expr: |
           rate(cgflex_memory_stall_seconds_total[5m]) > 0.1
           and ignoring (event) rate(cgflex_memory_events_total{event="high"}[5m]) > 0
+          unless on (instance, cgroup) max_over_time(cgflex_held_back{cause="gives_way"}[2m])
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -243,6 +243,17 @@ tests:
         eval_time: 25m
         exp_samples: [{labels: '{alertname="CgflexMemoryHighStall"}', value: 1}]
 
+  - name: a leak that is slowed at memory.high for protected work, with gaps in its verdict
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_memory_stall_seconds_total{instance="h", cgroup="/a"}', values: 0+30x20 600x10}
+      - {series: 'cgflex_memory_events_total{instance="h", cgroup="/a", event="high"}', values: 0+50x20 1000x10}
+      - {series: 'cgflex_held_back{instance="h", cgroup="/a", resource="memory", cause="gives_way"}', values: 0.5x9 stale 0.5x9 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: []
+
   - name: thrashing, with a steady verdict and with one that flaps
     interval: 1m
     input_series:

@@ -4,13 +4,13 @@ use std::{collections::BTreeSet, process::Command};
 
 use cgflex_tests::*;
 
-use crate::dashboards::ALERTS;
+use crate::dashboards::{ALERTS, LEAK, commits};
 
 /// The shipped rules, with seconds for their minutes.
 fn hastened() -> String {
     let line = |line: &str| match line.split_once("for: ") {
         Some((indent, _)) if indent.trim().is_empty() => format!("{indent}for: 1s\n"),
-        _ => line.replace("[5m]", "[6s]").replace("[10m]", "[100s]") + "\n",
+        _ => line.replace("[2m]", "[4s]").replace("[5m]", "[6s]").replace("[10m]", "[100s]") + "\n",
     };
     ALERTS.lines().map(line).collect()
 }
@@ -29,6 +29,9 @@ fn faulty_rules(limit_of_full: &str) -> String {
         rule("full", &format!("memory.limit = '{limit_of_full}'; memory.swap = 0")),
         rule("fought", "cpu.weight = 40"),
         rule("paused", ""),
+        rule("leaking", "memory.limit = '64MiB'"),
+        rule("thrashing", "memory.limit = '16MiB'"),
+        rule("committing", ""),
     ];
     rules.concat() + "[[group]]\nname = 'web'\ncontainer.name = 'web'\n"
 }
@@ -37,6 +40,11 @@ fn faulty_rules(limit_of_full: &str) -> String {
 fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
     let [throttled, victim, hog, spent, stalled, killed, full, fought, _paused] =
         ["throttled", "victim", "hog", "spent", "stalled", "killed", "full", "fought", "paused"].map(Cgroup::create);
+    let disk = SlowDisk::new("shared", Speed::SLOW);
+    let folder = disk.mount(Filesystem::Ext4);
+    let [leaking, thrashing, committing] = ["leaking", "thrashing", "committing"].map(Cgroup::create);
+    let scan = Load::Stream { file: folder.join("table"), bytes: 48 * MIB, kind: Stream::CachedRead, threads: 4 };
+    let mut on_disk = [thrashing.prepare(scan), committing.prepare(commits(&folder))];
     let _unknown_container = Cgroup::create(&format!("docker/{}", "ab".repeat(32)));
     let mut agent = Agent::start(&faulty_rules("64MiB"));
     let mut unprivileged = Command::new("cgflex");
@@ -54,10 +62,14 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
     std::thread::sleep(seconds(3));
     let _spinners = [(&throttled, 2), (&hog, 4), (&spent, 1)].map(|(it, threads)| it.spawn(Load::Spin { threads }));
     let _leaks = [&stalled, &killed].map(|group| group.spawn(Load::Leak { bytes: 16 * MIB, interval: seconds(1) }));
+    Workload::go_together(on_disk.iter_mut().collect());
     let fight = format!("while :; do echo 900 >{}/cpu.weight; sleep 0.2; done", fought.directory().display());
     let _other_writer = Process::spawn(Command::new("sh").args(["-c", &fight]));
 
     let expected = [
+        ("CgflexMemoryLeak", "cgroup='/leaking'"),
+        ("CgflexThrashing", "cgroup='/thrashing'"),
+        ("CgflexDiskContention", "cgroup='/committing'"),
         ("CgflexThrottled", "cgroup='/throttled'"),
         ("CgflexNoisyNeighbour", "cgroup='/victim'"),
         ("CgflexCulprit", "cgroup='/victim', culprit='/hog'"),
@@ -76,6 +88,7 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
     assert_eq!(BTreeSet::from_iter(shipped), expected.map(|(name, _)| name).into());
     for (detail, has_settled) in [("full", "cgflex_cpu_weight"), ("lean", "absent_over_time(cgflex_cpu_weight[8s])")] {
         agent.reload(&format!("agent.metrics = '{detail}'\n{}", faulty_rules("8MiB")));
+        let _leak = leaking.spawn(LEAK);
         prometheus.wait_for(has_settled);
         for (name, labels) in expected {
             prometheus.wait_for(&format!("ALERTS{{alertstate='firing', alertname='{name}', {labels}}}"));

@@ -1,6 +1,6 @@
 //! The dashboards and alert rules, run by Prometheus itself, and the page that lists the metrics.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::{collections::BTreeSet, fs, path::Path, process::Command, time::Duration};
 
 use cgflex_tests::{grafana::filled_in, *};
 use serde_json::Value;
@@ -10,24 +10,42 @@ const DASHBOARDS: [&str; 2] =
 pub const ALERTS: &str = include_str!("../../dashboards/alerts.yml");
 const GROUP: &str = r"busy\x2d1.0";
 const CGROUPS: [&str; 2] = [r"/system.slice/a\x2db.service", "/system.slice/c(1)+.service"];
+/// It takes over a minute to reach 64 MiB, which is near enough to be announced.
+pub const LEAK: Load = Load::Leak { bytes: 3 * MIB / 4, interval: Duration::from_secs(1) };
+
+pub fn commits(folder: &Path) -> Load {
+    Load::Commits { file: folder.join("log"), arrivals: arrivals::poisson(20.0, 300.0, seed()) }
+}
 
 fn busy_config() -> String {
     let keys = "cpu.request = 0.1; cpu.limit = 0.2; cpu.credit = '60s'; cpu.burst = '5ms'; \
-                memory.request = '8MiB'; memory.high = '60MiB'; memory.limit = '64MiB'; on_conflict = 'lower'";
+                memory.request = '8MiB'; memory.high = '60MiB'; memory.limit = '64MiB'; on_conflict = 'lower'; \
+                io.read_limit = '50M'; io.write_limit = '50M'; tasks.limit = 100";
     let busy = rule(GROUP, keys).replace(&format!("cgroup = '{GROUP}'"), "cgroup = 'system.slice/*'");
     rule("/", "") + &busy + &rule("held", "") + "[[group]]\nname = 'web'\ncontainer.name = 'web'\n"
 }
 
 /// An agent that has something to say in every family of series.
-pub fn busy_agent() -> (Agent, [Workload; 2], [Cgroup; 3]) {
-    let groups = [CGROUPS[0], CGROUPS[1], "held"].map(Cgroup::create);
-    let agent = Agent::start(&busy_config());
+pub fn busy_agent() -> (Agent, [Workload; 3], [Cgroup; 4]) {
+    let groups = [CGROUPS[0], CGROUPS[1], "held", "system.slice/leaking.service"].map(Cgroup::create);
+    let disk = SlowDisk::new("shared", Speed::SLOW);
+    let (folder, agent) = (disk.mount(Filesystem::Ext4), Agent::start(&busy_config()));
+    let leak = groups[3].spawn(LEAK);
+    let backup = Load::Stream { file: folder.join("backup"), bytes: 8 * MIB, kind: Stream::DirectWrite, threads: 4 };
+    let on_disk = [groups[0].spawn(commits(&folder)), groups[2].spawn(backup)];
+    let harm = [("cgroup", CGROUPS[0]), ("resource", "io"), ("culprit", "/held")];
+    agent.wait_for_metric("harm_seconds_total", &harm, |seconds| seconds > 0.0);
+    // The counters stay, and so do the limits on the guest's own disk.
+    drop((on_disk, disk));
     groups[0].write("memory.max", "62M");
     agent.wait_for_metric("lowered_by_others", &[], |flag| flag == 1.0);
     assert_eq!(agent.command("hold held --cpu 1").code, Some(0));
-    let loads = [0, 1].map(|index| groups[index].spawn(Load::Spin { threads: 2 }));
+    let [first, second] = [0, 1].map(|index| groups[index].spawn(Load::Spin { threads: 2 }));
     agent.wait_for_metric("cpu_throttled_periods_total", &[("cgroup", CGROUPS[0])], |periods| periods > 0.0);
-    (agent, loads, groups)
+    let verdict = [("cgroup", CGROUPS[0]), ("resource", "cpu")];
+    agent.wait_for_metric("held_back", &verdict, |wait| wait > 0.0);
+    agent.wait_for_metric("memory_left_seconds", &[("cgroup", groups[3].path())], |left| left > 0.0);
+    (agent, [first, second, leak], groups)
 }
 
 fn queries_of(dashboard: &Value) -> Vec<String> {
@@ -46,7 +64,7 @@ fn queries_of(dashboard: &Value) -> Vec<String> {
 
 #[test]
 fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() {
-    let (mut agent, _loads, [_first, _second, held]) = busy_agent();
+    let (mut agent, [_spin, _other_spin, leak], [_first, _second, held, leaking]) = busy_agent();
     // Some panels leave out the hungry.
     let _calm = Cgroup::create("system.slice/calm.service");
     let (prometheus, [fleet, group]) =
@@ -68,6 +86,8 @@ fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() 
     }
 
     agent.reload(&format!("agent.metrics = 'lean'\n{}", busy_config()));
+    drop(leak);
+    let _leak = leaking.spawn(LEAK);
     // The kernel starts each cgroup's periods at a random offset, so the two busy ones may never meet.
     let _victim = held.spawn(Load::poisson(0.4, seconds(120)));
     prometheus.wait_for("absent_over_time(cgflex_cpu_weight[4s])");
@@ -75,7 +95,7 @@ fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() 
         prometheus.wait_for(&filled_in(&query.replace("$__rate_interval", "4s"), &fleet, &chosen(&CGROUPS)));
     }
     let (scrape, label) = (agent.get("/metrics"), "cgroup=\"/system.slice/c(1)+.service\"");
-    assert!((10..=15).contains(&scrape.text().matches(label).count()), "{}", scrape.text());
+    assert!((10..=17).contains(&scrape.text().matches(label).count()), "{}", scrape.text());
 }
 
 #[test]
