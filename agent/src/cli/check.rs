@@ -143,18 +143,21 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
             (None, false) => String::new(),
         };
         writeln!(out, "{}  {}{mode}", printable(&group.name), printable(&group.target))?;
+        let values = group.settings.iter().map(|(knob, setting)| knob.text_for(setting.value).len());
+        let width = values.fold(16, usize::max);
         if group.protect {
             writeln!(
                 out,
-                "  {:<17}{:<16}  it comes first for the CPU, memory and the disks, also through its parents",
+                "  {:<17}{:<width$}  it comes first for the CPU, memory and the disks, also through its parents",
                 "protect", true
             )?;
         }
         if group.inherits && group.mode.is_some() {
-            writeln!(out, "  {:<17}{:<16}  from what each cgroup's owner set", Knob::CpuMax, "inherited")?;
+            writeln!(out, "  {:<17}{:<width$}  from what each cgroup's owner set", Knob::CpuMax, "inherited")?;
         }
         for (knob, setting) in group.settings.iter() {
-            writeln!(out, "  {:<17}{:<16}  {}", knob.file(), knob.text_for(setting.value), printable(&setting.reason))?;
+            let (value, reason) = (knob.text_for(setting.value), printable(&setting.reason));
+            writeln!(out, "  {:<17}{value:<width$}  {reason}", knob.file())?;
         }
     }
     if report.groups.iter().any(|group| group.protect) {
