@@ -13,9 +13,13 @@ const STAND_INS: &str = "cargo() { mkdir -p target/package; cp /cgflex.deb targe
 const CLIENT: &str = "echo 'SELECT count(*) FROM generate_series(1, 3000)' >/tmp/query.sql
     systemd-run --unit=run-client --uid=postgres pgbench --no-vacuum --file=/tmp/query.sql --rate=15 --time=600 postgres";
 
-/// Runs the commands under a heading, and gives their exit statuses and all that they printed.
 fn follow(heading: &str) -> (Vec<i32>, String) {
-    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).expect("that heading");
+    follow_in(PAGE, heading)
+}
+
+/// Runs the commands under a heading, and gives their exit statuses and all that they printed.
+pub(super) fn follow_in(page: &str, heading: &str) -> (Vec<i32>, String) {
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect("that heading");
     let blocks = section.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
     let mut printed = String::new();
     let codes = blocks.flat_map(str::lines).map(|line| {

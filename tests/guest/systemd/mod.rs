@@ -1,9 +1,11 @@
 //! The package, with real systemd, Docker and Podman. These run in a Debian guest of their own.
 
 mod bus;
+mod disks;
 mod getting_started;
 mod other_writers;
 mod own_limits;
+mod recipe;
 mod runtimes;
 mod upgrades;
 

@@ -30,7 +30,7 @@ impl Brake {
 
     /// Tells whether it is still needed.
     pub fn observe(&mut self, size: f64, spare: f64, host_bytes: f64, now: f64) -> bool {
-        let pace = G.leak_pace * host_bytes;
+        let pace = G.pace * host_bytes;
         self.allowed = (self.allowed + pace * (now - std::mem::replace(&mut self.observed_at, now))).max(size + spare);
         if self.allowed / G.crawl > self.high + pace * P.first_retry_seconds / 2.0 {
             self.high = self.allowed / G.crawl;

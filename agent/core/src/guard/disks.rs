@@ -47,7 +47,7 @@ impl Guard {
             sample.done = sample.done.plus(user.done);
             if let Some(victim) = inventory.cgroups().lineage(*id).find(|id| self.protected.contains(id)) {
                 let blocked_seconds = disks.blocked.get(&victim).copied().unwrap_or(0.0);
-                sample.victims.entry(victim).or_insert(Wait { blocked_seconds, operations: 0.0 }).operations +=
+                sample.victims.entry(victim).or_insert(Wait { blocked_seconds, ..Wait::default() }).operations +=
                     user.sent.operations();
             } else if super::may_be_held_back(*id, &self.protected, inventory) {
                 sample.borrowers.insert(*id, user.done);

@@ -4,13 +4,15 @@
 //!
 //! 1. On a disk, a borrower's `io.max` is cut from its measured rate, for as long as that helps ([`recall`]).
 //! 2. In memory, protection follows the working set ([`working_set`]), so others' cache gives way first.
-//! 3. A leak that would take even that is slowed ([`brake`]).
+//! 3. A neighbour that fills the cache reuses its own ([`fence`]), and one that leaks is slowed ([`brake`]).
 //!
 //! Those that give way keep the tuner's reserve between them, and the host's daemons never do.
 
 mod brake;
 mod disks;
+mod fence;
 mod memory;
+mod neighbours;
 mod parameters;
 mod recall;
 #[cfg(test)]
@@ -20,6 +22,7 @@ mod working_set;
 use std::collections::{BTreeMap, BTreeSet};
 
 use brake::Brake;
+use fence::Fence;
 use parameters::G;
 use recall::Recall;
 use working_set::WorkingSet;
@@ -40,6 +43,7 @@ pub struct Guard {
     recalls: BTreeMap<Device, Recall>,
     working_sets: BTreeMap<Id, WorkingSet>,
     brakes: BTreeMap<Id, Brake>,
+    fences: BTreeMap<Id, Fence>,
     of_disks: Settings,
     of_memory: Settings,
     /// Why a knob is no longer set, until that has been told.
@@ -50,11 +54,8 @@ impl Guard {
     pub fn succeeding(handed: &[(Id, Guarded)]) -> Self {
         let settings = handed.iter().map(|(id, it)| ((*id, it.knob), (it.amount, it.reason)));
         let (of_disks, of_memory): (Settings, Settings) = settings.partition(|((_, knob), _)| knob.disk().is_some());
-        let brakes = of_memory.iter().filter_map(|((id, _), (high, reason))| match reason {
-            Reason::Leak { rate } => Some((*id, Brake::resumed(*high as f64, *rate))),
-            _ => None,
-        });
-        let mut guard = Self { brakes: brakes.collect(), of_disks, of_memory, ..Self::default() };
+        let mut guard = Self { of_disks, of_memory, ..Self::default() };
+        guard.resume_neighbours();
         guard.resume_recalls();
         guard
     }

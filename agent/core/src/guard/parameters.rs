@@ -3,6 +3,8 @@
 pub struct Parameters {
     /// A disk is full if it has work for this share of the time. Nothing is recalled on one that is not.
     pub full: f64,
+    /// From this share on it has no rest, so its queue does not drain. Only then is a borrower cut a second time.
+    pub saturated: f64,
     /// The share of its measured rate that a cut leaves a borrower.
     pub cut: f64,
     /// Seconds over which harm on a disk is judged, and over which the effect of a cut is.
@@ -20,15 +22,19 @@ pub struct Parameters {
     pub largest_shrink: f64,
     /// A leak is slowed once it is this many seconds from protected memory.
     pub leak_warning_seconds: f64,
-    /// The share of the host's memory by which it may then still grow in each second.
-    pub leak_pace: f64,
+    /// The share of the host's memory by which a neighbour that is held back may still grow in each second.
+    pub pace: f64,
+    /// As shares of the host's memory: the cache that such a neighbour always keeps, and a change worth a write.
+    pub least_cache: f64,
+    pub least_move: f64,
     /// At this multiple of its `memory.high`, the kernel lets a thread take less than 0.5 MiB a second.
     pub crawl: f64,
 }
 
 pub const G: Parameters = Parameters {
     full: 0.8,
-    cut: 0.6,
+    saturated: 0.95,
+    cut: 0.55,
     harm_seconds: 0.45,
     trial_seconds: 2.0,
     draining_seconds: 10.0,
@@ -38,6 +44,8 @@ pub const G: Parameters = Parameters {
     first_shrink: 0.02,
     largest_shrink: 0.5,
     leak_warning_seconds: 15.0,
-    leak_pace: 0.02 / 60.0,
+    pace: 0.02 / 60.0,
+    least_cache: 0.02,
+    least_move: 0.005,
     crawl: 1.1,
 };

@@ -18,6 +18,7 @@ pub type Limits = [Option<u64>; 2];
 /// What one protected workload did on the disk.
 #[derive(Clone, Copy, Default)]
 pub struct Wait {
+    pub seconds: f64,
     pub blocked_seconds: f64,
     pub operations: f64,
 }
@@ -25,14 +26,25 @@ pub struct Wait {
 impl Wait {
     fn plus(self, other: Self) -> Self {
         Self {
+            seconds: self.seconds + other.seconds,
             blocked_seconds: self.blocked_seconds + other.blocked_seconds,
             operations: self.operations + other.operations,
         }
     }
 
-    /// Unlike the wait in each second, it also falls for a victim that answers a faster disk with more work.
     fn latency(self) -> f64 {
         self.blocked_seconds / self.operations.max(1.0)
+    }
+
+    /// A long wait is counted when it ends, so one thread can seem to wait for more than all of the time.
+    fn share_of_time(self) -> f64 {
+        (self.blocked_seconds / self.seconds).min(1.0)
+    }
+
+    /// A victim with a set amount of work shows that in its waiting. One that answers a faster disk with more work
+    /// shows it in its latency, which alone would mislead where writeback adds operations that nobody waits for.
+    fn is_eased_from(self, before: Self) -> bool {
+        P.plainly * self.latency() < before.latency() || P.plainly * self.share_of_time() < before.share_of_time()
     }
 }
 
@@ -63,11 +75,15 @@ impl Sample {
     }
 
     fn wait_of(&self, victim: Id) -> Wait {
-        self.victims.get(&victim).copied().unwrap_or_default()
+        Wait { seconds: self.seconds, ..self.victims.get(&victim).copied().unwrap_or_default() }
     }
 
     fn is_full(&self) -> bool {
         self.busy_seconds >= G.full * self.seconds
+    }
+
+    fn is_saturated(&self) -> bool {
+        self.busy_seconds >= G.saturated * self.seconds
     }
 
     /// A victim's waiting behind borrowers, and how much of that it tolerates, in seconds for each second.
@@ -103,10 +119,18 @@ enum TrialKind {
 /// The victim for whose sake cuts are in force.
 struct Claim {
     victim: Id,
-    /// Each victim's latency on the full disk, before any cut.
-    uncut: BTreeMap<Id, f64>,
+    /// Each victim's waiting on the full disk, before any cut.
+    uncut: BTreeMap<Id, Wait>,
     /// The most operations in a second that the victims have had between them.
     peak: f64,
+    /// The most work in a second that the disk did before a cut.
+    whole: f64,
+}
+
+impl Claim {
+    fn of(victim: Id) -> Self {
+        Self { victim, uncut: BTreeMap::new(), peak: 0.0, whole: 0.0 }
+    }
 }
 
 /// A wait that doubles with each failure.
@@ -135,8 +159,8 @@ pub struct Recall {
     next_raise: Backoff,
     /// When each borrower last used half of a limit.
     pressed_at: BTreeMap<Id, f64>,
-    /// Those whose last cut did not help.
-    spared: BTreeMap<Id, (Backoff, Reason)>,
+    /// Those for whom a cut did not help, with the evidence until they are cut again.
+    spared: BTreeMap<Id, (Backoff, Option<Reason>)>,
     /// The cuts that were just lifted for a victim that had gone quiet, which it also does while it is stalled.
     lifted: Option<(Claim, Vec<Id>)>,
 }
@@ -144,7 +168,7 @@ pub struct Recall {
 impl Recall {
     /// Takes up the cuts of an earlier agent.
     pub fn resumed(victim: Id, limits: BTreeMap<Id, Limits>, now: f64) -> Self {
-        let claim = Some(Claim { victim, uncut: BTreeMap::new(), peak: 0.0 });
+        let claim = Some(Claim::of(victim));
         let next_raise = Backoff { seconds: 0.0, until: now + P.first_retry_seconds };
         Self { limits, claim, next_raise, ..Self::default() }
     }
@@ -159,7 +183,7 @@ impl Recall {
 
     /// Why a borrower is not cut, if a cut was tried in vain.
     pub fn spared_for(&self, id: Id) -> Option<Reason> {
-        self.spared.get(&id).map(|(_, reason)| *reason)
+        self.spared.get(&id)?.1
     }
 
     /// For those that have gone, or need no longer give way.
@@ -179,7 +203,9 @@ impl Recall {
         }
         self.lift_unneeded(now);
         self.follow_trial(now, tuning);
-        self.undo_if_slower(now, tuning);
+        if self.news.is_empty() {
+            self.undo_if_slower(now, tuning);
+        }
         if self.trial.is_none() && self.news.is_empty() {
             self.cut(now, tuning);
             self.raise(now, tuning);
@@ -209,27 +235,34 @@ impl Recall {
         let seen = self.latest(G.harm_seconds).filter(Sample::is_full)?;
         let (victim, (waiting, threshold)) = seen.worst_harm(tuning)?;
         let heaviest = seen.borrowers.values().map(|flow| flow.work()).fold(0.0, f64::max);
+        // The kernel lets a limited borrower through in bursts, each of which can fill the disk for a moment.
+        let is_saturated = self.latest(G.trial_seconds).is_some_and(|it| it.is_saturated());
         let is_culprit = |(id, flow): &(&Id, &Flow)| {
-            flow.work() > P.noticeable * heaviest && self.spared.get(id).is_none_or(|(backoff, _)| now >= backoff.until)
+            flow.work() > P.noticeable * heaviest
+                && (is_saturated || !self.limits.contains_key(id))
+                && self.spared.get(id).is_none_or(|(backoff, _)| now >= backoff.until)
         };
         let culprits = Vec::from_iter(seen.borrowers.iter().filter(is_culprit));
-        let least_work = P.reserve * seen.done.work() / culprits.len() as f64;
+        let whole = (seen.done.work() / seen.seconds).max(self.claim.as_ref().map_or(0.0, |claim| claim.whole));
+        let least_work = P.reserve * whole * seen.seconds / culprits.len() as f64;
         let mut limits = self.limits.clone();
         for (id, flow) in culprits.into_iter().filter(|(_, flow)| G.cut * flow.work() > least_work) {
             let limits = limits.entry(*id).or_default();
             // A limit on the way that it hardly goes would only stall its metadata, and others behind that.
             for (way, limit) in IoLimit::BYTES.into_iter().enumerate() {
                 if flow.work_each_way()[way] > P.noticeable * flow.work() {
-                    let rate = (flow.of(limit) / seen.seconds).min(limits[way].map_or(f64::MAX, |it| it as f64));
+                    let rate = (flow.of(limit) / seen.busy_seconds).min(limits[way].map_or(f64::MAX, |it| it as f64));
                     limits[way] = Some(rounded(G.cut * rate));
                 }
             }
         }
-        let rate = |id| IoLimit::BYTES.iter().map(|it| seen.borrowers[&id].of(*it)).sum::<f64>() / seen.seconds;
+        let rate = |id| IoLimit::BYTES.iter().map(|it| seen.borrowers[&id].of(*it)).sum::<f64>() / seen.busy_seconds;
         let earlier = self.set_limits(limits, |id| Reason::Harm { victim, waiting, threshold, rate: rate(id) });
         if earlier != self.limits {
             self.pressed_at.extend(self.news.keys().map(|id| (*id, now)));
-            self.claim.get_or_insert(Claim { victim, uncut: BTreeMap::new(), peak: 0.0 }).victim = victim;
+            self.spared.iter_mut().filter(|(id, _)| self.news.contains_key(id)).for_each(|(_, it)| it.1 = None);
+            let claim = self.claim.get_or_insert(Claim::of(victim));
+            (claim.victim, claim.whole) = (victim, whole);
             let kind = TrialKind::Cut(seen.wait_of(victim));
             self.trial = Some(Trial { began: now, earlier, kind, seen: Sample::default() });
             self.next_raise.until = now + self.next_raise.seconds.max(P.first_retry_seconds);
@@ -239,7 +272,7 @@ impl Recall {
 
     fn raise(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
         let victim = self.victim().filter(|_| now >= self.next_raise.until && self.trial.is_none())?;
-        let seen = self.latest(G.trial_seconds)?;
+        let seen = self.latest(P.rest_seconds)?;
         let is_calm = |id: &Id| Some(seen.harm_to(*id, tuning)).is_some_and(|(waiting, most)| 2.0 * waiting < most);
         seen.victims.keys().all(is_calm).then_some(())?;
         let raised = |(id, limits): (&Id, &Limits)| match self.pressed_at.get(id) {
@@ -267,20 +300,20 @@ impl Recall {
             return Some(());
         };
         // A wait is counted when it ends, so the sample in which the queue empties belongs to the time before.
-        let was_queued = self.samples.get(1).is_none_or(|earlier| earlier.queued > G.cut * earlier.done.work());
+        let was_queued = self.samples.get(1).is_none_or(|it| it.is_saturated() && it.queued > G.cut * it.done.work());
         if was_queued && trial.seen.seconds == 0.0 && now - trial.began < G.draining_seconds {
             *before = before.plus(sample.wait_of(claim.victim));
             if trial.earlier.is_empty() {
-                claim.uncut.extend(sample.victims.iter().map(|(id, wait)| (*id, wait.latency())));
-                claim.uncut.insert(claim.victim, before.latency());
+                claim.uncut.extend(sample.victims.keys().map(|id| (*id, sample.wait_of(*id))));
+                claim.uncut.insert(claim.victim, *before);
             }
             return Some(());
         }
         trial.seen.add(sample);
-        let (victim, before, after) = (claim.victim, before.latency(), trial.seen.wait_of(claim.victim).latency());
+        let (victim, before, after) = (claim.victim, *before, trial.seen.wait_of(claim.victim));
         let earlier = self.trial.take_if(|trial| trial.seen.seconds >= G.trial_seconds)?.earlier;
-        if P.plainly * after > before {
-            self.give_up(earlier, Reason::NoHelp { victim, before, after }, now);
+        if !after.is_eased_from(before) {
+            self.give_up(earlier, no_help(victim, before, after), now);
         }
         Some(())
     }
@@ -289,10 +322,10 @@ impl Recall {
     fn undo_if_slower(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
         let (claim, seen) = (self.claim.as_ref()?, self.latest(G.trial_seconds).filter(|it| !it.is_full())?);
         let reason = claim.uncut.iter().find_map(|(&victim, &before)| {
-            let wait = seen.wait_of(victim);
-            let matters = wait.blocked_seconds > tuning.tolerated_wait.as_secs_f64() * seen.seconds;
-            let after = wait.latency();
-            (matters && before > 0.0 && after > P.plainly * before).then_some(Reason::NoHelp { victim, before, after })
+            let after = seen.wait_of(victim);
+            let matters = after.share_of_time() > tuning.tolerated_wait.as_secs_f64() && before.blocked_seconds > 0.0;
+            let is_slower = after.latency() > P.plainly * before.latency() && !after.is_eased_from(before);
+            (matters && is_slower).then(|| no_help(victim, before, after))
         })?;
         self.trial = None;
         self.give_up(BTreeMap::new(), reason, now);
@@ -306,9 +339,9 @@ impl Recall {
 
     fn spare(&mut self, borrowers: Vec<Id>, reason: Reason, now: f64) {
         for id in borrowers {
-            let (backoff, known) = self.spared.entry(id).or_insert((Backoff::default(), reason));
+            let (backoff, known) = self.spared.entry(id).or_default();
             backoff.fail(now);
-            *known = reason;
+            *known = Some(reason);
         }
     }
 
@@ -346,11 +379,15 @@ impl Recall {
         let is_over = after > P.rest_seconds || self.latest(P.rest_seconds).is_some();
         let (claim, borrowers) = self.lifted.take_if(|_| is_over)?;
         if after > P.rest_seconds {
-            let before = claim.uncut.get(&victim).copied().unwrap_or(0.0);
+            let before = claim.uncut.get(&victim).map_or(0.0, |wait| wait.latency());
             self.spare(borrowers, Reason::NoHelp { victim, before, after }, now);
         }
         Some(())
     }
+}
+
+fn no_help(victim: Id, before: Wait, after: Wait) -> Reason {
+    Reason::NoHelp { victim, before: before.latency(), after: after.latency() }
 }
 
 /// To whole kibibytes, as a person would write it.

@@ -11,14 +11,18 @@ use crate::tuner::P;
 pub struct Reading {
     pub usage: f64,
     pub cache: f64,
-    /// Since it was made.
+    /// These two count from when it was made.
     pub refaulted: f64,
+    pub reclaimed: f64,
     pub is_idle: bool,
 }
 
 pub struct WorkingSet {
     pub bytes: f64,
     pub reason: Reason,
+    /// What the kernel took from it between the last two readings.
+    pub lost: f64,
+    reclaimed: f64,
     /// The reading at the last change, and its time.
     mark: Reading,
     changed_at: f64,
@@ -29,19 +33,26 @@ pub struct WorkingSet {
 impl WorkingSet {
     pub fn whole(reading: Reading, now: f64) -> Self {
         let reason = Reason::WorkingSet { bytes: reading.usage as u64 };
-        Self { bytes: G.headroom * reading.usage, reason, mark: reading, changed_at: now, step: 0.0 }
+        let Reading { usage, reclaimed, .. } = reading;
+        Self { bytes: G.headroom * usage, reason, lost: 0.0, reclaimed, mark: reading, changed_at: now, step: 0.0 }
     }
 
     pub fn observe(&mut self, reading: Reading, now: f64) {
-        let Reading { usage, cache, refaulted, is_idle } = reading;
+        let lost = reading.reclaimed - self.reclaimed;
+        self.resize(reading, now);
+        (self.lost, self.reclaimed) = (lost, reading.reclaimed);
+    }
+
+    fn resize(&mut self, reading: Reading, now: f64) {
+        let Reading { usage, cache, refaulted, is_idle, .. } = reading;
         let last_step = self.step.max(G.first_shrink) * self.mark.cache;
         let misses_it = refaulted - self.mark.refaulted > (P.noticeable * last_step).max(0.0);
         let has_grown = usage > self.mark.usage * G.headroom.sqrt();
         // While it was idle nobody may have wanted its memory, so those steps have proved nothing.
-        let has_woken = !is_idle && self.step > G.first_shrink && usage > self.bytes + 2.0 * last_step;
+        let has_woken = !is_idle && self.mark.is_idle && self.step > 0.0;
         if has_grown || has_woken || (misses_it && self.step > 0.0) || self.bytes > P.plainly * usage {
-            let lost = if misses_it { self.mark.usage.max(usage) } else { usage };
-            *self = Self { bytes: G.headroom * lost.min(G.headroom * usage), ..Self::whole(reading, now) };
+            let used = if misses_it { self.mark.usage.max(usage) } else { usage };
+            *self = Self { bytes: G.headroom * used.min(G.headroom * usage), ..Self::whole(reading, now) };
         } else if misses_it {
             (self.mark.refaulted, self.changed_at) = (refaulted, now);
         } else if now - self.changed_at >= G.shrink_seconds && (is_idle || usage < self.bytes + last_step / 2.0) {
@@ -51,7 +62,7 @@ impl WorkingSet {
             // The last steps would be too small to be worth a write.
             let bytes =
                 if step * protected_cache < G.first_shrink * G.first_shrink * usage { self.bytes } else { bytes };
-            *self = Self { bytes, reason: Reason::Unused, mark: reading, changed_at: now, step };
+            *self = Self { bytes, reason: Reason::Unused, mark: reading, changed_at: now, step, ..*self };
         }
     }
 }

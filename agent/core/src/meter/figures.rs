@@ -63,8 +63,8 @@ pub struct Figures {
     pub(super) detailed_usage_bytes: u64,
     /// Whether something has happened that the next reading needs the details for.
     pub(super) wants_details: bool,
-    pub(super) has_met_its_limit: bool,
-    pub(super) growth: Option<Box<Growth>>,
+    pub has_met_its_limit: bool,
+    pub growth: Option<Box<Growth>>,
     /// When a process in it was last killed for lack of memory, and why.
     pub kill: Option<(Time, Shortage)>,
     /// Read and written, since the probe first followed it.

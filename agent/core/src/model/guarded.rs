@@ -51,7 +51,11 @@ pub enum GuardReason {
     Leak {
         rate: f64,
     },
-    LeakEnded,
+    /// It fills the cache.
+    Cache {
+        rate: f64,
+    },
+    GrowthEnded,
 }
 
 impl GuardReason {
@@ -69,9 +73,9 @@ impl GuardReason {
 
     pub fn label(self) -> &'static str {
         match self {
-            Self::Harm { .. } | Self::HarmReturned { .. } | Self::Leak { .. } => "harm",
+            Self::Harm { .. } | Self::HarmReturned { .. } | Self::Leak { .. } | Self::Cache { .. } => "harm",
             Self::HarmEased { .. } => "harm_eased",
-            Self::VictimLeft { .. } | Self::LeakEnded => "harm_ended",
+            Self::VictimLeft { .. } | Self::GrowthEnded => "harm_ended",
             Self::BorrowingEnded => "borrowing_ended",
             Self::NoHelp { .. } => "no_help",
             Self::WorkingSet { .. } | Self::Unused | Self::HostShare | Self::Parent => "protect",
@@ -104,7 +108,13 @@ impl GuardReason {
             Self::Leak { rate } => {
                 format!("it leaked {} and is about to take protected memory, so it is slowed", show_rate(rate as u64))
             }
-            Self::LeakEnded => "it has stopped growing, or no protected memory is in its way".to_owned(),
+            Self::Cache { rate } => {
+                format!(
+                    "it filled the cache at {}, which pushes protected memory out, so it reuses its own",
+                    show_rate(rate as u64)
+                )
+            }
+            Self::GrowthEnded => "it has stopped growing, or no protected memory is in its way".to_owned(),
         }
     }
 }

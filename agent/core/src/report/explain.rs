@@ -26,8 +26,10 @@ pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
         }
     };
     let cause = Cause::of(status, cgroup);
+    // The last reading of one that has ended is of an empty cgroup.
     let figures = [figures(cgroup)].into_iter().chain(pressure::figures(cgroup));
     let now = figures
+        .filter(|_| cgroup.ended_at_uptime_seconds.is_none())
         .chain(rank(status, cgroup))
         .chain(holdup(status, cgroup, "It"))
         .chain(pressure::warnings(status, cgroup, "It"));
@@ -92,6 +94,7 @@ fn identity(status: &Status, cgroup: &CgroupStatus) -> String {
         }
         (Some(mode), _) => format!("Its CPU mode is {mode}."),
         (None, Some(_)) => "Its quota is left alone.".to_owned(),
+        (None, None) if !cgroup.guard.recalled.is_empty() => "The rule sets no limit.".to_owned(),
         (None, None) => "It is only observed.".to_owned(),
     };
     let pattern = rule.map_or("", |rule| &rule.pattern);

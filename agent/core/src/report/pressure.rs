@@ -32,7 +32,7 @@ pub fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Option<St
     let for_disk = format!("it waits {} for {disk}", per_second(recent.io_wait));
     Some(match cause {
         Cause::Memory(shortage) => format!("{}: {for_memory}", shortage_in_words(status, shortage)),
-        Cause::SlowedLeak => format!("a recall, because it leaks into protected memory: {for_memory}"),
+        Cause::SlowedLeak => format!("a recall, because it would take protected memory: {for_memory}"),
         Cause::DiskLimit(limited) if *limited == cgroup.cgroup => format!("its own limit on the disk: {for_disk}"),
         Cause::DiskLimit(parent) => format!("the disk limit of its parent {}: {for_disk}", name_of(status, parent)),
         Cause::DiskRecall => format!("a recall, because it made protected work wait for the disk: {for_disk}"),
@@ -95,7 +95,9 @@ pub fn remedy(status: &Status, cgroup: &CgroupStatus, cause: Cause, is_hungry: b
     let own = |keys: String| Some((cgroup.cgroup.clone(), keys));
     Some(match cause {
         Cause::Memory(shortage) | Cause::Killed(shortage) => for_shortage(status, cgroup, shortage, is_hungry),
-        Cause::SlowedLeak => ("Fix the leak, or restart it. A memory.limit would end it sooner.".into(), None),
+        Cause::SlowedLeak => {
+            ("It gives way. If it leaks, fix or restart it, or set a memory.limit to end it sooner.".into(), None)
+        }
         Cause::DiskLimit(_)
             if status.overrides.iter().any(|it| it.cgroup == cgroup.cgroup && it.io_bytes_per_second.is_some()) =>
         {
