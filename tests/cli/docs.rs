@@ -46,6 +46,7 @@ fn the_reference_lists_every_key() {
     let reference = fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
     let errors = check("zzzzzzzz = 1\n[[group]]\nname = 'a'\ncgroup = 'a'\nzzzzzzzz = 1", &[]).stderr;
     let known: BTreeSet<_> = errors.lines().flat_map(|line| line.rsplit(" are ").next().unwrap().split(", ")).collect();
-    let listed = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    let first_cells = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split(" |").next());
+    let listed = first_cells.flat_map(|cell| cell.split('`').step_by(2)).filter(|key| !key.is_empty());
     assert_eq!(listed.collect::<BTreeSet<_>>(), known);
 }
