@@ -90,7 +90,7 @@ groups:
         expr: |
           rate(cgflex_memory_stall_seconds_total[5m]) > 0.1
           and ignoring (event) rate(cgflex_memory_events_total{event="high"}[5m]) > 0
-          unless on (instance, cgroup) max_over_time(cgflex_held_back{cause="gives_way"}[2m])
+          unless on (instance, cgroup) max_over_time(cgflex_held_back{resource="memory", cause="gives_way"}[2m])
         for: 5m
         labels: {severity: warning}
         annotations:
