@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs,
     thread::sleep,
 };
 
@@ -31,6 +32,8 @@ fn run(fault: String, stage: &Stage) -> Outcome {
     let mut scene = Scene::set(stage);
     let [calm, injection] = [&stage.calm, &stage.injection].map(|steps| scene.prepare(steps));
     let agent = Agent::start(&rule("**", ""));
+    // As its unit does, so that it outlives a host that runs out of memory.
+    fs::write(format!("/proc/{}/oom_score_adj", agent.pid()), "-900").expect("a running agent");
     let _ballast = stage.free_mib.map(Ballast::leaving);
     scene.take(calm);
     sleep(seconds(CALM_SECONDS));
