@@ -16,8 +16,20 @@ const LEAST_SHARE: f64 = 0.1;
 /// Any work waits for its own I/O, so that holds it back only from this many seconds a second on.
 const LEAST_OWN_DISK_WAIT: f64 = 0.3;
 
+/// For so long a kill outweighs any waiting. After that it is told only if nothing outside holds the cgroup back.
+const FRESH_KILL_SECONDS: f64 = 30.0;
+
 pub(super) fn matters(wait: f64, cgroup: &CgroupStatus) -> bool {
     wait > LEAST_WAIT.max(LEAST_SHARE * cgroup.recent.cpu_cores)
+}
+
+/// In a queue of its own making a cgroup waits behind whoever else runs, but would gain little if they left. Hungry
+/// work would queue on an empty host too, so there the others must account for most of the waiting.
+fn is_own_queue(status: &Status, cgroup: &CgroupStatus) -> bool {
+    let is_less_than = |share: f64| cgroup.recent.neighbour_wait < share * cgroup.recent.contention_wait;
+    matters(cgroup.recent.neighbour_wait, cgroup)
+        && (is_less_than(LEAST_SHARE) || is_less_than(0.5) && is_mostly_hungry(status, cgroup))
+        && status.below(&cgroup.cgroup).chain([cgroup]).all(|it| it.cpu.demoted_for.is_none())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,10 +69,13 @@ pub enum Cause<'a> {
 
 impl<'a> Cause<'a> {
     pub fn of(status: &Status, cgroup: &'a CgroupStatus) -> Self {
-        let (cause, killed) =
-            (Self::of_longest_wait(cgroup), cgroup.kill.as_ref().map(|it| Self::Killed(&it.shortage)));
-        match killed {
-            Some(killed) if cause == Self::Nothing || cgroup.ended_at_uptime_seconds.is_some() => killed,
+        let cause = Self::of_longest_wait(status, cgroup);
+        let is_unhindered =
+            matches!(cause, Self::Nothing | Self::OwnThreads) || cgroup.ended_at_uptime_seconds.is_some();
+        match &cgroup.kill {
+            Some(kill) if is_unhindered || status.uptime_seconds < kill.at_uptime_seconds + FRESH_KILL_SECONDS => {
+                Self::Killed(&kill.shortage)
+            }
             _ if cgroup.recent.refused_forks_per_second > 0.0 => Self::TaskLimit,
             _ => cause.given_hunger(status, cgroup),
         }
@@ -73,12 +88,12 @@ impl<'a> Cause<'a> {
         }
     }
 
-    fn of_longest_wait(cgroup: &'a CgroupStatus) -> Self {
+    fn of_longest_wait(status: &Status, cgroup: &'a CgroupStatus) -> Self {
         let recent = &cgroup.recent;
         let neighbour = recent.delayed_by.first().map_or(Self::Nothing, |worst| Self::Neighbour(&worst.cgroup));
         let outside = [
             (recent.throttled_wait, Self::of_throttling(cgroup)),
-            (recent.neighbour_wait, neighbour),
+            (if is_own_queue(status, cgroup) { 0.0 } else { recent.neighbour_wait }, neighbour),
             (recent.memory_wait, Self::of_memory(cgroup)),
             Self::of_disk(cgroup),
         ];
@@ -193,7 +208,7 @@ impl<'a> Cause<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::status::{Culprit, Recent};
+    use crate::report::status::{Culprit, Kill, Recent};
 
     #[test]
     fn the_largest_outside_wait_wins_if_it_matters() {
@@ -214,5 +229,18 @@ mod tests {
         assert_eq!(brief(0.5, 0.2, 3.0), "own limit");
         assert_eq!(brief(0.2, 0.5, 3.0), "neighbour");
         assert_eq!(brief(0.0, 0.05, 3.0), "own threads");
+        assert_eq!(brief(0.0, 1.0, 18.0), "own threads");
+    }
+
+    #[test]
+    fn a_kill_outweighs_waiting_while_it_is_fresh_and_a_queue_of_its_own_threads_always() {
+        let brief = |uptime_seconds, throttled_wait| {
+            let recent =
+                Recent { throttled_wait, contention_wait: 0.5, throttled_by_own_quota: true, ..Recent::default() };
+            let kill = Some(Kill { at_uptime_seconds: 0.0, shortage: Shortage::OwnLimit });
+            let status = Status { uptime_seconds, ..Status::default() };
+            Cause::of(&status, &CgroupStatus { recent, kill, ..CgroupStatus::default() }).brief()
+        };
+        assert_eq!([brief(10.0, 0.5), brief(100.0, 0.5), brief(100.0, 0.0)], ["OOM kill", "own limit", "OOM kill"]);
     }
 }
