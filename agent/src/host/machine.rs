@@ -46,10 +46,12 @@ pub fn vitals(tree: &Tree) -> Vitals {
     let reclaims = counts.iter().filter(|(key, _)| *key == "pgsteal_kswapd" || key.starts_with("allocstall"));
     // The true root has no `memory.events`.
     let on_host = || counts.get("oom_kill").copied()?.try_into().ok();
+    let memory = Meminfo::current().ok();
     Vitals {
         cpu_seconds: tree.root.cpu_stat().unwrap_or_default().usage_seconds,
         oom_kills: tree.root.oom_kills().or_else(on_host).unwrap_or(0),
-        available_bytes: Meminfo::current().ok().and_then(|memory| memory.mem_available),
+        available_bytes: memory.as_ref().and_then(|memory| memory.mem_available),
+        anonymous_bytes: memory.and_then(|memory| Some(memory.anon_pages? + memory.shmem?)),
         reclaims: reclaims.map(|(_, count)| count.unsigned_abs()).sum(),
         other_scheduler: other_scheduler(),
     }

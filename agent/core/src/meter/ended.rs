@@ -58,9 +58,10 @@ impl Meter {
             let Some(figures) = living.map(|id| &self.figures[id]).or(ended.map(|at| &self.ended[at].figures)) else {
                 continue;
             };
-            // A process can fill the host between two readings, so what its death has freed tells most.
-            let has_freed_much = self.memory.available_bytes > Some(inventory.policy().config.machine.memory / 3);
-            let kill = match self.shortage_of(&path, figures, inventory, cx) {
+            // A process can fill the host between two readings. Then its death frees far more than it last had.
+            let known_bytes = figures.unreclaimable_bytes().unwrap_or(0);
+            let has_freed_much = self.memory.available_bytes > Some(known_bytes + self.memory.shared_bytes / 3);
+            let kill = match self.shortage_of(&path, figures, cx) {
                 // With memory to be had on the host, only a limit kills.
                 None => Shortage::OwnLimit,
                 Some(Shortage::Neighbour(_) | Shortage::Host) if has_freed_much => Shortage::OwnSize,

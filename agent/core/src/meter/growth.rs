@@ -32,6 +32,11 @@ impl Growth {
         }
     }
 
+    /// By how much `bytes` is more than the least in the last minute or so.
+    pub fn gain_to(&self, bytes: u64) -> f64 {
+        self.0[..2].iter().flatten().map(|(_, earlier)| bytes as f64 - earlier).fold(0.0, f64::max)
+    }
+
     /// The one with the longest horizon comes last.
     pub fn leaks(&self) -> impl Iterator<Item = Leak> {
         let latest = self.0[0][3].1;
@@ -59,6 +64,16 @@ mod tests {
     fn steady_growth_is_a_leak_at_any_pace() {
         assert_eq!(found(6, |second| 10 * MIB * second), Some(10.0));
         assert!(found(700, |second| MIB * (second / 60)).is_some_and(|rate| (rate * 60.0 - 1.0).abs() < 0.2));
+    }
+
+    #[test]
+    fn a_gain_is_remembered_for_about_a_minute() {
+        let gain_after = |seconds: u32| {
+            let mut growth = Growth::new(0.0, MIB);
+            (1..=seconds).for_each(|second| growth.note(second.into(), 3 * MIB));
+            growth.gain_to(3 * MIB) / MIB as f64
+        };
+        assert_eq!([1, 60, 90].map(gain_after), [2.0, 2.0, 0.0]);
     }
 
     #[test]

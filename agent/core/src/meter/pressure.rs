@@ -11,6 +11,9 @@ use crate::{
     port::{Context, Counters},
 };
 
+/// By this time the cgroups that were there at the agent's start have been read.
+const FIRST_READINGS: Time = Time::from_secs(5);
+
 /// The names are public.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -38,7 +41,9 @@ impl Figures {
         self.detailed_usage_bytes = counters.memory.as_ref().map_or(0, |memory| memory.usage_bytes);
         let before = self.details.replace(Arc::clone(&details)).unwrap_or_default();
         if let Some(bytes) = self.unreclaimable_bytes() {
-            self.growth.get_or_insert_with(|| Growth::new(now.as_secs_f64(), bytes).into());
+            // One that came after the agent has gained all that it has.
+            let first_bytes = if now > FIRST_READINGS { 0 } else { bytes };
+            self.growth.get_or_insert_with(|| Growth::new(now.as_secs_f64(), first_bytes).into());
         }
         let counted = |count: fn(&Details) -> Option<u64>| {
             count(&details).zip(count(&before)).map_or(0.0, |(now, before)| now.saturating_sub(before) as f64)
@@ -77,7 +82,7 @@ impl Meter {
         if wait < LEAST_WAIT * tick.elapsed {
             return;
         }
-        tick.shortage = self.shortage_of(&cgroup.path, &self.figures[id], inventory, cx);
+        tick.shortage = self.shortage_of(&cgroup.path, &self.figures[id], cx);
         let behind_others: f64 = tick.disk.behind.values().sum();
         match tick.shortage {
             None => tick.memory_wait = (tick.memory_stall - tick.disk.seconds).max(0.0),

@@ -164,6 +164,8 @@ pub struct Vitals {
     pub oom_kills: u64,
     /// What could be had without swapping, the page cache included.
     pub available_bytes: Option<u64>,
+    /// Heaps, stacks and shared memory, in all cgroups.
+    pub anonymous_bytes: Option<u64>,
     /// Grows whenever the host as a whole runs short of free memory.
     pub reclaims: u64,
     /// The name of the `sched_ext` scheduler that has taken the kernel's place, if one has.
