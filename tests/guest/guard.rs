@@ -38,8 +38,9 @@ fn a_neighbour_has_the_whole_disk_until_protected_work_waits_and_again_afterward
     let agent = Agent::start(&config());
     for kind in [Stream::BufferedWrite, Stream::DirectWrite, Stream::DirectRead] {
         let [mut victim, mut hog] = [db.prepare(commits(&folder, 8.0)), backup.prepare(stream(&folder, kind))];
-        // What the victim has written so far is no harm of this round's.
+        // The victim has just made its file, perhaps behind the last round's dirty pages.
         shell("sync; sleep 1");
+        eventually(PATIENCE, "no cut is left", || limit_of(&backup).is_none());
         hog.go();
         holds_for(seconds(4), "it is not cut while it harms nobody", || limit_of(&backup).is_none());
         let whole = bytes_a_second(&disk, 2);
@@ -48,7 +49,8 @@ fn a_neighbour_has_the_whole_disk_until_protected_work_waits_and_again_afterward
         let share = limit_of(&backup).unwrap() as f64 / whole;
         assert!((0.4..0.75).contains(&share), "{kind:?} keeps {share:.2} of the disk");
         assert_explains(&agent, "apps/backup", &["because it made protected work wait for the disk", "It gives way"]);
-        println!("{kind:?}: p50 {:.3} s", percentile(&victim.latencies(), 50.0));
+        let latencies = victim.latencies();
+        println!("{kind:?}: {:.3?} s", [50.0, 80.0, 95.0, 100.0].map(|rank| percentile(&latencies, rank)));
         eventually(seconds(10), "the limit goes", || limit_of(&backup).is_none());
     }
     let harm = [("cgroup", "/apps/db"), ("resource", "io"), ("culprit", "/apps/backup")];

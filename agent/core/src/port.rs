@@ -93,7 +93,9 @@ host! {
         /// The details are read only if they are `wanted`, or if the memory in use is no longer within `usual_bytes`.
         fn read_counters(id: Id, wanted: bool, usual_bytes: RangeInclusive<u64>) -> CgroupResult<Counters>;
         fn read_memory(path: &CgroupPath) -> Option<MemoryStat>;
-        fn read_cpu_stat(path: &CgroupPath) -> CpuStat;
+        /// In seconds. `None` without PSI.
+        fn read_io_stall(path: &CgroupPath) -> Option<f64>;
+fn read_cpu_stat(path: &CgroupPath) -> CpuStat;
         fn read_knobs(path: &CgroupPath, knobs: &[Knob]) -> Values;
         /// The cgroup's inode, and the kills in and below it.
         fn read_oom_kills(path: &CgroupPath) -> Option<(Id, u64)>;

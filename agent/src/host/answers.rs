@@ -133,6 +133,10 @@ impl Host for Linux {
         self.peek(path, CgroupDir::memory_stat)
     }
 
+    fn read_io_stall(&mut self, path: &CgroupPath) -> Option<f64> {
+        self.peek(path, CgroupDir::io_stall_seconds)
+    }
+
     fn read_cpu_stat(&mut self, path: &CgroupPath) -> CpuStat {
         self.peek(path, CgroupDir::cpu_stat)
     }

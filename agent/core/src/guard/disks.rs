@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{
     Guard, Reason,
-    recall::{Limits, Recall, Sample, Wait},
+    recall::{Limits, Recall},
+    sample::{Sample, Wait},
 };
 use crate::{
     inventory::Inventory,

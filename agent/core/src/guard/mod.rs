@@ -15,6 +15,7 @@ mod memory;
 mod neighbours;
 mod parameters;
 mod recall;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod working_set;

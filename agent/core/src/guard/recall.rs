@@ -5,101 +5,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{G, Reason};
+use super::{
+    G, Reason,
+    sample::{Sample, Wait},
+};
 use crate::{
-    meter::Flow,
+    meter::{DISK_INTERVAL, Flow},
     model::{Id, IoLimit, LEAST_RATE, Tuning},
     tuner::P,
 };
 
 /// In bytes a second, for reading and for writing.
 pub type Limits = [Option<u64>; 2];
-
-/// What one protected workload did on the disk.
-#[derive(Clone, Copy, Default)]
-pub struct Wait {
-    pub seconds: f64,
-    pub blocked_seconds: f64,
-    pub operations: f64,
-}
-
-impl Wait {
-    fn plus(self, other: Self) -> Self {
-        Self {
-            seconds: self.seconds + other.seconds,
-            blocked_seconds: self.blocked_seconds + other.blocked_seconds,
-            operations: self.operations + other.operations,
-        }
-    }
-
-    fn latency(self) -> f64 {
-        self.blocked_seconds / self.operations.max(1.0)
-    }
-
-    /// A long wait is counted when it ends, so one thread can seem to wait for more than all of the time.
-    fn share_of_time(self) -> f64 {
-        (self.blocked_seconds / self.seconds).min(1.0)
-    }
-
-    /// A victim with a set amount of work shows that in its waiting. One that answers a faster disk with more work
-    /// shows it in its latency, which alone would mislead where writeback adds operations that nobody waits for.
-    fn is_eased_from(self, before: Self) -> bool {
-        P.plainly * self.latency() < before.latency() || P.plainly * self.share_of_time() < before.share_of_time()
-    }
-}
-
-/// One sample of the disk, or the sum of several.
-#[derive(Clone, Default)]
-pub struct Sample {
-    pub seconds: f64,
-    pub busy_seconds: f64,
-    /// What the disk did for all its users.
-    pub done: Flow,
-    pub victims: BTreeMap<Id, Wait>,
-    /// What it did for each of those who must give way.
-    pub borrowers: BTreeMap<Id, Flow>,
-    /// What it has yet to do for them, in bytes.
-    pub queued: f64,
-}
-
-impl Sample {
-    fn add(&mut self, other: &Self) {
-        (self.seconds, self.busy_seconds) = (self.seconds + other.seconds, self.busy_seconds + other.busy_seconds);
-        self.done = self.done.plus(other.done);
-        for (id, wait) in &other.victims {
-            self.victims.insert(*id, self.wait_of(*id).plus(*wait));
-        }
-        for (id, flow) in &other.borrowers {
-            self.borrowers.entry(*id).and_modify(|sum| *sum = sum.plus(*flow)).or_insert(*flow);
-        }
-    }
-
-    fn wait_of(&self, victim: Id) -> Wait {
-        Wait { seconds: self.seconds, ..self.victims.get(&victim).copied().unwrap_or_default() }
-    }
-
-    fn is_full(&self) -> bool {
-        self.busy_seconds >= G.full * self.seconds
-    }
-
-    fn is_saturated(&self) -> bool {
-        self.busy_seconds >= G.saturated * self.seconds
-    }
-
-    /// A victim's waiting behind borrowers, and how much of that it tolerates, in seconds for each second.
-    fn harm_to(&self, victim: Id, tuning: &Tuning) -> (f64, f64) {
-        let borrowed = self.borrowers.values().map(|flow| flow.work()).sum::<f64>() / self.done.work().max(1.0);
-        let blocked = self.wait_of(victim).blocked_seconds / self.seconds;
-        let waiting = blocked * borrowed * self.busy_seconds / self.seconds;
-        (waiting, (tuning.tolerated_slowdown * (blocked - waiting)).max(tuning.tolerated_wait.as_secs_f64()))
-    }
-
-    /// The victim that is furthest past what it tolerates, if any is, with those two figures.
-    fn worst_harm(&self, tuning: &Tuning) -> Option<(Id, (f64, f64))> {
-        let harms = self.victims.keys().map(|id| (*id, self.harm_to(*id, tuning)));
-        harms.filter(|(_, (waiting, most))| waiting > most).max_by(|(_, a), (_, b)| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
-    }
-}
 
 /// The last change, while its effect is being judged.
 struct Trial {
@@ -197,7 +114,7 @@ impl Recall {
         self.spared.retain(|_, (backoff, _)| now < backoff.until + backoff.seconds);
         self.judge_silence(&sample, now);
         self.samples.push_front(sample);
-        self.samples.truncate(2 * P.rest_seconds.div_euclid(G.harm_seconds) as usize + 4);
+        self.samples.truncate((2.0 * P.first_retry_seconds / DISK_INTERVAL.as_secs_f64()) as usize);
         if self.limits.is_empty() {
             (self.claim, self.trial) = (None, None);
         }
@@ -320,13 +237,19 @@ impl Recall {
 
     /// A cut that has passed its trial can still stall a victim later, or another one.
     fn undo_if_slower(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
-        let (claim, seen) = (self.claim.as_ref()?, self.latest(G.trial_seconds).filter(|it| !it.is_full())?);
-        let reason = claim.uncut.iter().find_map(|(&victim, &before)| {
-            let after = seen.wait_of(victim);
-            let matters = after.share_of_time() > tuning.tolerated_wait.as_secs_f64() && before.blocked_seconds > 0.0;
-            let is_slower = after.latency() > P.plainly * before.latency() && !after.is_eased_from(before);
-            (matters && is_slower).then(|| no_help(victim, before, after))
-        })?;
+        let claim = self.claim.as_ref()?;
+        // Waits come in bunches, so the worst moment of a long cut must be far worse to count.
+        let reason =
+            [(G.trial_seconds, G.stall), (P.first_retry_seconds, P.plainly)].iter().find_map(|(seconds, factor)| {
+                let seen = self.latest(*seconds).filter(|it| !it.is_full())?;
+                claim.uncut.iter().find_map(|(&victim, &before)| {
+                    let after = seen.wait_of(victim);
+                    let matters =
+                        after.share_of_time() > tuning.tolerated_wait.as_secs_f64() && before.blocked_seconds > 0.0;
+                    let is_slower = after.latency() > factor * before.latency() && !after.is_eased_from(before);
+                    (matters && is_slower).then(|| no_help(victim, before, after))
+                })
+            })?;
         self.trial = None;
         self.give_up(BTreeMap::new(), reason, now);
         Some(())
@@ -365,7 +288,10 @@ impl Recall {
         let operations = seen.victims.values().map(|wait| wait.operations).sum::<f64>() / seen.seconds;
         let claim = self.claim.as_mut()?;
         claim.peak = claim.peak.max(operations);
-        let claim = self.claim.take_if(|claim| operations <= P.noticeable * claim.peak)?;
+        // One that waits sends nothing either.
+        let is_waiting = seen.victims.keys().any(|id| seen.wait_of(*id).share_of_time() > P.left)
+            || matches!(self.trial, Some(Trial { kind: TrialKind::Cut(_), .. }));
+        let claim = self.claim.take_if(|claim| operations <= P.noticeable * claim.peak && !is_waiting)?;
         let lifted = self.set_limits(BTreeMap::new(), |_| Reason::VictimLeft { victim: claim.victim });
         (self.lifted, self.trial, self.next_raise) =
             (Some((claim, lifted.into_keys().collect())), None, Backoff::default());

@@ -4,7 +4,8 @@ use super::{
     G, Reason,
     brake::Brake,
     fence::{Fence, Filler},
-    recall::{Recall, Sample, Wait},
+    recall::Recall,
+    sample::{Sample, Wait},
     working_set::{Reading, WorkingSet},
 };
 use crate::{
@@ -86,6 +87,13 @@ fn a_hog_is_cut_once_while_the_victim_works_and_not_before_or_after() {
 }
 
 #[test]
+fn a_victim_that_is_stuck_on_a_full_disk_has_not_left() {
+    let mut disk = Disk::default();
+    disk.run(5.0, committing);
+    assert_eq!(disk.run(5.0, |_| [1.0, 0.0, 0.3]).labels(), ["harm"]);
+}
+
+#[test]
 fn nobody_is_cut_on_a_disk_with_time_to_spare() {
     assert_eq!(Disk::default().run_with(60.0, 0.5, |_| [1.0, 10.0, 0.1]).changes, []);
 }
@@ -114,10 +122,13 @@ fn a_cut_that_stalls_the_victim_is_undone_and_tried_ever_more_seldom() {
 }
 
 #[test]
-fn so_is_one_that_does_that_only_later() {
-    let mut disk = Disk::default();
-    disk.run(20.0, committing).run(3.0, |_| [1.0, 6.5, 0.0]);
-    assert_eq!(disk.labels(), ["harm", "no_help"]);
+fn so_is_one_that_does_that_only_later_and_the_sooner_the_worse_it_is() {
+    let labels_after = |seconds, operations| {
+        let mut disk = Disk::default();
+        disk.run(20.0, committing).run(seconds, |_| [1.0, operations, 0.0]).labels().join(" ")
+    };
+    assert_eq!([labels_after(2.0, 0.0), labels_after(15.0, 15.0)], ["harm no_help"; 2]);
+    assert_eq!(labels_after(3.0, 15.0), "harm", "a bad moment is no proof");
 }
 
 #[test]

@@ -119,6 +119,24 @@ impl DiskLoad {
     }
 }
 
+/// The probe counts a wait when it ends, which on a flooded disk is seconds late. The kernel's stall counts it as it
+/// goes, but only some kinds of wait.
+struct Stall {
+    total: f64,
+    /// What has been counted of waits that the probe has yet to report.
+    ahead: f64,
+}
+
+impl Stall {
+    /// The seconds of waiting in a sample, given the kernel's new total and the waits that have ended.
+    fn merge(&mut self, total: f64, ended: f64) -> f64 {
+        let stalled = total - std::mem::replace(&mut self.total, total);
+        let waited = stalled.max(ended - self.ahead);
+        self.ahead = if stalled > 0.0 { self.ahead + waited - ended } else { 0.0 };
+        waited
+    }
+}
+
 #[derive(Default)]
 pub struct DiskMeter {
     /// Only those that have had a user lately.
@@ -126,6 +144,8 @@ pub struct DiskMeter {
     /// The seconds for which the threads in and below each cgroup were blocked in the last sample.
     pub blocked: FxHashMap<Id, f64>,
     pub(super) blocked_since: FxHashMap<Id, f64>,
+    /// Of the protected cgroups that use a disk.
+    stalls: FxHashMap<Id, Stall>,
     /// The length of the last sample, in seconds.
     pub elapsed: f64,
     /// Whether the probe shows who uses the disks.
@@ -160,11 +180,35 @@ impl DiskMeter {
             load.add_up(cgroups);
             !load.users.is_empty()
         });
+        self.add_unfinished_waits(cgroups, cx);
         true
+    }
+
+    fn add_unfinished_waits(&mut self, cgroups: &Cgroups, cx: &mut Context) {
+        let users = self.loads.values().flat_map(|load| load.totals.keys()).filter_map(|id| cgroups.get(*id));
+        let protected = BTreeMap::from_iter(users.filter(|it| it.spec.is_protected).map(|it| (it.id, &it.path)));
+        self.stalls.retain(|id, _| protected.contains_key(id));
+        for (id, path) in protected {
+            let Some(total) = cx.read_io_stall(path) else { continue };
+            let blocked = self.blocked.entry(id).or_default();
+            *blocked = self.stalls.entry(id).or_insert(Stall { total, ahead: 0.0 }).merge(total, *blocked);
+        }
     }
 
     /// The disks that a cgroup has used lately, with its rates there.
     pub fn used_by(&self, id: Id) -> impl Iterator<Item = (Device, &DiskLoad, Flow)> {
         self.loads.iter().filter_map(move |(device, load)| Some((*device, load, *load.totals.get(&id)?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_counted_once_and_as_early_as_it_is_seen() {
+        let mut stall = Stall { total: 0.0, ahead: 0.0 };
+        let samples = [(1.0, 0.0), (2.0, 0.0), (2.5, 2.5), (2.5, 0.0), (2.5, 3.0)];
+        assert_eq!(samples.map(|(total, ended)| stall.merge(total, ended)), [1.0, 1.0, 0.5, 0.0, 3.0]);
     }
 }

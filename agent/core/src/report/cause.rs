@@ -53,8 +53,8 @@ pub enum Cause<'a> {
     Memory(&'a Shortage),
     /// A process in it has lately been killed for lack of memory.
     Killed(&'a Shortage),
-    /// It leaks, and is slowed for the sake of protected work.
-    SlowedLeak,
+    /// It leaks or fills the cache, and is held back for the sake of protected work.
+    MemoryRecall,
     /// The `io.max` of this cgroup: itself, or one above it.
     DiskLimit(&'a CgroupPath),
     /// Its `io.max` is cut for the sake of protected work.
@@ -108,7 +108,7 @@ impl<'a> Cause<'a> {
 
     fn of_memory(cgroup: &'a CgroupStatus) -> Self {
         match &cgroup.recent.memory_shortage {
-            Some(Shortage::OwnLimit) if cgroup.guard.recalled.contains_key(&Knob::MemoryHigh) => Self::SlowedLeak,
+            Some(Shortage::OwnLimit) if cgroup.guard.recalled.contains_key(&Knob::MemoryHigh) => Self::MemoryRecall,
             shortage => Self::Memory(shortage.as_ref().unwrap_or(&Shortage::Host)),
         }
     }
@@ -150,7 +150,7 @@ impl<'a> Cause<'a> {
             Self::OwnThreads => (Resource::Cpu, recent.contention_wait, ("own", None)),
             Self::Memory(shortage) => (Resource::Memory, recent.memory_wait, of_shortage(shortage)),
             Self::Killed(shortage) => (Resource::Memory, 1.0, of_shortage(shortage)),
-            Self::SlowedLeak => (Resource::Memory, recent.memory_wait, ("gives_way", None)),
+            Self::MemoryRecall => (Resource::Memory, recent.memory_wait, ("gives_way", None)),
             Self::DiskLimit(above) if *above != cgroup.cgroup => (Resource::Io, recent.io_wait, ("parent", None)),
             Self::DiskLimit(_) | Self::OwnDiskLoad => (Resource::Io, recent.io_wait, ("own", None)),
             Self::DiskRecall => (Resource::Io, recent.io_wait, ("gives_way", None)),
@@ -194,7 +194,7 @@ impl<'a> Cause<'a> {
             Self::Memory(Shortage::OwnSize) => "own memory",
             Self::Memory(Shortage::Host) => "host memory",
             Self::Killed(_) => "OOM kill",
-            Self::SlowedLeak => "slowed leak",
+            Self::MemoryRecall => "memory recall",
             Self::DiskLimit(_) => "disk limit",
             Self::DiskRecall => "disk recall",
             Self::DiskNeighbour(_) => "disk neighbour",

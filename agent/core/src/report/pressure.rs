@@ -32,7 +32,7 @@ pub fn holdup(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Option<St
     let for_disk = format!("it waits {} for {disk}", per_second(recent.io_wait));
     Some(match cause {
         Cause::Memory(shortage) => format!("{}: {for_memory}", shortage_in_words(status, shortage)),
-        Cause::SlowedLeak => format!("a recall, because it would take protected memory: {for_memory}"),
+        Cause::MemoryRecall => format!("a recall, because it would take protected memory: {for_memory}"),
         Cause::DiskLimit(limited) if *limited == cgroup.cgroup => format!("its own limit on the disk: {for_disk}"),
         Cause::DiskLimit(parent) => format!("the disk limit of its parent {}: {for_disk}", name_of(status, parent)),
         Cause::DiskRecall => format!("a recall, because it made protected work wait for the disk: {for_disk}"),
@@ -95,7 +95,7 @@ pub fn remedy(status: &Status, cgroup: &CgroupStatus, cause: Cause, is_hungry: b
     let own = |keys: String| Some((cgroup.cgroup.clone(), keys));
     Some(match cause {
         Cause::Memory(shortage) | Cause::Killed(shortage) => for_shortage(status, cgroup, shortage, is_hungry),
-        Cause::SlowedLeak => {
+        Cause::MemoryRecall => {
             ("It gives way. If it leaks, fix or restart it, or set a memory.limit to end it sooner.".into(), None)
         }
         Cause::DiskLimit(_)

@@ -93,6 +93,10 @@ impl CgroupDir {
         self.read("cpu.pressure", parse_stall)
     }
 
+    pub fn io_stall_seconds(&self) -> CgroupResult<Option<f64>> {
+        self.read("io.pressure", parse_stall)
+    }
+
     pub fn memory_usage(&self) -> CgroupResult<Option<u64>> {
         self.read("memory.current", first_number)
     }
@@ -152,7 +156,7 @@ impl CgroupDir {
             cache_bytes: sum(&["active_file", "inactive_file", "slab_reclaimable"]),
             refaults: sum(&["workingset_refault_file", "workingset_refault_anon"]),
             reclaimed_pages: sum(&["pgsteal"]),
-            io_stall_seconds: self.read("io.pressure", parse_stall)?,
+            io_stall_seconds: self.io_stall_seconds()?,
             io_limits_bytes_per_second: IoLimit::BYTES.map(lowest),
             tasks_limit: tasks.and_then(|_| self.knob(Knob::PidsMax).ok()??.bound().amount()),
             refused_forks: tasks.and_then(|_| self.count_in("pids.events", "max")),

@@ -167,6 +167,10 @@ impl Host for Simulated<'_> {
         unreachable!("this host has no disk")
     }
 
+    fn read_io_stall(&mut self, _: &CgroupPath) -> Option<f64> {
+        None
+    }
+
     fn read_memory(&mut self, _: &CgroupPath) -> Option<MemoryStat> {
         unreachable!("nothing waits for memory here")
     }
