@@ -10,8 +10,12 @@ pub struct Parameters {
     /// Seconds over which harm on a disk is judged, and over which the effect of a cut is.
     pub harm_seconds: f64,
     pub trial_seconds: f64,
-    /// A cut that has passed its trial is undone at once if a victim's latency is this multiple of what it was uncut.
-    pub stall: f64,
+    /// The multiples of its uncut latency from which a victim is surely slower: in the worst moment of a long cut, and
+    /// otherwise.
+    pub stalled: f64,
+    pub slower: f64,
+    /// A cut that shows no gain in so many seconds is undone.
+    pub proof_seconds: f64,
     /// The most seconds that a trial waits for the disk to work through what was queued before the cut.
     pub draining_seconds: f64,
     /// The share of the host's memory that working sets may have protected between them.
@@ -39,7 +43,9 @@ pub const G: Parameters = Parameters {
     cut: 0.55,
     harm_seconds: 0.45,
     trial_seconds: 2.0,
-    stall: 3.0,
+    stalled: 3.0,
+    slower: 1.5,
+    proof_seconds: 60.0,
     draining_seconds: 10.0,
     protected_share: 0.5,
     headroom: 1.1,

@@ -28,8 +28,11 @@ struct Trial {
 }
 
 enum TrialKind {
-    /// With the victim's waiting before it took effect.
-    Cut(Wait),
+    /// With the victim's waiting before it took effect, and whether that was seen for long enough to go by.
+    Cut {
+        before: Wait,
+        is_sure: bool,
+    },
     Raise,
 }
 
@@ -78,6 +81,8 @@ pub struct Recall {
     pressed_at: BTreeMap<Id, f64>,
     /// Those for whom a cut did not help, with the evidence until they are cut again.
     spared: BTreeMap<Id, (Backoff, Option<Reason>)>,
+    /// A victim's waiting under the cut that was last undone for its sake.
+    undone: Option<(Id, Wait)>,
     /// The cuts that were just lifted for a victim that had gone quiet, which it also does while it is stalled.
     lifted: Option<(Claim, Vec<Id>)>,
 }
@@ -114,7 +119,7 @@ impl Recall {
         self.spared.retain(|_, (backoff, _)| now < backoff.until + backoff.seconds);
         self.judge_silence(&sample, now);
         self.samples.push_front(sample);
-        self.samples.truncate((2.0 * P.first_retry_seconds / DISK_INTERVAL.as_secs_f64()) as usize);
+        self.samples.truncate((2.0 * G.proof_seconds / DISK_INTERVAL.as_secs_f64()) as usize);
         if self.limits.is_empty() {
             (self.claim, self.trial) = (None, None);
         }
@@ -124,6 +129,7 @@ impl Recall {
             self.undo_if_slower(now, tuning);
         }
         if self.trial.is_none() && self.news.is_empty() {
+            self.reconsider(now);
             self.cut(now, tuning);
             self.raise(now, tuning);
         }
@@ -139,6 +145,23 @@ impl Recall {
             sum.add(samples.next()?);
         }
         Some(sum)
+    }
+
+    /// A victim's waiting on the full disk since the last change.
+    fn wait_in_contention(&self, victim: Id) -> Wait {
+        let waits = self.samples.iter().filter(|it| it.is_full()).map(|it| it.wait_of(victim));
+        waits.filter(|wait| wait.blocked_seconds > 0.0).fold(Wait::default(), Wait::plus)
+    }
+
+    /// Undoing a cut is a trial too.
+    fn reconsider(&mut self, now: f64) -> Option<()> {
+        let (victim, under_cut) = self.undone?;
+        let uncut = self.wait_in_contention(victim);
+        if uncut.seconds >= G.trial_seconds && uncut.is_slower_than(under_cut, G.slower) {
+            self.spared.values_mut().for_each(|(backoff, _)| backoff.until = now);
+            self.undone = None;
+        }
+        Some(())
     }
 
     fn set_limits(&mut self, limits: BTreeMap<Id, Limits>, reason: impl Fn(Id) -> Reason) -> BTreeMap<Id, Limits> {
@@ -162,7 +185,7 @@ impl Recall {
         let culprits = Vec::from_iter(seen.borrowers.iter().filter(is_culprit));
         let whole = (seen.done.work() / seen.seconds).max(self.claim.as_ref().map_or(0.0, |claim| claim.whole));
         let least_work = P.reserve * whole * seen.seconds / culprits.len() as f64;
-        let mut limits = self.limits.clone();
+        let (mut limits, before) = (self.limits.clone(), self.wait_in_contention(victim));
         for (id, flow) in culprits.into_iter().filter(|(_, flow)| G.cut * flow.work() > least_work) {
             let limits = limits.entry(*id).or_default();
             // A limit on the way that it hardly goes would only stall its metadata, and others behind that.
@@ -180,7 +203,9 @@ impl Recall {
             self.spared.iter_mut().filter(|(id, _)| self.news.contains_key(id)).for_each(|(_, it)| it.1 = None);
             let claim = self.claim.get_or_insert(Claim::of(victim));
             (claim.victim, claim.whole) = (victim, whole);
-            let kind = TrialKind::Cut(seen.wait_of(victim));
+            let is_sure = before.seconds >= G.trial_seconds;
+            let kind = TrialKind::Cut { before: if is_sure { before } else { seen.wait_of(victim) }, is_sure };
+            self.undone = None;
             self.trial = Some(Trial { began: now, earlier, kind, seen: Sample::default() });
             self.next_raise.until = now + self.next_raise.seconds.max(P.first_retry_seconds);
         }
@@ -206,7 +231,7 @@ impl Recall {
     fn follow_trial(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
         let (harm, sample) = (self.latest(G.harm_seconds).and_then(|it| it.worst_harm(tuning)), self.samples.front()?);
         let (trial, claim) = self.trial.as_mut().zip(self.claim.as_mut())?;
-        let TrialKind::Cut(before) = &mut trial.kind else {
+        let TrialKind::Cut { before, is_sure } = &mut trial.kind else {
             if let Some((victim, _)) = harm {
                 let earlier = self.trial.take()?.earlier;
                 self.set_limits(earlier, |_| Reason::HarmReturned { victim });
@@ -228,9 +253,11 @@ impl Recall {
         }
         trial.seen.add(sample);
         let (victim, before, after) = (claim.victim, *before, trial.seen.wait_of(claim.victim));
+        // The first moment of harm understates it, so beside that only a clear loss counts.
+        let has_failed = if *is_sure { !after.is_eased_from(before) } else { after.is_slower_than(before, G.slower) };
         let earlier = self.trial.take_if(|trial| trial.seen.seconds >= G.trial_seconds)?.earlier;
-        if !after.is_eased_from(before) {
-            self.give_up(earlier, no_help(victim, before, after), now);
+        if has_failed {
+            self.give_up(earlier, (victim, before, after), now);
         }
         Some(())
     }
@@ -238,24 +265,25 @@ impl Recall {
     /// A cut that has passed its trial can still stall a victim later, or another one.
     fn undo_if_slower(&mut self, now: f64, tuning: &Tuning) -> Option<()> {
         let claim = self.claim.as_ref()?;
-        // Waits come in bunches, so the worst moment of a long cut must be far worse to count.
-        let reason =
-            [(G.trial_seconds, G.stall), (P.first_retry_seconds, P.plainly)].iter().find_map(|(seconds, factor)| {
-                let seen = self.latest(*seconds).filter(|it| !it.is_full())?;
-                claim.uncut.iter().find_map(|(&victim, &before)| {
-                    let after = seen.wait_of(victim);
-                    let matters =
-                        after.share_of_time() > tuning.tolerated_wait.as_secs_f64() && before.blocked_seconds > 0.0;
-                    let is_slower = after.latency() > factor * before.latency() && !after.is_eased_from(before);
-                    (matters && is_slower).then(|| no_help(victim, before, after))
-                })
-            })?;
+        // Waits come in bunches, so the shorter the span, the worse it must be.
+        let spans = [(G.trial_seconds, G.stalled), (P.first_retry_seconds, G.slower), (G.proof_seconds, P.plainly)];
+        let evidence = spans.into_iter().find_map(|(seconds, factor)| {
+            let seen = self.latest(seconds).filter(|it| !it.is_full())?;
+            let mut waits = claim.uncut.iter().map(|(victim, before)| (*victim, *before, seen.wait_of(*victim)));
+            waits.find(|&(victim, before, after)| {
+                let matters = after.share_of_time() > tuning.tolerated_wait.as_secs_f64();
+                let is_in_vain = seconds == G.proof_seconds && victim == claim.victim && !after.is_eased_from(before);
+                matters && before.blocked_seconds > 0.0 && (is_in_vain || after.is_slower_than(before, factor))
+            })
+        })?;
         self.trial = None;
-        self.give_up(BTreeMap::new(), reason, now);
+        self.give_up(BTreeMap::new(), evidence, now);
         Some(())
     }
 
-    fn give_up(&mut self, limits: BTreeMap<Id, Limits>, reason: Reason, now: f64) {
+    fn give_up(&mut self, limits: BTreeMap<Id, Limits>, (victim, before, after): (Id, Wait, Wait), now: f64) {
+        let reason = Reason::NoHelp { victim, before: before.latency(), after: after.latency() };
+        self.undone = Some((victim, after));
         self.set_limits(limits, |_| reason);
         self.spare(self.news.keys().copied().collect(), reason, now);
     }
@@ -290,7 +318,7 @@ impl Recall {
         claim.peak = claim.peak.max(operations);
         // One that waits sends nothing either.
         let is_waiting = seen.victims.keys().any(|id| seen.wait_of(*id).share_of_time() > P.left)
-            || matches!(self.trial, Some(Trial { kind: TrialKind::Cut(_), .. }));
+            || matches!(self.trial, Some(Trial { kind: TrialKind::Cut { .. }, .. }));
         let claim = self.claim.take_if(|claim| operations <= P.noticeable * claim.peak && !is_waiting)?;
         let lifted = self.set_limits(BTreeMap::new(), |_| Reason::VictimLeft { victim: claim.victim });
         (self.lifted, self.trial, self.next_raise) =
@@ -310,10 +338,6 @@ impl Recall {
         }
         Some(())
     }
-}
-
-fn no_help(victim: Id, before: Wait, after: Wait) -> Reason {
-    Reason::NoHelp { victim, before: before.latency(), after: after.latency() }
 }
 
 /// To whole kibibytes, as a person would write it.

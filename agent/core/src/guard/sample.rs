@@ -40,6 +40,10 @@ impl Wait {
     pub fn is_eased_from(self, before: Self) -> bool {
         P.plainly * self.latency() < before.latency() || P.plainly * self.share_of_time() < before.share_of_time()
     }
+
+    pub fn is_slower_than(self, before: Self, factor: f64) -> bool {
+        self.latency() > factor * before.latency() && !self.is_eased_from(before)
+    }
 }
 
 /// One sample of the disk, or the sum of several.

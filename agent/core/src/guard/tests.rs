@@ -125,10 +125,27 @@ fn a_cut_that_stalls_the_victim_is_undone_and_tried_ever_more_seldom() {
 fn so_is_one_that_does_that_only_later_and_the_sooner_the_worse_it_is() {
     let labels_after = |seconds, operations| {
         let mut disk = Disk::default();
-        disk.run(20.0, committing).run(seconds, |_| [1.0, operations, 0.0]).labels().join(" ")
+        let victim = |hog: f64| if hog > 0.9 { [1.0, 30.0, 0.0] } else { [1.0, operations, 0.0] };
+        disk.run(20.0, committing).run(seconds, victim).labels().join(" ")
     };
     assert_eq!([labels_after(2.0, 0.0), labels_after(15.0, 15.0)], ["harm no_help"; 2]);
     assert_eq!(labels_after(3.0, 15.0), "harm", "a bad moment is no proof");
+}
+
+#[test]
+fn a_cut_that_changes_nothing_is_undone_after_a_minute_and_then_at_once() {
+    let mut disk = Disk::default();
+    disk.run(90.0, |_| [0.5, 20.0, 0.0]);
+    assert_eq!(disk.labels(), ["harm", "no_help"].repeat(2));
+    assert_eq!([0, 2].map(|cut| (disk.changes[cut + 1].0 - disk.changes[cut].0).round()), [60.0, 2.0]);
+}
+
+#[test]
+fn a_cut_that_was_undone_on_a_mild_first_impression_soon_comes_back_for_good() {
+    let mut disk = Disk::default();
+    disk.run(0.75, |_| [0.2, 60.0, 0.0]).run(120.0, |hog| if hog > 0.9 { [1.0, 5.0, 0.0] } else { [0.5, 60.0, 0.0] });
+    assert_eq!(disk.labels(), ["harm", "no_help", "harm"]);
+    assert!(disk.changes[2].0 < 5.0, "{:?}", disk.changes);
 }
 
 #[test]

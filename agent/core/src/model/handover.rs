@@ -13,6 +13,7 @@ pub struct Handover {
     pub habits: BTreeMap<Id, HandedHabit>,
     pub loans: BTreeMap<Id, HandedLoan>,
     pub shares: BTreeMap<Id, HandedShare>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub guarded: Vec<(Id, Guarded)>,
 }
 
