@@ -160,7 +160,8 @@ fn a_hold_and_then_its_own_threads() {
 fn memory() {
     let (group, rules) = (Cgroup::create("api"), &[("api", "memory.high = '16MiB'; memory.swap = 0")]);
     let (mut agent, mut load) = (Agent::start(&config(rules)), group.spawn(Load::Hold { bytes: 28 * MIB }));
-    let explanation = assert_explains(&agent, "api", &["held back by memory", "It is at its memory.high"]);
+    let explanation =
+        assert_explains(&agent, "api", &["held back by its own memory limit", "It is at its memory.high"]);
     follow(&mut agent, rules, &explanation);
     eventually(PATIENCE, "it gets its memory", || group.stat("memory.stat", "anon") >= 28 * MIB);
     load.wait_until_holding();
