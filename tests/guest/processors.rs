@@ -47,9 +47,9 @@ fn the_probe_has_room_for_online_cpus_and_follows_one_that_comes_later() {
 
     [1, 2].into_iter().for_each(|cpu| set_online(cpu, true));
     agent.wait_for_log("the probe now follows 4 CPUs");
-    // Each CPU has 64 KiB of tallies.
+    // Each CPU has 64 KiB of tallies, and as much for its traffic to the disks.
     let growth = agent.bpf_map_bytes() - small;
-    assert!((128 << 10..256 << 10).contains(&growth), "{growth}");
+    assert!((256 << 10..384 << 10).contains(&growth), "{growth}");
     let [waits] = Waits::of_each(&agent, [(spin_on(late, 2, 0b0100), late.path())], seconds(2));
     assert_total_is_accurate(&waits);
     assert!((waited() - waited_before).abs() < 0.01, "{waited_before} s became {} s", waited());

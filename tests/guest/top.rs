@@ -70,7 +70,7 @@ fn it_sorts_explains_resizes_and_outlives_the_agent() {
         lines[3].starts_with("/apps/z-busy") && lines[3].contains("own limit")
     });
     terminal.wait_until("it fits, with control characters as text", |lines| {
-        lines[2].contains("HISTORY") && lines[5].starts_with(r"/apps/m\u{1b}[2J\u{7}") && lines[23].ends_with("m mem")
+        lines[2].contains("HISTORY") && lines[5].starts_with(r"/apps/m\u{1b}[2J\u{7}") && lines[23].ends_with("i disk")
     });
     assert!(terminal.has_colour());
     terminal.wait_for("/apps/z-busy (hungry)");
