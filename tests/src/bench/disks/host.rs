@@ -19,8 +19,13 @@ impl Ballast {
     pub fn leaving(free_mib: u64) -> Self {
         shell("sync; echo 3 >/proc/sys/vm/drop_caches");
         let available_mib = || keyed_number(&read("/proc/meminfo"), "MemAvailable").expect("a known key") / 1024;
-        let pages = available_mib().checked_sub(free_mib).expect("a guest with more memory") / HUGE_PAGE_MIB;
-        shell(&format!("echo {pages} >/proc/sys/vm/nr_hugepages"));
+        assert!(available_mib() > free_mib, "the guest has too little memory");
+        // Pages that were just freed wait on each CPU's list, and count as available only once the host runs low.
+        let mut pages = 0;
+        for _ in 0..3 {
+            pages += available_mib().saturating_sub(free_mib) / HUGE_PAGE_MIB;
+            shell(&format!("echo {pages} >/proc/sys/vm/nr_hugepages"));
+        }
         assert!(available_mib() < free_mib + free_mib / 10, "the ballast left {} MiB", available_mib());
         Self(())
     }
