@@ -44,6 +44,7 @@ impl Identity {
     }
 }
 
+/// It is stored in a handover, where an older agent leaves out the fields that it lacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
     pub name: String,
@@ -52,9 +53,20 @@ pub struct Container {
     pub pod: Option<Arc<Pod>>,
     /// Its Kubernetes request.
     pub cpu_request: Option<Milli>,
+    /// Its other Kubernetes resources. Those of memory are in bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_limit: Option<Milli>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_request: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<u64>,
+    /// Whether a probe of its own has found it ready. One with no probe is never known to be.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ready: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Pod {
     pub namespace: String,
     pub name: String,
@@ -62,6 +74,22 @@ pub struct Pod {
     /// The text of [`RELAX_ANNOTATION`].
     pub relax: Option<String>,
     pub is_guaranteed: bool,
+    pub is_best_effort: bool,
+    pub priority_class: Option<String>,
+    /// `None` for a pod that stands alone.
+    pub owner: Option<PodOwner>,
+    /// What `spec.resources` asks for beyond the containers' own requests. Any of them may use it.
+    pub shared_cpu_request: Option<Milli>,
+    pub shared_memory_request: Option<u64>,
+    /// How many containers run side by side in it, sidecars included.
+    pub containers: u64,
+}
+
+/// The workload that a pod is part of: its Deployment, say, and not the ReplicaSet between them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodOwner {
+    pub kind: String,
+    pub name: String,
 }
 
 impl Container {

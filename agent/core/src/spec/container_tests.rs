@@ -27,7 +27,7 @@ fn in_pod(request: Option<u64>, relax: Option<&str>) -> Container {
         name: "web-1".into(),
         labels,
         relax: relax.map(Into::into),
-        is_guaranteed: false,
+        ..Pod::default()
     };
     Container { name: "main".into(), pod: Some(Arc::new(pod)), cpu_request: request.map(Milli), ..Container::default() }
 }

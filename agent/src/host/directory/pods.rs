@@ -133,6 +133,7 @@ fn containers_of(api::Pod { metadata, spec, status }: api::Pod) -> Containers {
         labels: metadata.labels.unwrap_or_default(),
         relax: relax.map(|text| format!("{text:.LONGEST_ANNOTATION$}")),
         is_guaranteed: status.qos_class.as_deref() == Some("Guaranteed"),
+        ..Pod::default()
     });
     let specified = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
     let describe = |status: api::ContainerStatus| {
