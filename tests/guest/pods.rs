@@ -136,10 +136,13 @@ fn while_the_api_is_away_what_is_known_stands_and_the_rest_is_left_alone() {
     holds_for(seconds(2), "nothing changes", || old.pod.quota() > 0.89 && new.containers[0].quota() == 0.3);
 
     // An agent that starts now knows nobody, so it closes the loans and keeps the limits.
-    agent.restart();
+    agent.respawn_by(std::process::Command::new("cgflex"));
     [&old.pod, &old.containers[0]].into_iter().for_each(|cgroup| cgroup.wait_for("cpu.max", "30000 100000"));
+    agent.wait_for_log("ready: ");
+    assert_eq!(["/healthz", "/readyz"].map(|route| agent.get(route).status), [200, 503]);
     assert_eq!(old.containers[0].read("memory.max"), "67108864");
     api.set_away(false);
+    agent.wait_ready(seconds(60));
     [&old.pod, &new.pod].into_iter().for_each(|pod| pod.wait_for("cpu.max", "89999 100000"));
     agent.wait_for_metric("source_up", &[("source", "kubernetes")], |up| up == 1.0);
     agent.stop();

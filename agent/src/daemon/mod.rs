@@ -28,6 +28,7 @@ use cgflex_core::{
     port::{Event, Setup},
     report::{
         orders,
+        pod_events::PodEvents,
         snapshot::{self, Surroundings},
         status::{AgentStatus, ProbeStatus},
     },
@@ -78,6 +79,7 @@ struct Daemon {
     publisher: Publisher,
     control: Control,
     historian: Historian,
+    pod_events: PodEvents,
     disks: DiskWatch,
     probe_error: Option<String>,
     dropped_log_lines: ErrorCounter,
@@ -159,6 +161,7 @@ impl Daemon {
         let (tree, dry_run) = (tree?, options.dry_run || loaded.policy.config.agent.dry_run);
         let (most_cgroups, bulletin) = (host::make_room_for_cgroups(), Arc::new(Bulletin::default()));
         let address = if options.takes_over {
+            succession::check_fitness(&loaded.policy.config, refusal.as_ref(), dry_run).await?;
             Some(succession::await_turn(&loaded.policy.config.agent, dry_run, &bulletin).await?)
         } else {
             None
@@ -210,6 +213,7 @@ impl Daemon {
             publisher: Publisher::new(bulletin),
             control: Control::new(),
             historian,
+            pod_events: PodEvents::default(),
             disks,
             probe_error,
             dropped_log_lines: options.dropped_log_lines.clone(),
@@ -236,6 +240,7 @@ impl Daemon {
         if std::mem::replace(&mut self.checked_at, self.engine.meter.host.ticks) != self.checked_at {
             self.check_host();
             self.historian.add(std::mem::take(&mut self.wiring.observations));
+            self.tell_pods();
         }
         let ready = self.wiring.ready.take();
         if ready.is_some() || self.publisher.due(&self.engine).is_some_and(|due| due <= Instant::now()) {
@@ -245,13 +250,26 @@ impl Daemon {
             let summary =
                 if count == 1 { "ready: 1 cgroup matches".to_owned() } else { format!("ready: {count} cgroups match") };
             info!("{summary}");
-            self.publisher.bulletin.set_ready();
             let refusal = self.settings.status().reload_error;
             notify(&[NotifyState::Ready, NotifyState::Status(refusal.as_ref().unwrap_or(&summary))]);
+        }
+        // systemd has not waited for this, since it would kill an agent that enforces the host's own rules.
+        if !self.publisher.bulletin.is_ready() && self.engine.is_ready() && !self.engine.inventory.lacks_pods() {
+            self.publish();
+            self.publisher.bulletin.set_ready();
         }
         self.publisher.bulletin.beat();
         let timer = self.wiring.started + self.engine.next_timer();
         self.publisher.due(&self.engine).map_or(timer, |due| due.min(timer))
+    }
+
+    fn tell_pods(&mut self) {
+        let Engine { inventory, setup, .. } = &self.engine;
+        if inventory.policy().config.kubernetes.as_ref().is_some_and(|it| it.events && !setup.dry_run)
+            && let Some((status, directory)) = self.publisher.bulletin.status().zip(self.wiring.host.directory.as_ref())
+        {
+            self.pod_events.step(&status, inventory).into_iter().for_each(|event| directory.post(event));
+        }
     }
 
     /// Looks for changes that nothing gives notice of.

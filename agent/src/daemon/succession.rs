@@ -2,12 +2,20 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Result;
-use cgflex_core::{port::Event, spec::config::Agent};
+use anyhow::{Context, Result, bail};
+use cgflex_core::{
+    port::Event,
+    spec::config::{Agent, Config},
+};
 use log::{info, warn};
 
 use super::{Daemon, bulletin::Bulletin, http};
-use crate::host::{config_file, handover, journal::Lock, recording::Recorder};
+use crate::host::{
+    config_file::{self, Refused},
+    directory, handover,
+    journal::Lock,
+    recording::Recorder,
+};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -16,6 +24,21 @@ pub enum Ending {
     Stopped,
     /// Every knob is left as it was, for the next agent.
     HandedOver,
+}
+
+/// An agent that could not do its job must not replace one that runs. That also halts a rolling update.
+pub async fn check_fitness(config: &Config, refusal: Option<&Refused>, dry_run: bool) -> Result<()> {
+    const STAYS: &str = "the agent that is running stays";
+    if !http::is_taken(config.agent.listen) && (dry_run || !Lock::has_agent(&config.agent.state_dir)?) {
+        return Ok(());
+    }
+    if let Some(refusal) = refusal {
+        bail!("{STAYS}, since this one's config is refused:\n{refusal}");
+    }
+    match &config.kubernetes {
+        Some(settings) => directory::try_to_list(settings).await.context(STAYS),
+        None => Ok(()),
+    }
 }
 
 /// Returns once no other agent has the `state_dir`, and the port is free. Meanwhile this one counts as ready, since a rolling

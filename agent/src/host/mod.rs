@@ -3,7 +3,7 @@
 mod answers;
 pub mod cgroupfs;
 pub mod config_file;
-mod directory;
+pub mod directory;
 pub mod disks;
 pub mod handover;
 pub mod history;
@@ -53,7 +53,7 @@ pub struct Linux {
     /// From other threads: jobs that have ended, the files of units, and news of containers.
     pub events: UnboundedReceiver<Event>,
     sender: UnboundedSender<Event>,
-    directory: Option<Directory>,
+    pub directory: Option<Directory>,
     /// Without it, the files of units are read at once.
     unit_reader: Option<UnitReader>,
     open: FxHashMap<Id, Arc<CgroupDir>>,
@@ -80,7 +80,7 @@ impl Linux {
 
     /// Without this, no container runtime and no API is ever called.
     pub fn start_directory(&mut self) -> io::Result<()> {
-        Directory::start(self.sender.clone()).map(|directory| self.directory = Some(directory))
+        Directory::start(self.tree.clone(), self.sender.clone()).map(|directory| self.directory = Some(directory))
     }
 
     pub fn start_unit_reader(&mut self) -> io::Result<()> {

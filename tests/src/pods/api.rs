@@ -3,11 +3,12 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     path::PathBuf,
     sync::{Arc, Condvar, Mutex},
     thread,
+    time::Instant,
 };
 
 use serde_json::{Value, json};
@@ -18,9 +19,13 @@ use super::Pod;
 struct State {
     pods: BTreeMap<String, Value>,
     /// A resource version is a count of these.
-    changes: Vec<Value>,
-    requests: Vec<String>,
+    changes: Vec<Arc<str>>,
+    /// A watch from an earlier version is told to list again.
+    oldest_version: usize,
+    requests: Vec<(Instant, String)>,
+    events: Vec<Value>,
     is_away: bool,
+    ends_watches: bool,
 }
 
 type Shared = Arc<(Mutex<State>, Condvar)>;
@@ -65,12 +70,32 @@ impl MockApi {
     }
 
     pub fn put(&self, pod: &Pod) {
+        self.put_json(pod.json());
+    }
+
+    pub fn put_json(&self, mut pod: Value) {
         self.change(|state| {
-            let mut json = pod.json();
-            json["metadata"]["resourceVersion"] = (state.changes.len() + 1).to_string().into();
-            let is_new = state.pods.insert(pod.name.clone(), json.clone()).is_none();
-            state.changes.push(json!({ "type": if is_new { "ADDED" } else { "MODIFIED" }, "object": json }));
+            pod["metadata"]["resourceVersion"] = (state.changes.len() + 1).to_string().into();
+            let is_new = state.pods.insert(pod["metadata"]["name"].to_string(), pod.clone()).is_none();
+            let kind = if is_new { "ADDED" } else { "MODIFIED" };
+            state.changes.push(format!("{{\"type\":\"{kind}\",\"object\":{pod}}}\n").into());
         });
+    }
+
+    /// Comes back with an empty cache of changes, and tells when.
+    pub fn restart(&self) -> Instant {
+        let now = Instant::now();
+        self.change(|state| (state.is_away, state.oldest_version) = (false, state.changes.len()));
+        now
+    }
+
+    pub fn end_watches_at_once(&self) {
+        self.change(|state| state.ends_watches = true);
+    }
+
+    /// The Events that have been posted.
+    pub fn events(&self) -> Vec<Value> {
+        self.shared.0.lock().unwrap().events.clone()
     }
 
     /// While it is away it hangs up on everyone.
@@ -80,6 +105,10 @@ impl MockApi {
 
     /// The first line of each so far.
     pub fn requests(&self) -> Vec<String> {
+        self.timed_requests().into_iter().map(|(_, request)| request).collect()
+    }
+
+    pub fn timed_requests(&self) -> Vec<(Instant, String)> {
         self.shared.0.lock().unwrap().requests.clone()
     }
 
@@ -90,33 +119,43 @@ impl MockApi {
 }
 
 fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
-    let head: Vec<_> =
-        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let mut reader = BufReader::new(&stream);
+    let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let body = io::read_to_string(reader.take(length.unwrap_or(0)))?;
     let request = head.first().cloned().unwrap_or_default();
-    let number =
-        |name: &str| request.split(['?', '&', ' ']).find_map(|pair| pair.strip_prefix(name)?.parse::<usize>().ok());
     let mut state = shared.0.lock().unwrap();
-    state.requests.push(request.clone());
+    state.requests.push((Instant::now(), request.clone()));
     if state.is_away {
         return Ok(());
     }
     stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n")?;
-    if !request.contains("watch=true") {
-        let (first, most) = (number("continue=").unwrap_or(0), number("limit=").unwrap_or(state.pods.len()));
-        let next = Some(first + most).filter(|next| *next < state.pods.len()).map(|next| next.to_string());
-        let metadata = json!({ "resourceVersion": state.changes.len().to_string(), "continue": next });
-        let items: Vec<_> = state.pods.values().skip(first).take(most).collect();
-        return stream.write_all(
-            json!({ "apiVersion": "v1", "kind": "PodList", "metadata": metadata, "items": items })
-                .to_string()
-                .as_bytes(),
-        );
+    if request.starts_with("POST") {
+        state.events.push(body.parse()?);
+        return stream.write_all(body.as_bytes());
     }
-    let mut sent = number("resourceVersion=").unwrap_or(0);
-    while !state.is_away {
-        state.changes[sent..].iter().try_for_each(|change| stream.write_all(format!("{change}\n").as_bytes()))?;
-        sent = state.changes.len();
-        state = shared.1.wait(state).unwrap();
+    if !request.contains("watch=true") {
+        let metadata = json!({ "resourceVersion": state.changes.len().to_string() });
+        let items = Vec::from_iter(state.pods.values());
+        let list = json!({ "apiVersion": "v1", "kind": "PodList", "metadata": metadata, "items": items });
+        drop(state);
+        return stream.write_all(list.to_string().as_bytes());
+    }
+    let version = request.split(['?', '&', ' ']).find_map(|pair| pair.strip_prefix("resourceVersion=")?.parse().ok());
+    let mut sent = version.unwrap_or(0);
+    if sent < state.oldest_version {
+        let status =
+            json!({ "status": "Failure", "message": "too old resource version", "reason": "Expired", "code": 410 });
+        return stream.write_all(format!("{}\n", json!({ "type": "ERROR", "object": status })).as_bytes());
+    }
+    while !state.is_away && !state.ends_watches {
+        let Some(change) = state.changes.get(sent).cloned() else {
+            state = shared.1.wait(state).unwrap();
+            continue;
+        };
+        drop(state);
+        stream.write_all(change.as_bytes())?;
+        (sent, state) = (sent + 1, shared.0.lock().unwrap());
     }
     Ok(())
 }

@@ -20,6 +20,12 @@ pub struct Pod {
     /// Each has a name, a request and perhaps a limit, in cores.
     pub containers: Vec<(&'static str, f64, Option<f64>)>,
     pub is_guaranteed: bool,
+    /// Its owner, by way of a ReplicaSet.
+    pub deployment: Option<String>,
+    /// The request and the limit of each container, in bytes.
+    pub memory: Option<(u64, u64)>,
+    /// Values to put in its JSON, each after a pointer such as `/spec/priorityClassName`.
+    pub fields: Vec<(&'static str, Value)>,
 }
 
 pub struct PodCgroups {
@@ -53,9 +59,18 @@ impl Pod {
         Self { name: name.to_owned(), containers: vec![("main", request, limit)], ..Self::default() }
     }
 
+    pub fn with(mut self, pointer: &'static str, value: impl Into<Value>) -> Self {
+        self.fields.push((pointer, value.into()));
+        self
+    }
+
     pub fn create_cgroups(&self) -> PodCgroups {
-        let pod = Cgroup::create(&format!("{CLASS}/pod{}", self.name));
-        let create = |name| Cgroup::create(&container_path(&self.name, name));
+        self.create_cgroups_in(CLASS)
+    }
+
+    pub fn create_cgroups_in(&self, class: &str) -> PodCgroups {
+        let pod = Cgroup::create(&format!("{class}/pod{}", self.name));
+        let create = |name| Cgroup::create(&container_path(&self.name, name).replace(CLASS, class));
         let cgroups = PodCgroups {
             containers: self.containers.iter().map(|it| create(it.0)).collect(),
             pause: create("pause"),
@@ -80,16 +95,30 @@ impl Pod {
         let environment: Vec<_> =
             (0..60).map(|index| json!({ "name": format!("KEY_{index}"), "value": "v".repeat(60) })).collect();
         let fields: Value = (0..200).map(|index| (format!("f:field-{index}"), json!({ ".": {} }))).collect();
-        let spec = |(name, request, _): &(&str, f64, _)| json!({ "name": name, "env": environment, "resources": { "requests": { "cpu": format!("{:.0}m", request * 1e3) } } });
-        let status = |(name, ..): &(&str, _, _)| json!({ "name": name, "containerID": format!("containerd://{}", container_id(&self.name, name)) });
+        let amounts = |cores: Option<f64>, bytes: Option<u64>| {
+            let cpu = cores.map(|cores| ("cpu", format!("{:.0}m", cores * 1e3)));
+            cpu.into_iter().chain(bytes.map(|bytes| ("memory", bytes.to_string()))).collect::<Value>()
+        };
+        let spec = |&(name, request, limit): &(&str, f64, _)| {
+            let (requests, limits) =
+                (amounts(Some(request), self.memory.map(|it| it.0)), amounts(limit, self.memory.map(|it| it.1)));
+            json!({ "name": name, "env": environment, "resources": { "requests": requests, "limits": limits } })
+        };
+        let status = |(name, ..): &(&str, _, _)| {
+            let id = format!("containerd://{}", container_id(&self.name, name));
+            json!({ "name": name, "containerID": id, "state": { "running": {} } })
+        };
+        let owner = |name| json!({ "kind": "ReplicaSet", "name": format!("{name}-5d9c7"), "controller": true });
         let annotations: Value = self.relax.iter().map(|relax| ("cgflex/cpu-relax", relax.as_str())).collect();
-        json!({
+        let mut json = json!({
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {
                 "namespace": NAMESPACE,
                 "name": self.name,
-                "labels": { "app.kubernetes.io/name": self.name },
+                "uid": self.name,
+                "labels": { "app.kubernetes.io/name": self.name, "pod-template-hash": "5d9c7" },
+                "ownerReferences": self.deployment.iter().map(owner).collect::<Value>(),
                 "annotations": annotations,
                 "managedFields": [{ "manager": "kubelet", "fieldsV1": fields }],
             },
@@ -98,6 +127,11 @@ impl Pod {
                 "qosClass": if self.is_guaranteed { "Guaranteed" } else { "Burstable" },
                 "containerStatuses": self.containers.iter().map(status).collect::<Value>(),
             },
-        })
+        });
+        for (pointer, value) in &self.fields {
+            let (parent, key) = pointer.rsplit_once('/').expect("a pointer");
+            json.pointer_mut(parent).expect("a part of a pod")[key] = value.clone();
+        }
+        json
     }
 }

@@ -86,6 +86,8 @@ pub struct Inventory {
     pub totals: Totals,
     /// The sources of names that fail, and why.
     outages: BTreeMap<Source, Problem>,
+    /// Whether the Kubernetes API has ever told of this node's pods.
+    knows_pods: bool,
     /// When the containers will have had time to be named under the config in force.
     names_due: Option<Time>,
     /// Until then, the containers that were let go because no rule chooses them.
@@ -108,6 +110,7 @@ impl Inventory {
             newcomers: Newcomers::default(),
             totals: Totals::default(),
             outages: BTreeMap::new(),
+            knows_pods: false,
             names_due: None,
             unchosen: Vec::new(),
             unread_journal: None,

@@ -53,6 +53,7 @@ impl Inventory {
             cgroup.look_up(cx);
         }
         self.outages.retain(|source, _| *source != Source::Kubernetes || kubernetes.is_some());
+        self.knows_pods &= kubernetes.is_some();
         self.names_due = Some(cx.now() + NAMING_TIME);
         cx.act(Action::WatchPods(kubernetes));
     }
@@ -93,7 +94,13 @@ impl Inventory {
         [id].into_iter().chain(below).for_each(|id| self.assign(id, cx));
     }
 
+    /// Whether the config is about pods, and the API has yet to tell of them.
+    pub fn lacks_pods(&self) -> bool {
+        self.policy.needs(Source::Kubernetes) && !self.knows_pods
+    }
+
     pub fn note_source(&mut self, source: Source, problem: Option<Problem>, cx: &mut Context) {
+        self.knows_pods |= source == Source::Kubernetes && problem.is_none();
         let was_away = match problem.clone() {
             Some(problem) => self.outages.insert(source, problem),
             None => self.outages.remove(&source),

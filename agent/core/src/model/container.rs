@@ -33,7 +33,7 @@ pub enum Identity {
     Unknown,
     /// Its cgroup is named like a container's, but no source has such a container.
     Foreign,
-    /// It only holds the namespaces of a Podman pod.
+    /// It holds no work: only the namespaces of a Podman pod, or the place of a container that runs in a sandbox.
     Pause,
     Known(Arc<Container>),
 }
@@ -63,6 +63,12 @@ pub struct Container {
     /// Whether a probe of its own has found it ready. One with no probe is never known to be.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ready: bool,
+    /// When Kubernetes says that it started, in seconds after the boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_seconds: Option<u64>,
+    /// Whether it stands for all of a pod's containers, which gVisor or Kata runs in one cgroup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sandbox: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

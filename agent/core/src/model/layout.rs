@@ -6,12 +6,13 @@ use wildmatch::WildMatch;
 
 use super::{CgroupPath, Source, Unit};
 
-const PREFIXES: [(&str, Option<Source>); 6] = [
+const PREFIXES: [(&str, Option<Source>); 7] = [
     ("docker-", Some(Source::Docker)),
     ("libpod-", Some(Source::Podman)),
     ("libpod-payload-", Some(Source::Podman)),
     ("cri-containerd-", None),
     ("crio-", None),
+    ("kata_", None),
     ("", Some(Source::Docker)),
 ];
 const ID_DIGITS: usize = 64;
@@ -30,6 +31,7 @@ const DEEPEST_SEARCHED_LEVEL: usize = 64;
 pub struct ContainerId {
     pub source: Source,
     pub digits: String,
+    pub cgroup: CgroupPath,
 }
 
 fn split(path: &CgroupPath) -> Option<(&str, Option<Source>)> {
@@ -47,7 +49,7 @@ pub fn container_digits(path: &CgroupPath) -> Option<&str> {
 pub fn container_id(path: &CgroupPath) -> Option<ContainerId> {
     let (digits, source) = split(path)?;
     let source = if pod_of(path).is_some() { Source::Kubernetes } else { source? };
-    Some(ContainerId { source, digits: digits.to_owned() })
+    Some(ContainerId { source, digits: digits.to_owned(), cgroup: path.clone() })
 }
 
 /// Whether it is in the tree whose weights and systemd properties kubelet owns.
@@ -57,9 +59,23 @@ pub fn is_kubelets(path: &CgroupPath) -> bool {
 }
 
 pub fn is_pod(path: &CgroupPath) -> bool {
+    last_word(path).starts_with("pod") && is_kubelets(path)
+}
+
+/// The cgroup that holds the Burstable pods, or the BestEffort ones.
+pub fn is_qos_class(path: &CgroupPath) -> bool {
+    ["burstable", "besteffort"].contains(&last_word(path)) && contains_pods_or_containers(path)
+}
+
+/// A slice's name begins with those of its parents.
+fn last_word(path: &CgroupPath) -> &str {
     let name = path.name();
-    let last_word = name.strip_suffix(".slice").map_or(name, |stem| stem.rsplit('-').next().unwrap_or(stem));
-    last_word.starts_with("pod") && is_kubelets(path)
+    name.strip_suffix(".slice").map_or(name, |stem| stem.rsplit('-').next().unwrap_or(stem))
+}
+
+/// Of the pod that a cgroup is a child of.
+pub fn pod_uid(container: &CgroupPath) -> Option<String> {
+    Some(last_word(&pod_of(container)?).strip_prefix("pod")?.replace('_', "-"))
 }
 
 /// The pod that a cgroup is a child of.
@@ -129,6 +145,7 @@ mod tests {
             ("libpod_parent/libpod-ID", Some(Source::Podman)),
             ("kubepods/burstable/pod12-34/ID", Some(Source::Kubernetes)),
             ("kubepods/pod12-34/crio-ID", Some(Source::Kubernetes)),
+            ("kubepods/pod12-34/kata_ID", Some(Source::Kubernetes)),
             ("kubepods.slice/kubepods-pod12_34.slice/cri-containerd-ID.scope", Some(Source::Kubernetes)),
             (
                 "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod1.slice/docker-ID.scope",
@@ -157,6 +174,13 @@ mod tests {
         let holds = |text| contains_pods_or_containers(&path(text));
         assert!(holds("kubepods.slice") && holds("kubepods/besteffort") && holds("kubepods/burstable/pod1"));
         assert!(!holds("kubepods/burstable/pod1/ID") && !holds("apps/pod1") && !holds("my-kubepods-notes"));
+    }
+
+    #[test]
+    fn a_pods_uid_is_the_same_under_both_drivers() {
+        for text in ["kubepods/burstable/pod12-34/ID", "kubepods.slice/kubepods-pod12_34.slice/crio-ID.scope"] {
+            assert_eq!(pod_uid(&path(text)).as_deref(), Some("12-34"), "{text}");
+        }
     }
 
     #[test]

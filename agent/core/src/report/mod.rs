@@ -8,6 +8,7 @@ pub mod hunger;
 pub mod metrics;
 mod names;
 pub mod orders;
+pub mod pod_events;
 pub mod pressure;
 mod recent;
 mod recommend;

@@ -127,9 +127,12 @@ pub fn overrides(overrides: &Overrides, since_boot: Duration) -> Vec<OverrideSta
 
 fn sources(engine: &Engine) -> Vec<SourceStatus> {
     let needed = Source::ALL.into_iter().filter(|source| engine.inventory.policy().needs(*source));
-    needed
-        .map(|name| SourceStatus { name, error: engine.inventory.outages().get(&name).map(ToString::to_string) })
-        .collect()
+    let error = |source| {
+        let is_silent = source == Source::Kubernetes && engine.inventory.lacks_pods();
+        let outage = engine.inventory.outages().get(&source).map(ToString::to_string);
+        outage.or_else(|| is_silent.then(|| "the Kubernetes API has not listed this node's pods yet".to_owned()))
+    };
+    needed.map(|name| SourceStatus { name, error: error(name) }).collect()
 }
 
 fn rules(engine: &Engine) -> Vec<RuleStatus> {

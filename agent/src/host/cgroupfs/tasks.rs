@@ -33,8 +33,8 @@ impl Tree {
         own
     }
 
-    /// Gives its name and id.
-    pub fn find_realtime_task(&self, top: &CgroupPath) -> Option<String> {
+    /// The first few thousand in and below a cgroup. Zero stands for one outside our pid namespace.
+    fn threads_in(&self, top: &CgroupPath) -> Vec<i32> {
         let (mut threads, mut looked_at) = (Vec::new(), 0);
         self.walk(top.clone(), |path| {
             looked_at += 1;
@@ -42,12 +42,22 @@ impl Tree {
             threads.extend(goes_on.then(|| self.open(path)).into_iter().flatten().flat_map(|it| it.threads()));
             goes_on
         });
+        threads.truncate(MOST_LOOKED_AT);
+        threads
+    }
+
+    #[cfg(feature = "kubernetes")]
+    pub fn count_threads(&self, top: &CgroupPath) -> usize {
+        self.threads_in(top).len()
+    }
+
+    /// Gives its name and id.
+    pub fn find_realtime_task(&self, top: &CgroupPath) -> Option<String> {
         // SAFETY: the call takes only a number. musl's function of this name always fails.
         let policy = |thread: &i32| unsafe { syscall(SYS_sched_getscheduler, *thread) } as i32 & !SCHED_RESET_ON_FORK;
-        // Zero stands for a thread outside our pid namespace.
         let is_realtime =
             |thread: &i32| *thread != 0 && [SCHED_FIFO, SCHED_RR, SCHED_DEADLINE].contains(&policy(thread));
-        let thread = threads.into_iter().take(MOST_LOOKED_AT).find(is_realtime)?;
+        let thread = self.threads_in(top).into_iter().find(is_realtime)?;
         let name = Process::new(thread).and_then(|task| task.stat()).map(|stat| stat.comm).unwrap_or_default();
         Some(format!("task {thread} ({})", printable(&name)))
     }

@@ -4,11 +4,12 @@
 mod pods;
 mod runtimes;
 
-use std::{cell::RefCell, collections::VecDeque, env, io, time::Duration};
+use std::{cell::RefCell, env, io, sync::Arc, time::Duration};
 
 use cgflex_core::{
     model::{Id, Problem, Source, layout::ContainerId},
     port::Event,
+    report::pod_events::PodEvent,
     spec::config::Kubernetes,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,7 +22,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::threads;
+use super::{cgroupfs::Tree, threads};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -29,6 +30,7 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 enum Request {
     LookUp(Id, ContainerId),
     Forget(Id),
+    Post(PodEvent),
 }
 
 pub struct Directory {
@@ -37,18 +39,20 @@ pub struct Directory {
     asked: FxHashSet<Id>,
 }
 
-/// The containers that the Kubernetes API is to be asked about, with their ids.
+/// What waits for the Kubernetes API.
 #[derive(Default)]
 struct Queue {
-    waiting: RefCell<VecDeque<(Id, String)>>,
-    grown: Notify,
+    /// Each stays for as long as it lives, since its pod can change.
+    cgroups: RefCell<Vec<(Id, ContainerId)>>,
+    pod_events: RefCell<Option<PodEvent>>,
+    changed: Notify,
 }
 
 impl Directory {
-    pub fn start(events: UnboundedSender<Event>) -> io::Result<Self> {
+    pub fn start(tree: Arc<Tree>, events: UnboundedSender<Event>) -> io::Result<Self> {
         let ((requests, received), (kubernetes, settings)) = (unbounded_channel(), watch::channel(None));
         let runtime = threads::side_runtime()?;
-        threads::spawn("directory", move || runtime.block_on(serve(received, settings, &events)))?;
+        threads::spawn("directory", move || runtime.block_on(serve(received, settings, &tree, &events)))?;
         Ok(Self { requests, kubernetes, asked: FxHashSet::default() })
     }
 
@@ -63,6 +67,10 @@ impl Directory {
         }
     }
 
+    pub fn post(&self, event: PodEvent) {
+        _ = self.requests.send(Request::Post(event));
+    }
+
     pub fn watch_pods(&self, settings: Option<Kubernetes>) {
         self.kubernetes.send_if_modified(|current| std::mem::replace(current, settings) != *current);
     }
@@ -71,37 +79,54 @@ impl Directory {
 async fn serve(
     mut requests: UnboundedReceiver<Request>,
     settings: watch::Receiver<Option<Kubernetes>>,
+    tree: &Tree,
     events: &UnboundedSender<Event>,
 ) {
     let (pods_queue, mut lookups) = (Queue::default(), FxHashMap::<Id, JoinHandle<()>>::default());
     let [docker, podman] = [&runtimes::DOCKER, &runtimes::PODMAN].map(|it| runtimes::Asker::new(it, events.clone()));
     let sort_requests = async {
         while let Some(request) = requests.recv().await {
-            let (Request::LookUp(id, _) | Request::Forget(id)) = request;
-            pods_queue.waiting.borrow_mut().retain(|(waiting, _)| *waiting != id);
-            lookups.remove(&id).into_iter().for_each(|lookup| lookup.abort());
-            let Request::LookUp(_, ContainerId { source, digits }) = request else { continue };
-            match source {
-                Source::Docker => _ = lookups.insert(id, tokio::spawn(docker.clone().identify(id, digits))),
-                Source::Podman => _ = lookups.insert(id, tokio::spawn(podman.clone().identify(id, digits))),
-                Source::Kubernetes => {
-                    pods_queue.waiting.borrow_mut().push_back((id, digits));
-                    pods_queue.grown.notify_one();
-                }
+            if let Request::LookUp(id, _) | Request::Forget(id) = request {
+                pods_queue.cgroups.borrow_mut().retain(|(waiting, _)| *waiting != id);
+                lookups.remove(&id).into_iter().for_each(|lookup| lookup.abort());
             }
+            match request {
+                Request::LookUp(id, container) => match container.source {
+                    Source::Docker => {
+                        _ = lookups.insert(id, tokio::spawn(docker.clone().identify(id, container.digits)))
+                    }
+                    Source::Podman => {
+                        _ = lookups.insert(id, tokio::spawn(podman.clone().identify(id, container.digits)))
+                    }
+                    Source::Kubernetes => pods_queue.cgroups.borrow_mut().push((id, container)),
+                },
+                Request::Forget(_) => {}
+                Request::Post(event) => _ = pods_queue.pod_events.replace(Some(event)),
+            }
+            pods_queue.changed.notify_one();
         }
     };
     #[cfg(feature = "kubernetes")]
-    let pods = pods::serve(settings, &pods_queue, events);
+    let threads_in = |path: &_| tree.count_threads(path);
+    #[cfg(feature = "kubernetes")]
+    let pods = pods::serve(settings, pods::Node { queue: &pods_queue, events, threads_in: &threads_in });
     #[cfg(not(feature = "kubernetes"))]
     let pods = async move {
-        drop(settings);
+        drop((settings, tree));
         std::future::pending().await
     };
     tokio::select! {
         () = sort_requests => {}
         () = pods => {}
     }
+}
+
+/// Whether the pods that a config needs can be listed now.
+pub async fn try_to_list(settings: &Kubernetes) -> Result<(), Problem> {
+    #[cfg(feature = "kubernetes")]
+    return pods::try_to_list(settings).await;
+    #[cfg(not(feature = "kubernetes"))]
+    node_name(settings).map(drop)
 }
 
 pub fn node_name(settings: &Kubernetes) -> Result<String, Problem> {

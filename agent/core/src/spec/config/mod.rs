@@ -101,6 +101,8 @@ pub struct Kubernetes {
     pub node: Option<String>,
     /// `None` for the pod's service account.
     pub kubeconfig: Option<PathBuf>,
+    /// Whether a pod is told what cgflex costs it.
+    pub events: bool,
 }
 
 /// What is on offer to cgroups.

@@ -78,6 +78,7 @@ pub(super) fn read_kubernetes(top: &mut Section) -> Kubernetes {
     Kubernetes {
         node: top.get("kubernetes.node", parse_node),
         kubeconfig: top.get("kubernetes.kubeconfig", |text| parse_absolute_path(text, "/etc/cgflex/kubeconfig")),
+        events: top.get("kubernetes.events", parse_switch).unwrap_or(false),
     }
 }
 
