@@ -109,6 +109,7 @@ fn doctor_passes_a_whole_host_and_names_what_a_user_lacks() {
     let output = limited.arg("doctor").output().unwrap();
     assert!(
         output.status.code() == Some(1)
-            && String::from_utf8_lossy(&output.stdout).contains("FAIL  capabilities: no CAP_BPF")
+            && String::from_utf8_lossy(&output.stdout)
+                .contains("FAIL  capabilities: not permitted to load eBPF without CAP_BPF")
     );
 }

@@ -7,6 +7,7 @@ mod away;
 mod churn;
 mod compatibility;
 mod config;
+mod confinement;
 mod conflicts;
 mod controls;
 mod cost;

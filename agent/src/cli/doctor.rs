@@ -100,10 +100,9 @@ fn cgroups() -> Vec<Finding> {
 
 fn probing() -> [Finding; 3] {
     const BLIND: &str = "no runqueue metrics, and only plainly spare CPU is lent";
-    let lacking = probe::lacking_capabilities().join(" and ");
     let has_btf = Path::new(probe::VMLINUX).exists();
     let btf = require(has_btf, "present", "missing", "use a kernel built with CONFIG_DEBUG_INFO_BTF");
-    let capabilities = require(lacking.is_empty(), "enough to load eBPF", &format!("no {lacking}"), "run as root");
+    let capabilities = probe::lacking_capabilities().map_or(Ok("enough to load eBPF"), Err);
     [
         essential("BTF", BLIND, btf),
         essential("capabilities", BLIND, capabilities),
@@ -119,7 +118,10 @@ fn extras() -> [Finding; 4] {
     let clock = require(is_exact, "exact", "scaled by CPU frequency", "use Linux 6.6 or later");
     let psi = require(CpuPressure::current().is_ok(), "on", "off", "boot with psi=1");
     let has_swap = Meminfo::current().is_ok_and(|memory| memory.swap_total > 0);
-    let swap = require(has_swap, "on", "none", "add swap or zram, or leave memory.high unset");
+    // By default kubelet will not start on a node with swap.
+    let remedy =
+        if machine::is_pod() { "leave memory.high unset" } else { "add swap or zram, or leave memory.high unset" };
+    let swap = require(has_swap, "on", "none", remedy);
     [
         optional("scheduler", "CPU quotas and weights may do nothing", scheduler),
         optional("throttle clock", probe::SCALED_THROTTLE_CLOCK, clock),

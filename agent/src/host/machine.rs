@@ -63,6 +63,11 @@ pub fn other_scheduler() -> Option<String> {
     (read("state")? == "enabled" && read("switch_all")? == "1").then(|| read("root/ops").unwrap_or_default())
 }
 
+/// Kubelet gives this variable to every container.
+pub fn is_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
 pub fn threads_cpu_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
 }

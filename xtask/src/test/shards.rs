@@ -81,7 +81,10 @@ const SHARDS: &[Shard] = &[
     Shard { name: "matrix-5.10", kernel: "5.10", prefixes: &["probe::"], ..SLOW_REPEAT },
     Shard { name: "matrix-6.12", kernel: "6.12", prefixes: &["probe::"], ..SLOW_REPEAT },
     Shard { name: "tools", system: Tools, ..HOME }.with(&["dashboards::", "metrics::", "top::", "churn::any_name"]),
-    Shard { name: "oldest", kernel: "5.10", prefixes: &["probe::it_loads", "probe::a_wait_with_both"], ..REPEAT },
+    Shard { name: "oldest", kernel: "5.10", ..REPEAT }
+        .with(&["probe::it_loads", "probe::a_wait_with_both", "confinement::a_low_limit"]),
+    // Only a reboot ends a lockdown.
+    Shard { name: "lockdown", prefixes: &["confinement::lockdown"], ..HOME },
     Shard { name: "kubernetes", when: When::Named, system: Kubernetes, kernel: "6.1", ..HOME }.with(&["kubernetes::"]),
     // Enough to show that the probe loads and measures there, and that loans are recalled.
     Shard { name: "arm64", when: When::Arm64, system: Arm64, kernel: "6.1", ..REPEAT }

@@ -63,7 +63,9 @@ impl Tree {
             ),
             None => Problem::new(
                 format!("cgroup v2 has no {controller} controller here"),
-                format!("{UNIFIED_BOOT_OPTION} and cgroup_enable={controller}, and run cgflex outside containers"),
+                format!(
+                    "{UNIFIED_BOOT_OPTION} and cgroup_enable={controller}; a container needs the host's /sys/fs/cgroup"
+                ),
             ),
         })
     }

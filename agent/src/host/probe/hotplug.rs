@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use nix::{sched::sched_getaffinity, unistd::Pid};
 
-use super::{instance::Instance, load};
+use super::{instance::Instance, obstacles};
 use crate::host::threads;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -64,6 +64,6 @@ impl Hotplug {
 
     pub fn fail(&mut self, error: anyhow::Error) {
         self.failed_at = Some(Instant::now());
-        log::warn!("the probe does not see the CPUs that have come online: {}", load::diagnose(error));
+        log::warn!("the probe does not see the CPUs that have come online: {}", obstacles::diagnose(error));
     }
 }

@@ -1,12 +1,12 @@
-//! Loads the probe into the kernel, and says what is lacking if that fails.
+//! Loads the probe into the kernel.
 
-use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::{Context, Result};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, Pod, programs::BtfTracePoint};
 use cgflex_core::model::Problem;
 use cgflex_ebpf::{ABSENT, Offsets, TALLIES, TRAFFIC_CELLS};
-use procfs::process::Process;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use super::{hotplug::CpuSet, offsets};
 
@@ -27,6 +27,7 @@ unsafe impl Pod for PlainOffsets {}
 
 /// With room for these CPUs. Nothing runs until [`attach`]. It also gives the programs that count traffic, if they load.
 pub fn load(cpus: &CpuSet) -> Result<(Ebpf, Option<DiskPrograms>)> {
+    make_room_for_maps();
     // The loader parses the kernel's BTF for itself. Dropping that copy first halves the peak.
     let mut loader = EbpfLoader::new();
     loader.btf(None);
@@ -57,6 +58,12 @@ pub fn load(cpus: &CpuSet) -> Result<(Ebpf, Option<DiskPrograms>)> {
         log::warn!("the probe cannot see who uses the disks ({cause}), so protect does not cover them");
     });
     Ok((ebpf, of_disks.ok()))
+}
+
+/// Before Linux 5.11 maps count as locked memory. Only `CAP_SYS_RESOURCE` can pass the hard limit.
+fn make_room_for_maps() {
+    let raise_to = |limit| setrlimit(Resource::RLIMIT_MEMLOCK, limit, limit);
+    _ = raise_to(RLIM_INFINITY).or_else(|_| raise_to(getrlimit(Resource::RLIMIT_MEMLOCK)?.1));
 }
 
 fn load_for_disks(ebpf: &mut Ebpf, offsets: &Offsets, btf: &Btf) -> Result<DiskPrograms> {
@@ -96,31 +103,4 @@ pub fn has_scaled_throttle_clock() -> bool {
 /// `None` without BTF.
 pub fn kernel_has_field(path: &str) -> Option<bool> {
     Some(super::btf::Btf::parse(&fs::read(VMLINUX).ok()?)?.field(path).is_some())
-}
-
-pub fn diagnose(error: anyhow::Error) -> Problem {
-    if let Some(problem) = error.downcast_ref::<Problem>() {
-        return problem.clone();
-    }
-    log::debug!("loading the probe: {error:#}");
-    let root_cause = error.root_cause();
-    let denied =
-        root_cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::PermissionDenied);
-    let lacking = lacking_capabilities();
-    if denied && !lacking.is_empty() {
-        let lacking = lacking.join(" and ");
-        let remedy = format!("run as root, with {lacking}");
-        return Problem::new(format!("not permitted to load eBPF without {lacking}"), remedy);
-    }
-    // A verifier's log runs to thousands of lines.
-    let cause: String = format!("{error:#}").lines().next().unwrap_or_default().chars().take(200).collect();
-    Problem::new(cause, "check that no lockdown or seccomp policy forbids bpf(); RUST_LOG=debug shows the details")
-}
-
-/// Of those that loading needs. `CAP_SYS_ADMIN` stands for both.
-pub fn lacking_capabilities() -> Vec<&'static str> {
-    const SYS_ADMIN: u32 = 21;
-    let effective = Process::myself().and_then(|process| process.status()).map_or(0, |status| status.capeff);
-    let lacks = |bit: u32| effective & (1 << bit | 1 << SYS_ADMIN) == 0;
-    [("CAP_BPF", 39), ("CAP_PERFMON", 38)].into_iter().filter(|(_, bit)| lacks(*bit)).map(|(name, _)| name).collect()
 }

@@ -5,6 +5,7 @@ mod hotplug;
 mod instance;
 mod load;
 mod mapped;
+mod obstacles;
 mod offsets;
 mod totals;
 
@@ -22,8 +23,9 @@ use cgflex_core::{
 use cgflex_ebpf::{Control, Deed, HUNGRY, ON_LOAN, PROTECTED, SHARES_QUOTA, SLOTS};
 use hotplug::Hotplug;
 use instance::Instance;
-pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel_has_field, lacking_capabilities};
+pub use load::{SCALED_THROTTLE_CLOCK, VMLINUX, has_scaled_throttle_clock, kernel_has_field};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+pub use obstacles::lacking_capabilities;
 use rustc_hash::FxHashMap;
 use totals::Details;
 
@@ -51,7 +53,7 @@ pub struct Probe {
 
 impl Probe {
     pub fn load() -> Result<Self, Problem> {
-        Self::start().map_err(load::diagnose)
+        Self::start().map_err(obstacles::diagnose)
     }
 
     fn start() -> anyhow::Result<Self> {
