@@ -8,7 +8,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let files = docs
         .filter(|file| file.extension().is_some_and(|extension| extension == "md"))
-        .chain([repository().join("README.md")]);
+        .chain(["README.md", "SECURITY.md"].map(|name| repository().join(name)));
     files.map(|file| (file.clone(), fs::read_to_string(file).unwrap())).collect()
 }
 

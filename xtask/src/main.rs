@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that builds, boots and measures cgflex.
 
+mod audit;
 mod bench;
 mod build;
 mod cargo;
@@ -10,6 +11,7 @@ mod image;
 mod package;
 mod probe;
 mod process;
+mod release;
 mod test;
 mod trace;
 
@@ -31,6 +33,10 @@ enum Task {
     Bench(bench::Options),
     /// Build a .deb, a tarball, a static binary, a container image and a Helm chart in target/package
     Package(package::Options),
+    /// Build and check every file of a release in target/package, with a bill of materials and checksums
+    Release(release::Options),
+    /// Look every dependency up in the RustSec advisory database, which needs the internet
+    Advisories,
 }
 
 fn main() -> ExitCode {
@@ -40,6 +46,8 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&workspace, &options),
         Task::Demo(options) => demo::run(&workspace, &options),
         Task::Package(options) => package::run(&workspace, &options),
+        Task::Release(options) => release::run(&workspace, &options),
+        Task::Advisories => audit::advisories(&workspace),
         Task::Bench(options) => bench::run(&workspace, &options),
     });
     match outcome {

@@ -2,7 +2,7 @@
 
 use super::tally::Tally;
 use crate::{
-    build,
+    audit, build,
     cargo::{Arch, Workspace},
     probe,
     process::Run,
@@ -24,4 +24,6 @@ pub fn run(workspace: &Workspace, has_static_agent: bool, tally: &mut Tally) {
     tally.step("clippy on the guest tests", |_| clippy(&["--test=guest"]));
     tally.step("clippy without Kubernetes", |_| clippy(&["--no-default-features", "--bin=cgflex", "--test=guest"]));
     tally.step("the probe's stamp", |_| probe::check_fresh(&workspace.root));
+    tally.step("cargo-deny", |_| audit::dependencies(workspace));
+    tally.step("actionlint", |_| audit::workflows(workspace));
 }

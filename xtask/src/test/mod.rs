@@ -19,6 +19,7 @@ use crate::{
     build::{self, Programs},
     cargo::{Arch, Workspace},
     guest::{self, Kernel},
+    package,
 };
 
 #[derive(clap::Args)]
@@ -76,6 +77,9 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     });
 
     if let Some(programs) = programs {
+        if on_host && filters.is_empty() {
+            tally.step("lintian", |_| package::debian::lint(&package::deb(workspace, &programs["cgflex"])?));
+        }
         tally.step("guest tests", |tally| {
             let runs = request.runs(&guests::list_tests(&programs)?)?;
             // A filter may well be meant for unit tests alone.
