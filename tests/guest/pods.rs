@@ -7,9 +7,10 @@ use cgflex_tests::{
     *,
 };
 
-const RELAXED: &str = "[[group]]\nname = 'limited'\npod.namespace = 'sh*'\ncpu.request = 'inherit'\ncpu.relax = 3\n";
+pub const RELAXED: &str =
+    "[[group]]\nname = 'limited'\npod.namespace = 'sh*'\ncpu.request = 'inherit'\ncpu.relax = 3\n";
 
-fn start(api: &MockApi, pod: &Pod) -> pods::PodCgroups {
+pub fn start(api: &MockApi, pod: &Pod) -> pods::PodCgroups {
     let cgroups = pod.create_cgroups();
     api.put(pod);
     cgroups

@@ -77,6 +77,7 @@ impl Engine {
             Event::NoticesWaiting => self.inventory.note_notices_waiting(),
             Event::Identified(id, identity) => self.inventory.note_identity(id, identity, cx),
             Event::SourceChanged(source, problem) => self.inventory.note_source(source, problem, cx),
+            Event::BecameReady(id) => self.inventory.end_start(id, cx),
             Event::Alarm => self.meter.sampling.sample_within(self.tuner.alarm_gap()),
             Event::UnitRead(path, files) => self.note_unit_files(path, files),
             Event::Finished(job, outcome) => self.finish_job(&job, outcome, cx),

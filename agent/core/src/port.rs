@@ -95,11 +95,13 @@ host! {
         fn read_memory(path: &CgroupPath) -> Option<MemoryStat>;
         /// In seconds. `None` without PSI.
         fn read_io_stall(path: &CgroupPath) -> Option<f64>;
-fn read_cpu_stat(path: &CgroupPath) -> CpuStat;
+        fn read_cpu_stat(path: &CgroupPath) -> CpuStat;
         fn read_knobs(path: &CgroupPath, knobs: &[Knob]) -> Values;
         /// The cgroup's inode, and the kills in and below it.
         fn read_oom_kills(path: &CgroupPath) -> Option<(Id, u64)>;
         fn read_vitals() -> Vitals;
+        /// From then on, [`Notice::Occupancy`] tells of each change.
+        fn read_occupancy(id: Id) -> Occupancy;
         /// The files of a cgroup's unit. They lie on a disk, so they may come later, as [`Event::UnitRead`].
         fn unit_files(path: &CgroupPath, unit: &Unit) -> Option<UnitFiles>;
         /// The part of [`UnitFiles`] that systemd keeps in memory. `None` if it cannot be read now.

@@ -13,7 +13,7 @@ use cgflex_core::{
     spec::{
         Setting, Spec,
         allocation::{self, Allocation, Specs, protection_needs},
-        config::{Mode, Rule},
+        config::{Mode, Rule, Startup},
         protection,
     },
 };
@@ -45,6 +45,8 @@ struct GroupReport {
     selector: Option<String>,
     #[serde(skip)]
     target: String,
+    #[serde(skip)]
+    startup: Option<Startup>,
     mode: Option<Mode>,
     protect: bool,
     /// Its quota is known only once there is a cgroup to inherit from.
@@ -90,6 +92,7 @@ fn describe(mut loaded: Loaded) -> Report {
         cgroup: rule.cgroup.to_string(),
         selector: rule.selector.as_ref().map(ToString::to_string),
         target: rule.target(),
+        startup: spec.startup,
         mode: spec.mode,
         protect: spec.is_protected,
         inherits: spec.inherits,
@@ -137,7 +140,7 @@ fn warn_of_weak_parents(loaded: &mut Loaded, tree: &Tree) {
 fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let Some(host) = report.allocation else { return Ok(()) };
     for group in &report.groups {
-        let mode = match (group.mode, group.settings.is_empty() && !group.protect) {
+        let mode = match (group.mode, group.settings.is_empty() && !group.protect && group.startup.is_none()) {
             (Some(mode), _) => format!("  ({mode})"),
             (None, true) => "  (only observed)".to_owned(),
             (None, false) => String::new(),
@@ -154,6 +157,14 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
         }
         if group.inherits && group.mode.is_some() {
             writeln!(out, "  {:<17}{:<width$}  from what each cgroup's owner set", Knob::CpuMax, "inherited")?;
+        }
+        if let Some(Startup { limit, longest }) = group.startup {
+            let (limit, longest) = (limit.to_string(), humantime::format_duration(longest));
+            writeln!(
+                out,
+                "  {:<17}{limit:<width$}  the hard limit from each start, until it is ready or {longest} is up",
+                "start-up loan"
+            )?;
         }
         for (knob, setting) in group.settings.iter() {
             let (value, reason) = (knob.text_for(setting.value), printable(&setting.reason));

@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::Result;
-use cgflex_core::model::{CgroupPath, Controller, Knob, Problem, printable};
+use cgflex_core::model::{CgroupPath, Controller, Knob, Problem, layout, printable};
 use procfs::{CpuPressure, Current, Meminfo};
 
 use crate::host::{
     cgroupfs::Tree,
-    machine,
+    directory, machine,
     probe::{self, Probe},
 };
 
@@ -95,7 +95,20 @@ fn cgroups() -> Vec<Finding> {
             if has.is_some() { "not supported" } else { "cannot be told until a cgroup has the cpu controller" };
         findings.push(optional(subject, effect, require(has == Some(true), "supported", cause, remedy)));
     }
+    findings.extend(pods(&tree));
     findings
+}
+
+/// `None` on a host that is no Kubernetes node.
+fn pods(tree: &Tree) -> Option<Finding> {
+    let (mut has_pods, mut has_containers) = (false, false);
+    tree.walk(CgroupPath::root(), |path| {
+        has_pods |= layout::is_pod(path);
+        has_containers |= layout::pod_uid(path).and(layout::container_digits(path)).is_some();
+        !has_containers && layout::container_digits(path).is_none()
+    });
+    let found = has_containers.then_some("their containers are found").ok_or_else(directory::containers_out_of_sight);
+    has_pods.then(|| essential("pods", "no pod is limited or protected", found))
 }
 
 fn probing() -> [Finding; 3] {

@@ -14,6 +14,7 @@ mod recommend;
 mod replay;
 mod restore;
 mod status;
+mod sweep;
 mod top;
 
 use std::{
@@ -169,6 +170,12 @@ enum Command {
         /// A file that `cgflex run --record` wrote
         file: PathBuf,
     },
+    /// Wait for SIGTERM, and then restore everything unless another of these is running
+    #[command(hide = true)]
+    Sweep {
+        #[command(flatten)]
+        config: ConfigFile,
+    },
     /// Write man pages and shell completions into a directory
     #[command(hide = true)]
     Generate { directory: PathBuf },
@@ -261,6 +268,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Resume { config, name } => config.give(Order::Resume { name })?,
         Command::Doctor => return doctor::run(),
         Command::Restore { config, loans } => restore::run(config.file.as_deref(), loans)?,
+        Command::Sweep { config } => sweep::run(config.file.as_deref())?,
         Command::Replay { file } => replay::run(&file)?,
         Command::Generate { directory } => generate::run(Cli::command(), &directory)?,
     }

@@ -149,6 +149,12 @@ impl Host for Linux {
         self.peek(path, |cgroup| Ok(Some((cgroup.id, cgroup.oom_kills().unwrap_or(0)))))
     }
 
+    fn read_occupancy(&mut self, id: Id) -> Occupancy {
+        let Ok(cgroup) = self.dir(id) else { return Occupancy::Empty };
+        cgroup.keep_events_open();
+        self.tree.occupancy(&cgroup.path)
+    }
+
     fn read_vitals(&mut self) -> Vitals {
         machine::vitals(&self.tree)
     }

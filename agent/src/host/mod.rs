@@ -107,6 +107,7 @@ impl Linux {
             Action::Forget(id) => self.journal.remove(id),
             Action::Note(id, text) => _ = self.open.get(&id)?.set_note(NOTE, text.as_deref()),
             Action::LookUp(id, container) => self.directory.as_mut()?.look_up(id, container),
+            Action::AwaitReadiness(id, path, longest) => self.directory.as_mut()?.await_readiness(id, path, longest),
             Action::WatchPods(settings) => self.directory.as_ref()?.watch_pods(settings),
             Action::Close(id) => {
                 self.open.remove(&id);

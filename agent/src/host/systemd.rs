@@ -1,4 +1,4 @@
-//! Sets a unit's runtime properties through D-Bus.
+//! Sets a unit's runtime properties through D-Bus, and asks whether it is ready.
 
 use std::collections::BTreeSet;
 
@@ -97,17 +97,33 @@ fn set(change: &UnitChange, is_wanted: impl Fn() -> bool) -> zbus::Result<Outcom
     }
 }
 
+/// `None` for a service of a type that is active as soon as it runs.
+pub fn is_ready(unit: &Unit) -> zbus::Result<Option<bool>> {
+    let manager = manager()?;
+    let object = manager.get_unit(unit.name())?;
+    let kind: String = properties_of(&manager, object.clone(), &unit.section())?.get_property("Type")?;
+    let state: String = properties_of(&manager, object, "Unit")?.get_property("ActiveState")?;
+    Ok((!["simple", "exec", "idle"].contains(&kind.as_str())).then_some(state != "activating"))
+}
+
+fn properties_of(
+    manager: &ManagerProxy,
+    object: zvariant::OwnedObjectPath,
+    section: &str,
+) -> zbus::Result<Proxy<'static>> {
+    let (manager, interface) = (manager.inner(), format!("org.freedesktop.systemd1.{section}"));
+    let proxy = zbus::blocking::proxy::Builder::<Proxy>::new(manager.connection())
+        .destination(manager.destination().to_owned())?;
+    proxy.path(object)?.interface(interface)?.cache_properties(zbus::proxy::CacheProperties::No).build()
+}
+
 /// The paths for which the unit has any limit on a disk.
 fn paths_of_disks(
     manager: &ManagerProxy,
     unit: &Unit,
     object: zvariant::OwnedObjectPath,
 ) -> zbus::Result<BTreeSet<String>> {
-    let (manager, interface) = (manager.inner(), format!("org.freedesktop.systemd1.{}", unit.section()));
-    let proxy = zbus::blocking::proxy::Builder::<Proxy>::new(manager.connection())
-        .destination(manager.destination().to_owned())?;
-    let proxy = proxy.path(object)?.interface(interface)?.cache_properties(zbus::proxy::CacheProperties::No).build()?;
-    let mut paths = BTreeSet::new();
+    let (proxy, mut paths) = (properties_of(manager, object, &unit.section())?, BTreeSet::new());
     for property in Knob::of_disk(Device::default()).iter().flat_map(|knob| knob.unit_settings()) {
         paths.extend(proxy.get_property::<Vec<(String, u64)>>(property)?.into_iter().map(|(path, _)| path));
     }

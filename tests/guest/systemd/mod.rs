@@ -7,6 +7,7 @@ mod other_writers;
 mod own_limits;
 mod recipe;
 mod runtimes;
+mod startup;
 mod upgrades;
 
 use std::{fs, path::Path, process::Command};

@@ -65,7 +65,8 @@ const SHARDS: &[Shard] = &[
     Shard { name: "rest", prefixes: &[""], ..HOME },
     Shard { name: "disks", prefixes: &["disks::"], ..HOME },
     Shard { name: "hosts", prefixes: &["hosts::", "pods::", "reload::", "memory::", "protection::"], ..HOME },
-    Shard { name: "sharing", prefixes: &["sharing::", "loans::", "advice::", "explain::"], ..HOME },
+    Shard { name: "nodes", prefixes: &["nodes::", "startup::"], ..HOME },
+Shard { name: "sharing", prefixes: &["sharing::", "loans::", "advice::", "explain::"], ..HOME },
     Shard { name: "defaults", prefixes: &["away::", "losses::", "naming::", "tenants::", "recommend::"], ..HOME },
     Shard { name: "ranks", prefixes: &["ranks::", "parents::"], ..HOME },
     Shard { name: "systemd", system: Debian, kernel: "6.1", ..HOME }

@@ -19,6 +19,7 @@ const SLICE: Duration = Duration::from_millis(10);
 impl Engine {
     pub(super) fn do_what_is_due(&mut self, cx: &mut Context) {
         self.inventory.expire_overrides(cx);
+        self.inventory.expire_starts(cx);
         self.spread_changes(cx);
         let (began, ticks) = (cx.now(), cx.now() >= self.meter.next_tick());
         // A tick must know which cgroups have gone, to count their OOM kills.

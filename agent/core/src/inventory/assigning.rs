@@ -21,8 +21,8 @@ impl Inventory {
         let Some(cgroup) = self.cgroups.get(id) else { return };
         let is_parent = self.parents.contains(&cgroup.path);
         let (rule, is_pending) = match self.policy.choose(&cgroup.path, &cgroup.identity) {
-            // What else runs under it must be seen, so that it keeps its share. A pod has only its containers.
-            Choice::Rule(None) if is_parent && !layout::is_pod(&cgroup.path) => (self.policy.neighbours(), false),
+            // What else runs under it must be seen, so that it keeps its share. Kubelet's hold only containers.
+            Choice::Rule(None) if is_parent && !layout::is_kubelets(&cgroup.path) => (self.policy.neighbours(), false),
             Choice::Rule(rule) => (rule, false),
             Choice::Pending => (None, true),
         };
@@ -32,6 +32,7 @@ impl Inventory {
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
         (cgroup.rule, cgroup.is_pending, cgroup.parent, cgroup.tracking) = (rule, is_pending, parent, tracking);
         cgroup.is_parent = is_parent;
+        self.review_start(id, cx);
         self.assign_spec(id, cx);
         self.cgroups[id].spec.obstacles.iter().for_each(|problem| cx.warn_once(format!("not enforced: {problem}")));
         self.changes.push_back(Change::Assigned(id, cx.now()));
@@ -41,15 +42,16 @@ impl Inventory {
     /// To be called when a cgroup's rule, or a fact that its spec depends on, may have changed.
     pub(super) fn assign_spec(&mut self, id: Id, cx: &Context) {
         let Some(cgroup) = self.cgroups.get(id) else { return };
+        let held = self.overrides.of(&cgroup.path).and_then(Kind::cores).filter(|_| !cgroup.is_pending);
         let facts = Facts {
             owners_quota: cgroup.owners_quota,
             contains_the_agent: cgroup.holds_the_agent,
-            inner_quota: self.cgroups.inner_quota(&cgroup.path),
+            companions_quota: self.cgroups.companions_quota(cgroup),
+            is_starting: held.is_none() && self.starts.contains_key(&id),
             cpus: cgroup.cpus,
             container: cgroup.identity.container(),
         };
         let mut spec = cgroup.rule.map_or_else(Arc::default, |rule| self.policy.spec(rule, &cgroup.path, facts));
-        let held = self.overrides.of(&cgroup.path).and_then(Kind::cores).filter(|_| !cgroup.is_pending);
         if let Some(cores) = held {
             spec = Arc::new(spec.held_at(cores, cgroup.owners_quota));
         }
@@ -84,10 +86,11 @@ impl Inventory {
         if before.is_some() {
             cx.info(format!("{}: its owner set cpu.max to {}", cgroup.path, Value::Bandwidth(owner)));
         }
-        // A container's spec also depends on the quota of crun's inner cgroup.
-        let container = layout::outer_of(&cgroup.path).and_then(|outer| self.cgroups.id_at(&outer));
+        let leaders = self.cgroups.leaders(&self.cgroups[id].path).into_iter();
+        let dependent =
+            Vec::from_iter(leaders.filter(|it| self.cgroups.companions_quota(it).is_some()).map(|it| it.id));
         self.assign_spec(id, cx);
-        if let Some(container) = container {
+        for container in dependent {
             self.assign_spec(container, cx);
             self.changes.push_back(Change::Due(container, cx.now()));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cgflex_ebpf::DEEPEST_LEVEL;
 
 use crate::{
-    model::{Bandwidth, CgroupPath, Container, Id, Identity, Values},
+    model::{Bandwidth, CgroupPath, Container, Id, Identity, Values, layout},
     spec::{
         Spec,
         shares::{Found, Outlook},
@@ -41,7 +41,9 @@ pub struct Cgroup {
     pub is_created: bool,
     /// Whether it is taken up for the sake of a cgroup below it; see [`super::parents`].
     pub is_parent: bool,
+    /// Whether the agent runs in it, below it, or in its pod.
     pub holds_the_agent: bool,
+    pub(super) start: super::starts::Start,
     pub is_watched: bool,
     pub tracking: Tracking,
     /// The nearest cgroup above that has a rule.
@@ -67,6 +69,17 @@ impl Cgroup {
     /// Whether it goes by its path only because its runtime has not named it so far.
     pub fn may_yet_be_named(&self) -> bool {
         self.identity == Identity::Foreign && !self.is_impostor
+    }
+
+    /// Whether the host or the cluster depends on it.
+    pub fn is_daemon(&self) -> bool {
+        self.holds_the_agent
+            || layout::is_host_daemon(&self.path)
+            || self.identity.container().and_then(Container::system_pod).is_some()
+    }
+
+    pub fn is_sandbox(&self) -> bool {
+        self.identity.container().is_some_and(|container| container.is_sandbox)
     }
 
     pub fn may_have_exclusive_cpus(&self) -> bool {

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Cgroup, Change, Inventory, Tracking, naming, tenants::Tenants};
+use super::{Cgroup, Change, Inventory, Tracking, naming, starts::Start, tenants::Tenants};
 use crate::{
-    model::{CgroupError, CgroupPath, CgroupResult, Entry, Id, Problem, TICK, Time},
+    model::{CgroupError, CgroupPath, CgroupResult, Entry, Id, Problem, TICK, Time, layout},
     port::{Action, Context, Notice, Notices, Opened},
 };
 
@@ -134,6 +134,9 @@ impl Inventory {
                 }
                 Notice::MemoryEvent(path) => self.changes.push_back(Change::MemoryEvent(path)),
                 Notice::ForkRefused(path) => self.changes.extend(self.cgroups.id_at(&path).map(Change::ForkRefused)),
+                Notice::Occupancy(path) => {
+                    self.cgroups.id_at(&path).into_iter().for_each(|id| self.note_occupancy(id, cx))
+                }
                 Notice::ControllersChanged(path) => {
                     self.changes.extend(self.cgroups.children_of(&path).map(Change::Touched));
                 }
@@ -295,11 +298,15 @@ impl Inventory {
         if self.cgroups.get(id).is_none() {
             cx.debug(format!("{path}: found"));
             let entry = entry.unwrap_or_else(|| Entry::new(id, path.clone()));
-            let (is_created, holds_the_agent) = (entry.created, cx.setup.has_agent_in(&path));
+            let (is_created, holds_the_agent) =
+                (entry.created, cx.setup.has_agent_in(&layout::pod_of(&path).unwrap_or(path.clone())));
             let mut cgroup =
                 Cgroup { id, path: entry.cgroup.clone(), title, is_created, holds_the_agent, ..Cgroup::default() };
             (cgroup.is_impostor, cgroup.was_named) = (naming::is_impostor(&path, is_made_by_root), entry.named);
             cgroup.assume_identity(cx.setup);
+            if arrival == Arrival::Born {
+                cgroup.start = Start::born(cx);
+            }
             self.changes.push_back(Change::Added(entry.into(), cx.now()));
             cgroup.look_up(cx);
             self.cgroups.insert(cgroup);
@@ -329,6 +336,7 @@ impl Inventory {
         let cgroup = self.cgroups.remove(id)?;
         self.totals.are_stale = true;
         self.parents.remove(&cgroup.path);
+        self.starts.remove(&id);
         if cgroup.tracking == Tracking::Yes {
             cx.act(Action::Untrack(id));
         }

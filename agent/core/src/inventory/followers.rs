@@ -22,9 +22,11 @@ impl Cgroups {
         setup.mission == Mission::Enforce && !self.leaders(path).is_empty()
     }
 
-    /// What its runtime has set on a container's inner cgroup, which is where `podman update` writes.
-    pub(super) fn inner_quota(&self, container: &CgroupPath) -> Option<Bandwidth> {
-        self.at(&layout::inner_of(container)?).filter(|inner| inner.follows)?.owners_quota
+    /// The owner's quota where it is not on the container's own cgroup. `podman update` writes to the inner one, and a
+    /// sandbox has only its pod's.
+    pub(super) fn companions_quota(&self, container: &Cgroup) -> Option<Bandwidth> {
+        let companion = if container.is_sandbox() { layout::pod_of } else { layout::inner_of };
+        self.at(&companion(&container.path)?).filter(|companion| companion.follows)?.owners_quota
     }
 }
 

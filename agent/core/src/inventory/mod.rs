@@ -13,6 +13,7 @@ mod naming;
 mod newcomers;
 mod overrides;
 mod parents;
+mod starts;
 mod tenants;
 mod totals;
 
@@ -29,7 +30,7 @@ use newcomers::Newcomers;
 use totals::Totals;
 
 use crate::{
-    model::{CgroupPath, Entry, Id, Identity, Overrides, Problem, Source, Time, layout},
+    model::{CgroupPath, Entry, Id, Identity, Overrides, Problem, Source, Time},
     port::{Context, Mission, Setup},
     spec::Policy,
 };
@@ -82,6 +83,7 @@ pub struct Inventory {
     creations: Creations,
     /// Those that are taken up so that their weights can be set; see [`parents`].
     parents: BTreeSet<CgroupPath>,
+    starts: BTreeMap<Id, starts::Running>,
     pub newcomers: Newcomers,
     pub totals: Totals,
     /// The sources of names that fail, and why.
@@ -107,6 +109,7 @@ impl Inventory {
             discovery: Discovery::default(),
             creations: Creations::default(),
             parents: BTreeSet::new(),
+            starts: BTreeMap::new(),
             newcomers: Newcomers::default(),
             totals: Totals::default(),
             outages: BTreeMap::new(),
@@ -160,7 +163,10 @@ impl Inventory {
 
     /// When it next has work that no tick brings on.
     pub fn next_due(&self, setup: &Setup) -> Option<Time> {
-        [self.notices_due(), self.newcomers.due(), self.expiry_due(setup)].into_iter().flatten().min()
+        [self.notices_due(), self.newcomers.due(), self.expiry_due(setup), self.starts_due()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn policy(&self) -> &Arc<Policy> {
@@ -182,8 +188,7 @@ impl Inventory {
 
     /// Whether it must make way for protected work. The host's own daemons never do.
     pub fn yields_to_protected(&self, cgroup: &Cgroup) -> bool {
-        let is_spared = cgroup.holds_the_agent || layout::is_host_daemon(&cgroup.path);
-        self.policy.protects() && !is_spared && !self.is_protected(cgroup.id)
+        self.policy.protects() && !cgroup.is_daemon() && !self.is_protected(cgroup.id)
     }
 
     pub fn outages(&self) -> &BTreeMap<Source, Problem> {

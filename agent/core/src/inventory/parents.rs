@@ -15,8 +15,7 @@ impl Inventory {
             return;
         }
         for parent in path.lineage().into_iter().filter(|above| *above != path) {
-            let is_needed =
-                if layout::is_kubelets(&parent) { protects && layout::is_pod(&parent) } else { needs_parents };
+            let is_needed = if layout::is_kubelets(&parent) { protects } else { needs_parents };
             if is_needed && self.parents.insert(parent.clone()) {
                 match self.cgroups.id_at(&parent) {
                     Some(known) => self.assign(known, cx),

@@ -8,6 +8,8 @@ use super::Milli;
 
 pub const RELAX_ANNOTATION: &str = "cgflex/cpu-relax";
 
+pub const QOS_CLASSES: [&str; 3] = ["Guaranteed", "Burstable", "BestEffort"];
+
 pub type Labels = BTreeMap<String, String>;
 
 /// Who knows a container by name.
@@ -98,7 +100,47 @@ pub struct PodOwner {
     pub name: String,
 }
 
+impl Pod {
+    pub fn qos(&self) -> &'static str {
+        let [guaranteed, burstable, best_effort] = QOS_CLASSES;
+        match (self.is_guaranteed, self.is_best_effort) {
+            (true, _) => guaranteed,
+            (_, true) => best_effort,
+            _ => burstable,
+        }
+    }
+
+    pub fn system_namespace(&self) -> Option<&str> {
+        Some(self.namespace.as_str()).filter(|namespace| *namespace == "kube-system")
+    }
+
+    /// Kubernetes keeps the prefix for its own classes.
+    pub fn system_class(&self) -> Option<&str> {
+        self.priority_class.as_deref().filter(|class| class.starts_with("system-"))
+    }
+}
+
 impl Container {
+    /// Its pod, if the cluster depends on that.
+    pub fn system_pod(&self) -> Option<&Pod> {
+        self.pod.as_deref().filter(|pod| pod.system_namespace().or(pod.system_class()).is_some())
+    }
+
+    /// What it may count on while the rest of its pod is idle.
+    pub fn highest_request(&self) -> Option<Milli> {
+        self.request_with(self.pod.as_ref().and_then(|pod| pod.shared_cpu_request))
+    }
+
+    /// Its own request, and an even part of what its pod asks for beyond those.
+    pub fn even_request(&self) -> Option<Milli> {
+        self.request_with(
+            self.pod.as_ref().and_then(|pod| Some(Milli(pod.shared_cpu_request?.0 / pod.containers.max(1)))),
+        )
+    }
+
+    fn request_with(&self, shared: Option<Milli>) -> Option<Milli> {
+        self.cpu_request.into_iter().chain(shared).reduce(|own, shared| Milli(own.0.saturating_add(shared.0)))
+    }
     pub fn title(&self) -> String {
         self.pod
             .as_ref()

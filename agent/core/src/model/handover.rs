@@ -23,6 +23,7 @@ pub struct Handover {
 pub enum HandedCause {
     Hungry { cores: f64 },
     Protected,
+    Starting,
     Harm { victim: Id, waiting: f64, threshold: f64 },
     Request { victim: Id, got: f64, request: f64 },
 }

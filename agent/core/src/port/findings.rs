@@ -55,6 +55,16 @@ pub enum Notice {
     MemoryEvent(CgroupPath),
     /// It met a limit on tasks.
     ForkRefused(CgroupPath),
+    /// It may have got its first task, or lost its last.
+    Occupancy(CgroupPath),
+}
+
+/// Whether a cgroup has tasks, in it or below.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Occupancy {
+    Empty,
+    /// How long after the boot the oldest started, unless they are outside the agent's pid namespace.
+    Since(Option<std::time::Duration>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

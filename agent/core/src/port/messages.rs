@@ -1,6 +1,6 @@
 //! What the engine is told unasked, and what it has done without waiting for a result.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use log::Level;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ pub enum Event {
     Stop,
     /// Follows [`Action::LookUp`], and comes again whenever Kubernetes has news of the container.
     Identified(Id, Identity),
+    /// Follows [`Action::AwaitReadiness`].
+    BecameReady(Id),
     /// A source has failed, or with no problem, has answered again.
     SourceChanged(Source, Option<Problem>),
     /// The files that [`super::Host::unit_files`] did not have at once.
@@ -52,6 +54,8 @@ pub enum Action {
     Note(Id, Option<String>),
     /// Asks a container's source about it, until that answers or the cgroup is closed.
     LookUp(Id, ContainerId),
+    /// Asks systemd or a runtime whether a workload has started up, for so long at most. A pod's comes with its identity.
+    AwaitReadiness(Id, CgroupPath, Duration),
     /// Says where to watch the node's pods from now on, if anywhere.
     WatchPods(Option<Kubernetes>),
     Close(Id),

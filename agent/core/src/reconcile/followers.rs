@@ -26,7 +26,8 @@ impl Reconciler {
         let granted = |leader: &Cgroup| Some(self.knobs[leader.id].in_force.quota?.min(leader.spec.limit?));
         let without_cgflex = |leader: &Cgroup| {
             let original = || self.knobs[leader.id].ledger.entry.knobs.get(&Knob::CpuMax)?.original.bandwidth();
-            leader.owners_quota.or_else(original)?.cores()
+            let had = leader.owners_quota.or_else(original)?.cores();
+            had.or(leader.is_sandbox().then_some(own))
         };
         let cores = match layout::is_pod(&follower.path) {
             true => pods_cores(own, leaders.filter_map(|leader| without_cgflex(leader).zip(granted(leader)))),

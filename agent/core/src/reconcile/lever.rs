@@ -24,9 +24,10 @@ impl Knobs {
         }
         let ruled = fixed.get(&Knob::CpuWeight).and_then(|weight| weight.bound().amount());
         let is_pod = layout::is_pod(path);
+        let (is_kubelets, is_class) = (layout::is_kubelets(path), layout::is_qos_class(path));
         let is_only_for_protection =
-            !(spec.terms.is_some() || is_pod || cgroup.is_created || policy.config.host.manages_parents);
-        if (layout::is_kubelets(path) && !is_pod) || (is_only_for_protection && !policy.protects()) {
+            is_class || !(spec.terms.is_some() || is_pod || cgroup.is_created || policy.config.host.manages_parents);
+        if (is_kubelets && !is_pod && !is_class) || (is_only_for_protection && !policy.protects()) {
             return ruled.or(found.bound().amount()).map(Lever::fixed);
         }
         let weight = ruled
@@ -35,13 +36,13 @@ impl Knobs {
         // A runtime or kubelet could not change the weight of a cgroup that is idle. A runtime that has set none writes
         // none unless it is asked to, and protected work is worth that.
         let is_runtimes = ruled.is_none() && layout::container_digits(path).is_some();
-        let has_other_writer = is_pod || (is_runtimes && (weight != DEFAULT_WEIGHT || !policy.protects()));
+        let has_other_writer = is_kubelets || (is_runtimes && (weight != DEFAULT_WEIGHT || !policy.protects()));
         let has_free_knob = pass.found.contains_key(&Knob::CpuIdle) && !fixed.contains_key(&Knob::CpuIdle);
         Some(Lever {
             weight,
             least,
             // The scheduler of Kubernetes would count a higher weight as a higher request.
-            most: if is_pod { weight } else { MOST_WEIGHT },
+            most: if is_kubelets { weight } else { MOST_WEIGHT },
             may_idle: has_free_knob && least == 1 && !has_other_writer,
             is_only_for_protection,
         })

@@ -5,7 +5,7 @@ use crate::{
     inventory::{Cgroup, Inventory},
     model::{Change, GuardReason, Kind, Knob, Value, Values},
     port::{Action, Context, Decision},
-    tuner::{Adjustment, Proposal, Tuner},
+    tuner::{Adjustment, Proposal, Reason, Tuner},
 };
 
 impl Reconciler {
@@ -67,6 +67,11 @@ fn reason_for(
     let is_share = matches!(knob, Knob::CpuWeight | Knob::CpuIdle);
     let tuned = tuner.share(cgroup.id).filter(|_| is_share);
     match (pass.purpose, knob, cgroup.spec.settings.get(&knob)) {
+        (Purpose::Tuning(Proposal { reason: Reason::Room, .. }) | Purpose::Routine, Knob::CpuMax, Some(setting))
+            if cgroup.spec.is_starting() && !pass.drifted.contains(&knob) =>
+        {
+            (Reason::Starting.label(), setting.reason.clone())
+        }
         (Purpose::Tuning(Proposal { adjustment, reason, subject, .. }), ..)
             if if let Adjustment::Quota(_) = adjustment { knob == Knob::CpuMax } else { is_share } =>
         {

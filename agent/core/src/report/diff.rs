@@ -65,6 +65,7 @@ fn settings_of_host(config: &Config) -> Settings {
         ("tuning.tolerated_wait", format!("{tolerated_wait:?}")),
         ("tuning.return_after", format!("{return_after:?}")),
         ("kubernetes", config.kubernetes.is_some().to_string()),
+        ("kubernetes.events", config.kubernetes.as_ref().is_some_and(|it| it.events).to_string()),
     ];
     values.map(|(key, value)| (key, Some(value))).into()
 }
@@ -78,6 +79,7 @@ fn settings_of_cgroup(assignments: &Assignments, path: &CgroupPath) -> Settings 
         ("cpu.mode", spec.mode.map(|mode| mode.to_string())),
         ("cpu.request", spec.request.map(|it| it.to_string())),
         ("cpu.limit", spec.limit.map(|it| it.to_string())),
+        ("cpu.startup_limit", spec.startup.map(|it| it.to_string())),
         ("cpu.credit", spec.terms.and_then(|terms| terms.credit).map(|credit| format!("{credit:?}"))),
         ("cpu.priority", when(spec.priority != 0, &spec.priority.to_string())),
         ("cpu.demote", spec.terms.map(|_| (!spec.keeps_weight).to_string())),

@@ -192,6 +192,7 @@ fn giving_way(status: &Status, cgroup: &CgroupStatus, cause: Cause) -> Vec<Strin
         let weight = cpu.demoted_for.as_deref().map(|reason| {
             let why = match reason {
                 "debt" => "because it is hungry",
+                "startup" => "because it is starting",
                 "request" => "so that a neighbour gets its request",
                 _ => "because a higher rank waited behind it",
             };

@@ -15,6 +15,7 @@ pub mod protection;
 pub mod review;
 pub mod selection;
 pub mod shares;
+mod startup;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -71,6 +72,9 @@ pub struct Spec {
     pub claim: Claim,
     pub kill_to_fit: bool,
     pub on_conflict: OnConflict,
+    pub startup: Option<config::Startup>,
+    /// During a start-up loan, the spec that follows it. That is all that systemd and a stop know of.
+    pub after_startup: Option<Arc<Spec>>,
 }
 
 impl Spec {
@@ -86,6 +90,9 @@ impl Spec {
     /// What an elastic cgroup's `cpu.max` is while nothing tunes it. With the hard limit it is no worse off than with no
     /// agent, but that would be more than its owner allows, or than its credit does.
     pub fn untuned_quota(&self) -> Option<Value> {
+        if let Some(after) = &self.after_startup {
+            return after.untuned_quota().or(self.settings.get(&Knob::CpuMax).map(|setting| setting.value));
+        }
         let terms = self.terms?;
         let is_bounded = self.inherits || terms.credit.is_some();
         Some(Value::quota(if is_bounded { terms.request } else { terms.limit }, terms.period))
@@ -94,6 +101,7 @@ impl Spec {
     /// The most that a limiting knob may hold, if the rule decides that.
     pub fn ceiling(&self, knob: Knob) -> Option<Value> {
         match (knob, self.terms) {
+            _ if let Some(after) = &self.after_startup => after.ceiling(knob),
             (Knob::CpuMax, _) if self.inherits => None,
             (Knob::CpuMax, Some(terms)) => Some(Value::quota(terms.limit, terms.period)),
             _ => self.settings.get(&knob).filter(|_| knob.is_limit()).map(|setting| setting.value),
@@ -106,6 +114,10 @@ impl Spec {
         knob == Knob::MemoryHigh
             && self.ceiling(knob) != Some(value)
             && (is_awaited(knob) || is_awaited(Knob::MemoryMax))
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.after_startup.is_some()
     }
 
     /// The bytes in a protecting knob; zero if it is not set.
@@ -130,10 +142,11 @@ pub struct Owner {
 pub fn resolve(rule: &Rule, config: &Config, owner: Owner) -> (Spec, Vec<Diagnostic>) {
     let mut spec =
         Spec { inherits: matches!(rule.cpu.request, Some(Request::Inherit | Request::Pod)), ..Spec::default() };
-    (spec.on_conflict, spec.is_protected) = (rule.on_conflict, rule.protect);
+    (spec.on_conflict, spec.is_protected, spec.startup) = (rule.on_conflict, rule.protect, rule.cpu.startup);
     spec.is_inherited = rule.cpu.request == Some(Request::Inherit);
     let mut findings = Findings { lines: &rule.lines, diagnostics: Vec::new() };
     cpu::resolve(&rule.cpu, config, owner, &mut spec, &mut findings);
+    startup::review(&rule.cpu, config, &spec, &mut findings);
     memory::resolve(&rule.memory, config, &mut spec, &mut findings);
     io::resolve(rule, &config.disks, &mut spec, &mut findings);
     (spec, findings.diagnostics)

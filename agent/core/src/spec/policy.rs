@@ -29,8 +29,9 @@ pub struct Facts<'a> {
     pub owners_quota: Option<Bandwidth>,
     /// Whether the agent runs in the cgroup, or below it.
     pub contains_the_agent: bool,
-    /// The quota that its owner set on crun's inner cgroup.
-    pub inner_quota: Option<Bandwidth>,
+    /// The quota that its owner set on crun's inner cgroup, or on a sandbox's pod.
+    pub companions_quota: Option<Bandwidth>,
+    pub is_starting: bool,
     /// How many CPUs its cpuset leaves it, if that is known.
     pub cpus: Option<u64>,
     pub container: Option<&'a Container>,
@@ -101,8 +102,12 @@ impl Policy {
         let mut policy = Self { texts, config, specs, exact, above_exact, patterns, selection, protects };
         for (index, rule) in policy.config.rules.iter().enumerate() {
             let (spec, found) = spec::resolve(rule, &policy.config, Owner::default());
-            policy.specs.push(Arc::new(spec));
-            diagnostics.extend(found);
+            let spec = Arc::new(spec);
+            policy.specs.push(match rule.cgroup.exact() {
+                Some(path) => pods::sparing_the_node(spec, rule, path),
+                None => spec,
+            });
+            diagnostics.extend(found.into_iter().chain(pods::review(rule)));
             if rule.selector.is_some() {
                 policy.selection.add(&rule.cgroup, index);
                 continue;
@@ -160,7 +165,10 @@ impl Policy {
         else {
             return Choice::Rule(by_path);
         };
-        let selected = self.selection.first(&self.config.rules, path, source, identity.container());
+        let (container, limits) = (identity.container(), |rule| self.sets_anything(rule));
+        let is_systems = container.and_then(Container::system_pod).is_some();
+        let by_path = by_path.filter(|rule| !is_systems || self.names(*rule, path) || !limits(*rule));
+        let selected = self.selection.first(&self.config.rules, path, source, container, limits);
         let selected = selected.filter(|selected| by_path.is_none_or(|by_path| *selected < by_path));
         match identity {
             Identity::Known(_) => Choice::Rule(selected.or(by_path)),
@@ -197,22 +205,30 @@ impl Policy {
         }
         let is_in_pod = layout::pod_of(path).is_some();
         if !is_in_pod && (facts.owners_quota.is_none() || !self.specs[index].inherits) {
-            return self.specs[index].clone();
+            let spec = pods::sparing_the_node(self.specs[index].clone(), rule, path);
+            return self.with_startup(spec, Owner::default(), facts);
         }
         if facts.container.and_then(Container::exclusive_cpus).is_some_and(|cpus| facts.cpus == Some(cpus)) {
             return Arc::new(pods::fit(Spec::default(), facts.container));
         }
         let relax = facts.container.and_then(|it| it.pod.as_deref()).map_or(Ok(None), pods::annotated_relax);
         let owner = Owner {
-            quota: facts.owners_quota.map(|own| facts.inner_quota.map_or(own, |inner| own.lower(inner))),
-            request: facts.container.and_then(|container| container.cpu_request),
+            quota: facts.owners_quota.map(|own| facts.companions_quota.map_or(own, |other| own.lower(other))),
+            request: facts.container.and_then(Container::highest_request),
             relax: relax.clone().unwrap_or_default(),
         };
         let mut spec = spec::resolve(rule, &self.config, owner).0;
         spec.warning = relax.err().or(spec.warning);
+        let spec = Arc::new(if is_in_pod { pods::fit(spec, facts.container) } else { spec });
+        let mut spec = self.with_startup(pods::sparing_the_node(spec, rule, path), owner, facts);
         let is_below_owner = rule.cpu.request == Some(Request::Pod) || owner.quota != facts.owners_quota;
-        spec.resting = facts.owners_quota.filter(|_| is_below_owner && spec.mode.is_some());
-        Arc::new(if is_in_pod { pods::fit(spec, facts.container) } else { spec })
+        Arc::make_mut(&mut spec).resting = facts.owners_quota.filter(|_| is_below_owner && spec.mode.is_some());
+        spec
+    }
+
+    fn with_startup(&self, spec: Arc<Spec>, owner: Owner, facts: Facts) -> Arc<Spec> {
+        let starting = facts.is_starting.then(|| spec.while_starting(owner, self.config.machine.cpus));
+        starting.flatten().map_or(spec, Arc::new)
     }
 
     pub fn protects(&self) -> bool {
@@ -237,6 +253,7 @@ impl Policy {
     pub fn sets_anything(&self, rule: usize) -> bool {
         self.specs[rule].mode.is_some()
             || !self.specs[rule].settings.is_empty()
+            || self.specs[rule].startup.is_some()
             || self.config.rules[rule].io.sets_anything()
     }
 
@@ -256,7 +273,8 @@ impl Policy {
     pub fn first_to_need(&self, controller: Controller) -> Option<&Rule> {
         let needs = |(rule, spec): &(&Rule, &Spec)| {
             spec.settings.keys().any(|knob| knob.controller() == controller)
-                || (controller == Controller::Cpu && (spec.mode.is_some() || spec.is_protected))
+                || (controller == Controller::Cpu
+                    && (spec.mode.is_some() || spec.is_protected || spec.startup.is_some()))
                 || (controller == Controller::Io && rule.io.sets_anything())
         };
         self.rules().find(needs).map(|(rule, _)| rule)

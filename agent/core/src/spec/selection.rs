@@ -1,6 +1,6 @@
 //! The rules that choose containers by name or label, and what can be wrong with them.
 
-use super::config::{Config, MOST_DIAGNOSTICS, Pattern, Rule, Scope, Scopes};
+use super::config::{Config, MOST_DIAGNOSTICS, Pattern, Rule, Scope, Scopes, Selector};
 use crate::model::{CgroupPath, Container, Diagnostic, Problem, Severity, Source, layout};
 
 /// Where each source's containers commonly are.
@@ -29,16 +29,23 @@ impl Selection {
     }
 
     /// The first that may be for the container at `path`. Without `container`, names and labels are not looked at.
+    /// A rule that `limits` passes over the system's pods unless it names them.
     pub fn first(
         &self,
         rules: &[Rule],
         path: &CgroupPath,
         source: Source,
         container: Option<&Container>,
+        limits: impl Fn(usize) -> bool,
     ) -> Option<usize> {
         let passes = |index: usize| {
-            let selector = rules[index].selector.as_ref();
-            selector.is_some_and(|it| it.may_select(source) && container.is_none_or(|container| it.selects(container)))
+            rules[index].selector.as_ref().is_some_and(|it| {
+                it.may_select(source)
+                    && container.is_none_or(|container| it.selects(container))
+                    && container
+                        .and_then(Container::system_pod)
+                        .is_none_or(|pod| it.names_system_pod(pod) || !limits(index))
+            })
         };
         self.rules.iter().filter(|(index, _)| passes(*index)).find_map(|(_, scope)| scope.first_to_match(path))
     }
@@ -51,6 +58,14 @@ impl Selection {
     pub fn may_match_below(&self, path: &CgroupPath) -> bool {
         !self.rules.is_empty() && layout::container_digits(path).is_none() && self.all.may_match_below(path)
     }
+}
+
+fn may_lie_in_a_pod(pattern: &Pattern) -> bool {
+    let text = pattern.to_string();
+    let top = text.split('/').nth(1).unwrap_or_default();
+    text.contains("kube") && text.contains("pods")
+        || top.contains("**")
+        || (top.contains('*') && text.matches('/').count() > 1)
 }
 
 /// `by_path` holds the patterns of the rules that have no selector.
@@ -74,15 +89,25 @@ pub fn review(config: &Config, by_path: &Scopes) -> Vec<Diagnostic> {
             report(Severity::Error, "create", "cgflex cannot create a container".to_owned(), "remove create");
         }
         if selector.needs_pod && config.kubernetes.is_none() {
-            let key = first_of(&["pod.namespace", "pod.name", "pod.labels"]).unwrap_or("cpu.request");
+            let key = first_of(&Selector::POD_KEYS).unwrap_or("cpu.request");
             let cause = "needs the Kubernetes API, which is called only if there is a [kubernetes] section";
             report(Severity::Error, key, cause.to_owned(), "add a line that says [kubernetes]");
+        }
+        if let Some(path) = rule.cgroup.excluded.iter().find(|it| selector.needs_pod && !may_lie_in_a_pod(it)) {
+            let cause = format!("takes the paths of cgroups, and no pod's container is at {path}");
+            let namespace = path.to_string().split('/').nth(1).unwrap_or_default().to_owned();
+            report(
+                Severity::Error,
+                "exclude",
+                cause,
+                &format!("for a namespace, write pod.exclude_namespace = {namespace:?}"),
+            );
         }
         if selector.needs_pod && !selector.may_select(Source::Kubernetes) {
             let cause = "is for Docker and Podman, and the containers of a pod have none";
             report(Severity::Error, "container.labels", cause.to_owned(), "use pod.labels");
         }
-        if let Some(key) = first_of(&["cpu.weight", "cpu.shares", "cpu.demote"]).filter(|_| selector.needs_pod) {
+        if let Some(key) = first_of(&["cpu.weight", "cpu.shares", "cpu.revocable"]).filter(|_| selector.needs_pod) {
             let cause = "has no effect on pods, whose weights are kubelet's";
             report(Severity::Warning, key, cause.to_owned(), "remove it");
         }

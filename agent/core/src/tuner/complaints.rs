@@ -34,7 +34,12 @@ impl Tuner {
             let rank = member.rank();
             let takes = |(other, is_demoted): &&(Rank, bool)| *other > rank || !is_demoted;
             let kind_of = |(other, _): &(Rank, bool)| if other.is_set_above(rank) { Kind::Hungry } else { other.kind };
-            let taker = takers.iter().filter(takes).map(kind_of).min().unwrap_or(Kind::Service);
+            let taker = takers
+                .iter()
+                .filter(takes)
+                .map(kind_of)
+                .min_by_key(|it| (!it.has_no_end_in_sight(), *it))
+                .unwrap_or(Kind::Service);
             let (latest, is_demoted) = (member.latest, member.is_demoted());
             // Those with no request have the reserve between them.
             let (request, used) =
@@ -103,7 +108,7 @@ impl Tuner {
             // Lower ranks give way first, so it does not answer for what they cause.
             let waiting = culprits.iter().filter(|(_, it, _)| it.rank() >= member.rank()).map(|(.., it)| it).sum();
             // One in doubt may yet be a service, which a recall would leave with a backlog.
-            let is_certain = member.kind() == Kind::Hungry || victim.rank().is_set_above(member.rank());
+            let is_certain = member.kind().has_no_end_in_sight() || victim.rank().is_set_above(member.rank());
             let may_be_demoted = is_certain || !member.habit.sleeps();
             let is_grave = is_certain && waiting > tolerated;
             let threshold = if is_grave || member.kind() == Kind::Service { 1.0 } else { P.noticeable } * tolerated;

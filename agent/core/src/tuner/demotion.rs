@@ -55,7 +55,7 @@ impl Demotion {
             _ if self.is_for_a_request() => 0.0,
             Kind::Service => 1.0,
             Kind::Doubtful => 0.5,
-            Kind::Hungry => 0.0,
+            Kind::Hungry | Kind::Starting => 0.0,
         };
         1.0 + trust * (self.full_pace.clamp(1.0, P.fastest_pace) - 1.0)
     }
@@ -64,7 +64,7 @@ impl Demotion {
     fn least_kept(&self) -> f64 {
         let odds = |share: f64| share / (1.0 - share).max(f64::EPSILON);
         let needed = self.full_share * P.margin / self.full_pace;
-        let is_owed = self.taker == Kind::Hungry && !self.is_for_a_request();
+        let is_owed = self.taker.has_no_end_in_sight() && !self.is_for_a_request();
         if is_owed { (odds(needed) / odds(self.full_share)).min(1.0) } else { 0.0 }
     }
 
@@ -113,7 +113,7 @@ impl Member {
 
     /// Whether it is to be demoted ahead of any harm.
     pub fn gives_way_unasked(&self) -> bool {
-        self.kind() == Kind::Hungry && self.loan.is_some() && self.entitlement.may_be_demoted
+        self.kind().has_no_end_in_sight() && self.loan.is_some() && self.entitlement.may_be_demoted
     }
 
     /// What its own low weight cost it is nobody else's doing, so that is forgotten when it stops giving way.

@@ -3,7 +3,7 @@
 use super::{Id, Tuner};
 use crate::{
     inventory::{Cgroup, Change, Inventory, Tracking},
-    model::{CgroupPath, ENOUGH, layout},
+    model::{CgroupPath, ENOUGH},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,6 +13,8 @@ pub struct Entitlement {
     pub parent: Option<Id>,
     /// The cores that giving way never takes from it.
     pub request: Option<f64>,
+    /// The cores of those that are its own, and those that its pod asks for on behalf of all its containers.
+    pub shares_request: Option<(f64, f64)>,
     /// Whether others give way so that it gets them.
     pub claims_request: bool,
     /// In cores.
@@ -20,6 +22,7 @@ pub struct Entitlement {
     pub priority: i8,
     pub protected: bool,
     pub revocable: bool,
+    pub is_starting: bool,
     /// Whether its weight, or a parent's, may be lowered when it gives way.
     pub may_be_demoted: bool,
     /// Whether it gives way to protected work even if it does not borrow.
@@ -76,12 +79,17 @@ fn entitlement(cgroup: &Cgroup, inventory: &Inventory) -> Entitlement {
     // No recall could deliver more than its CPUs.
     let request = owed.filter(|cores| *cores > 0.0).map(|cores| cores.min(cpus.unwrap_or(cores)));
     let claims_request = request.is_some() && !spec.claim.revocable && (spec.heeds_only_requests || !spec.is_inherited);
-    let is_daemon = layout::is_host_daemon(path);
+    let shares_request = cgroup.identity.container().filter(|_| spec.heeds_only_requests).and_then(|it| {
+        let shared = it.pod.as_ref().filter(|pod| pod.containers > 1)?.shared_cpu_request?;
+        Some((it.cpu_request.unwrap_or_default().as_f64(), shared.as_f64()))
+    });
     let yields_to_protected = inventory.yields_to_protected(cgroup);
     Entitlement {
         path: path.clone(),
         parent: cgroup.parent,
         request,
+        shares_request,
+        is_starting: spec.is_starting(),
         claims_request,
         limit: spec.limit.into_iter().chain(cpus).reduce(f64::min),
         priority: specs.find(|spec| spec.request.is_some()).map_or(0, |spec| spec.priority),
@@ -89,7 +97,7 @@ fn entitlement(cgroup: &Cgroup, inventory: &Inventory) -> Entitlement {
         revocable: spec.claim.revocable,
         may_be_demoted: !spec.keeps_weight && (spec.terms.is_some() || yields_to_protected),
         yields_to_protected,
-        is_daemon: is_daemon || cgroup.holds_the_agent,
+        is_daemon: cgroup.is_daemon(),
         is_outweighed: claims_request && outlook.assured.zip(request).is_some_and(|(sure, owed)| sure < ENOUGH * owed),
         is_confined: cpus.is_some(),
         shares_quota: !outlook.shared_quotas.is_empty(),

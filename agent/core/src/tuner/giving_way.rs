@@ -47,7 +47,10 @@ impl Tuner {
             let Some(mut demotion) = self.members.get_mut(&id).map(|member| member.demotion.take()) else { continue };
             let member = &self.members[&id];
             let is_hungry = member.gives_way_unasked();
-            let hunger = Reason::Hungry { cores: member.cores(now) };
+            let hunger = match member.kind() {
+                Kind::Starting => Reason::Starting,
+                _ => Reason::Hungry { cores: member.cores(now) },
+            };
             let ending = demotion.as_mut().and_then(|demotion| self.review(demotion, member, now));
             if let Some((ending, ended)) = ending.zip(demotion.take_if(|_| ending.is_some())) {
                 let stays = is_hungry && ended.cause.victim().is_some() && now - member.active_at < P.rest_seconds;

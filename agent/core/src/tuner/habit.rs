@@ -16,7 +16,16 @@ pub enum Kind {
     Hungry,
     /// It is flat out with no standing left, but not yet for long, and its threads have slept lately.
     Doubtful,
+    /// It has a start-up loan. No habit makes it so.
+    Starting,
     Service,
+}
+
+impl Kind {
+    /// Whether it is known to take all that it is given for longer than a burst.
+    pub fn has_no_end_in_sight(self) -> bool {
+        matches!(self, Self::Hungry | Self::Starting)
+    }
 }
 
 /// The names are public.

@@ -8,6 +8,7 @@ impl Reason {
         Some(match self {
             Self::Hungry { cores } => HandedCause::Hungry { cores },
             Self::Protected => HandedCause::Protected,
+            Self::Starting => HandedCause::Starting,
             Self::Harm { victim, waiting, threshold } => HandedCause::Harm { victim, waiting, threshold },
             Self::Request { victim, got, request } => HandedCause::Request { victim, got, request },
             _ => return None,
@@ -19,6 +20,7 @@ impl From<HandedCause> for Reason {
     fn from(cause: HandedCause) -> Self {
         match cause {
             HandedCause::Hungry { cores } => Self::Hungry { cores },
+            HandedCause::Starting => Self::Starting,
             HandedCause::Protected => Self::Protected,
             HandedCause::Harm { victim, waiting, threshold } => Self::Harm { victim, waiting, threshold },
             HandedCause::Request { victim, got, request } => Self::Request { victim, got, request },

@@ -164,7 +164,12 @@ impl Member {
     }
 
     pub fn kind(&self) -> Kind {
-        if self.called_until.is_some() || self.entitlement.protected { Kind::Service } else { self.habit.kind() }
+        match self.entitlement {
+            Entitlement { protected: true, .. } => Kind::Service,
+            Entitlement { is_starting: true, .. } => Kind::Starting,
+            _ if self.called_until.is_some() => Kind::Service,
+            _ => self.habit.kind(),
+        }
     }
 
     pub fn rank(&self) -> Rank {

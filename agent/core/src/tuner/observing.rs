@@ -23,6 +23,7 @@ impl Tuner {
             let latest = Activity { used, ..activities.get(id).copied().unwrap_or_default() };
             member.observe(span, latest, usage.total, sample.cpus);
         }
+        self.divide_shared_requests(span.now);
         if let Some(delays) = &sample.delays {
             let squeezes: Vec<_> = sample.squeezes.iter().flat_map(|squeeze| self.blame(squeeze, span.now)).collect();
             delays.iter().chain(&squeezes).for_each(|delay| self.note_delay(delay, span));
@@ -32,6 +33,20 @@ impl Tuner {
             let hungry = self.watched().filter(|(_, member)| member.kind() == Kind::Hungry);
             let spare = self.idle_cores + hungry.map(|(_, member)| member.latest.used).sum::<f64>();
             self.spare_share.add(span, span.elapsed * spare / sample.cpus);
+        }
+    }
+
+    /// What a pod requests as a whole goes to its containers by how much each wants.
+    fn divide_shared_requests(&mut self, now: f64) {
+        let sharing = self.watched().filter_map(|(id, member)| {
+            let (own, shared) = member.entitlement.shares_request?;
+            let wanted = (member.cores(now).max(member.latest.demand()) - own).max(P.busy_cores);
+            Some((id, member.entitlement.path.parent(), own, shared, wanted))
+        });
+        let sharing = Vec::from_iter(sharing);
+        for (id, pod, own, shared, wanted) in &sharing {
+            let together: f64 = sharing.iter().filter(|it| it.1 == *pod).map(|it| it.4).sum();
+            self.members.entry(*id).and_modify(|it| it.entitlement.request = Some(own + shared * wanted / together));
         }
     }
 
@@ -93,6 +108,7 @@ impl Tuner {
         for (caller, backend, _) in pairs {
             let calls = self.members.get(&caller).zip(self.members.get(&backend)).is_some_and(|(client, server)| {
                 client.habit.kind() == Kind::Service
+                    && !client.entitlement.is_starting
                     && client.depends_on(backend, span.now)
                     && server.woken_by.of(caller, span.now) > P.noticeable * client.woken_by.of(backend, span.now)
             });
@@ -105,7 +121,11 @@ impl Tuner {
     /// Of two that are flat out together, the one whose threads stopped sleeping first is taken to hold the other back.
     fn follow_habits(&mut self, span: Span, cpus: f64) {
         let surplus = |(id, member): (Id, &Member)| {
-            let ease = if member.habit.kind() == Kind::Service { member.habit.trace_of_ease } else { f64::MIN };
+            let ease = if member.habit.kind() == Kind::Service && !member.entitlement.is_starting {
+                member.habit.trace_of_ease
+            } else {
+                f64::MIN
+            };
             let cores = member.latest.used - P.margin * member.request();
             (member.habit.is_flat_out && cores > 0.0).then_some((id, ease, cores))
         };
@@ -125,6 +145,10 @@ impl Tuner {
                 member.gives_way() || member.loan.as_ref().is_some_and(|loan| loan.restraint().is_some());
             let is_held_back = is_crowded_out || (is_restrained && member.habit.kind() == Kind::Service);
             member.habit.observe(span, latest, member.used.at(span.now), Room { most: room, slack, is_held_back });
+            // A start is flat out by nature, and says nothing of what follows it.
+            if member.entitlement.is_starting {
+                member.habit.standing = member.habit.standing.max(0.0);
+            }
         }
     }
 }

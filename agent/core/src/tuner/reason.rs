@@ -11,6 +11,8 @@ pub enum Reason {
     Hungry {
         cores: f64,
     },
+    /// It has a start-up loan, and a sibling ranks above it.
+    Starting,
     /// It is hungry no longer.
     AtEase,
     /// It is protected, or holds a cgroup that is.
@@ -100,6 +102,7 @@ impl Reason {
             Self::Room | Self::Unopposed | Self::AtEase | Self::HostSpare { .. } => "room",
             Self::Hungry { .. } | Self::OwnRequestPassed { .. } => "debt",
             Self::Protected => "protect",
+            Self::Starting => "startup",
             Self::NeighboursChanged(label) => label,
             Self::Harm { .. } => "harm",
             Self::HarmEased { .. } | Self::RequestMet { .. } => "harm_eased",
@@ -129,7 +132,10 @@ impl Reason {
             Self::Hungry { cores } => {
                 format!("it is hungry: its work never runs out, and it uses {cores:.2} cores beside a higher rank")
             }
-            Self::AtEase => "it is hungry no longer: its threads sleep, or a service calls it".to_owned(),
+            Self::Starting => "it is starting, and meanwhile ranks below services".to_owned(),
+            Self::AtEase => {
+                "it is hungry no longer: it has started, its threads sleep, or a service calls it".to_owned()
+            }
             Self::Protected => "it is protected, so it comes before its siblings".to_owned(),
             Self::NeighboursChanged(_) => {
                 "the cause stands, but the cgroups that it competes with have changed".to_owned()

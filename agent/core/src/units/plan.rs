@@ -11,7 +11,11 @@ use crate::{
 
 /// What systemd keeps for an elastic cgroup in place of the quota of the moment.
 pub fn hard_limit(spec: &Spec) -> Option<(Knob, Value)> {
-    spec.terms.map(|terms| (Knob::CpuMax, Value::quota(terms.limit, terms.period)))
+    spec.after_startup
+        .as_deref()
+        .unwrap_or(spec)
+        .terms
+        .map(|terms| (Knob::CpuMax, Value::quota(terms.limit, terms.period)))
 }
 
 /// What to tell systemd, and the entry that must be journalled first. `fixed` are the limits that it should keep,

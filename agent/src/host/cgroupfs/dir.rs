@@ -35,6 +35,7 @@ pub struct CgroupDir {
     pub id: Id,
     /// As it was opened: its user, and whether others may write to it too.
     pub(super) access: (u32, bool),
+    events: std::sync::OnceLock<Option<OwnedFd>>,
 }
 
 fn open_directory(parent: impl AsFd, path: &OsStr) -> nix::Result<OwnedFd> {
@@ -61,11 +62,18 @@ impl CgroupDir {
     fn from_opened(opened: nix::Result<OwnedFd>, path: CgroupPath) -> CgroupResult<Self> {
         match opened.and_then(|fd| Ok((fstat(&fd)?, fd))) {
             Ok((stat, fd)) => {
-                Ok(Self { fd: fd.into(), path, id: stat.st_ino, access: (stat.st_uid, stat.st_mode & 0o022 != 0) })
+                let access = (stat.st_uid, stat.st_mode & 0o022 != 0);
+                Ok(Self { fd: fd.into(), path, id: stat.st_ino, access, events: Default::default() })
             }
             Err(Errno::ENOENT | Errno::ENODEV | Errno::ENOTDIR) => Err(CgroupError::Gone),
             Err(errno) => Err(failure(errno, format_args!("open {path}"))),
         }
+    }
+
+    /// The kernel tells a directory's watch of a change to that file only while the file's inode is in memory.
+    pub fn keep_events_open(&self) {
+        self.events
+            .get_or_init(|| openat(&self.fd, "cgroup.events", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok());
     }
 
     /// `self` is the root. Tells whether the cgroup is new.

@@ -1,8 +1,11 @@
 //! Where tasks are, and where they may go.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, time::Duration};
 
-use cgflex_core::model::{CgroupPath, Problem, printable};
+use cgflex_core::{
+    model::{CgroupPath, Problem, printable},
+    port::Occupancy,
+};
 use nix::libc::{SCHED_DEADLINE, SCHED_FIFO, SCHED_RESET_ON_FORK, SCHED_RR, SYS_sched_getscheduler, syscall};
 use procfs::process::Process;
 
@@ -12,6 +15,8 @@ use super::{CgroupDir, Tree};
 const LEAF: &str = "exec";
 /// A search runs on the control loop, and a tenant chooses how many cgroups and threads it has.
 const MOST_LOOKED_AT: usize = 5000;
+/// The kernel lists threads in the order of their coming, so the oldest is among the first.
+const MOST_DATED: usize = 16;
 
 impl Tree {
     /// The cgroup that this process is in.
@@ -49,6 +54,14 @@ impl Tree {
     #[cfg(feature = "kubernetes")]
     pub fn count_threads(&self, top: &CgroupPath) -> usize {
         self.threads_in(top).len()
+    }
+
+    pub fn occupancy(&self, top: &CgroupPath) -> Occupancy {
+        let threads = self.threads_in(top);
+        let ticks =
+            threads.iter().take(MOST_DATED).filter_map(|id| Some(Process::new(*id).ok()?.stat().ok()?.starttime));
+        let oldest = ticks.min().map(|ticks| Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()));
+        if threads.is_empty() { Occupancy::Empty } else { Occupancy::Since(oldest) }
     }
 
     /// Gives its name and id.

@@ -132,6 +132,7 @@ impl Queue {
         }
         match name.to_str()? {
             "cgroup.subtree_control" => Some(Notice::ControllersChanged(path.clone())),
+            "cgroup.events" => Some(Notice::Occupancy(path.clone())),
             "memory.events" => Some(Notice::MemoryEvent(path.clone())),
             "pids.events" => Some(Notice::ForkRefused(path.clone())),
             "cpu.weight.nice" | "cpuset.cpus" => Some(Notice::KnobWritten(path.clone())),

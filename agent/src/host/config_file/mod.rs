@@ -55,6 +55,11 @@ impl Refused {
     }
 }
 
+/// It is in the environment of the chart's pods, so that commands run in them read the config as the agent does.
+fn chart() -> Option<config::Chart> {
+    serde_json::from_str(&std::env::var("CGFLEX_CHART").ok()?).ok()
+}
+
 fn this_machine() -> Machine {
     machine::read(Tree::find().ok().as_ref())
 }
@@ -75,10 +80,11 @@ fn on_this_host(texts: Texts) -> (Option<Policy>, Vec<Diagnostic>) {
 pub fn load(file: Option<&Path>) -> Result<Loaded, Refused> {
     let (file, text) = read_text(file)?;
     // The built-in default only observes, so it includes nothing.
-    let (texts, mut diagnostics, absent_folders) = match &file {
+    let (mut texts, mut diagnostics, absent_folders) = match &file {
         Some(file) => reading::with_includes(file, text),
         None => (text.as_str().into(), Vec::new(), Vec::new()),
     };
+    texts.chart = chart();
     let (policy, found) = on_this_host(texts);
     diagnostics.truncate(MOST_DIAGNOSTICS);
     let policy = policy.filter(|_| !diagnostics.iter().any(Diagnostic::is_error));
@@ -96,7 +102,7 @@ pub fn agent_settings(file: Option<&Path>) -> Result<config::Agent, Refused> {
 
 fn read_agent_table(file: Option<&Path>) -> Result<config::Agent, Refused> {
     let (path, text) = read_text(file)?;
-    let (config, mut diagnostics) = config::read(&text.as_str().into(), this_machine());
+    let (config, mut diagnostics) = config::read(&Texts { chart: chart(), ..text.as_str().into() }, this_machine());
     let is_about_agent = |key: &str| ["agent", "listen", "state_dir"].iter().any(|start| key.starts_with(start));
     diagnostics.retain(|diagnostic| diagnostic.key.as_deref().is_some_and(is_about_agent));
     if diagnostics.is_empty() { Ok(config.agent) } else { Err(Refused { file: path.unwrap_or_default(), diagnostics }) }

@@ -93,7 +93,7 @@ pub fn with_includes(path: &Path, main: String) -> (Texts, Vec<Diagnostic>, Vec<
             }
         }
     }
-    (Texts { main, included }, diagnostics, absent_folders)
+    (Texts { main, included, chart: None }, diagnostics, absent_folders)
 }
 
 /// In the order of their names. As in a shell, `*` passes over hidden files, which editors and kubelet leave around.

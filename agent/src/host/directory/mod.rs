@@ -2,12 +2,13 @@
 
 #[cfg(feature = "kubernetes")]
 mod pods;
+mod readiness;
 mod runtimes;
 
 use std::{cell::RefCell, env, io, sync::Arc, time::Duration};
 
 use cgflex_core::{
-    model::{Id, Problem, Source, layout::ContainerId},
+    model::{CgroupPath, Id, Problem, Source, layout::ContainerId},
     port::Event,
     report::pod_events::PodEvent,
     spec::config::Kubernetes,
@@ -30,6 +31,7 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 enum Request {
     LookUp(Id, ContainerId),
     Forget(Id),
+    AwaitReadiness(Id, CgroupPath, Duration),
     Post(PodEvent),
 }
 
@@ -61,6 +63,11 @@ impl Directory {
         _ = self.requests.send(Request::LookUp(id, container));
     }
 
+    pub fn await_readiness(&mut self, id: Id, path: CgroupPath, longest: Duration) {
+        self.asked.insert(id);
+        _ = self.requests.send(Request::AwaitReadiness(id, path, longest));
+    }
+
     pub fn forget(&mut self, id: Id) {
         if self.asked.remove(&id) {
             _ = self.requests.send(Request::Forget(id));
@@ -84,13 +91,21 @@ async fn serve(
 ) {
     let (pods_queue, mut lookups) = (Queue::default(), FxHashMap::<Id, JoinHandle<()>>::default());
     let [docker, podman] = [&runtimes::DOCKER, &runtimes::PODMAN].map(|it| runtimes::Asker::new(it, events.clone()));
+    let owners = readiness::Owners { docker: docker.clone(), podman: podman.clone(), events: events.clone() };
+    let mut starts = FxHashMap::<Id, JoinHandle<()>>::default();
     let sort_requests = async {
         while let Some(request) = requests.recv().await {
             if let Request::LookUp(id, _) | Request::Forget(id) = request {
                 pods_queue.cgroups.borrow_mut().retain(|(waiting, _)| *waiting != id);
                 lookups.remove(&id).into_iter().for_each(|lookup| lookup.abort());
             }
+            if let Request::AwaitReadiness(id, ..) | Request::Forget(id) = request {
+                starts.remove(&id).into_iter().for_each(|poll| poll.abort());
+            }
             match request {
+                Request::AwaitReadiness(id, path, longest) => {
+                    starts.insert(id, tokio::spawn(owners.clone().await_readiness(id, path, longest)));
+                }
                 Request::LookUp(id, container) => match container.source {
                     Source::Docker => {
                         _ = lookups.insert(id, tokio::spawn(docker.clone().identify(id, container.digits)))
@@ -127,6 +142,15 @@ pub async fn try_to_list(settings: &Kubernetes) -> Result<(), Problem> {
     return pods::try_to_list(settings).await;
     #[cfg(not(feature = "kubernetes"))]
     node_name(settings).map(drop)
+}
+
+/// For a node on which pods run.
+pub fn containers_out_of_sight() -> Problem {
+    Problem::new(
+        "pods run on this node, but no container's cgroup is below a pod's",
+        "check that the node uses cgroup v2, that its /sys/fs/cgroup is mounted for the agent, and that the runtime has \
+         the same cgroup driver as kubelet (for containerd, SystemdCgroup)",
+    )
 }
 
 pub fn node_name(settings: &Kubernetes) -> Result<String, Problem> {

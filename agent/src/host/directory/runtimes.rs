@@ -1,4 +1,4 @@
-//! Asks Docker or Podman for a container's name and labels. Nothing else is ever sent to their sockets.
+//! Asks Docker or Podman for a container's name, labels and health. Nothing else is ever sent to their sockets.
 
 use std::{
     io::{self, ErrorKind},
@@ -62,6 +62,34 @@ struct Inspection {
     config: InspectedConfig,
     #[serde(default)]
     is_infra: bool,
+    #[serde(default)]
+    state: InspectedState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct InspectedState {
+    health: Option<Health>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Health {
+    /// Podman leaves it empty for a container with no check.
+    #[serde(default)]
+    status: String,
+}
+
+impl Inspection {
+    fn identity(self) -> Identity {
+        let (name, labels) = (self.name.trim_start_matches('/').to_owned(), self.config.labels.unwrap_or_default());
+        let container = Container { name, labels, ..Container::default() };
+        if self.is_infra { Identity::Pause } else { Identity::Known(Arc::new(container)) }
+    }
+
+    fn is_healthy(&self) -> Option<bool> {
+        self.state.health.as_ref().filter(|it| !it.status.is_empty()).map(|it| it.status == "healthy")
+    }
 }
 
 #[derive(Deserialize)]
@@ -99,11 +127,11 @@ impl Asker {
         let (mut failure, mut wait) = (None, FIRST_RETRY);
         for tries in 1.. {
             let is_unknown = match self.ask(&digits).await {
-                Ok(Identity::Foreign) => {
+                Ok(None) => {
                     failure = None;
                     true
                 }
-                Ok(identity) => return drop(self.events.send(Event::Identified(id, identity))),
+                Ok(Some(found)) => return drop(self.events.send(Event::Identified(id, found.identity()))),
                 Err(error) => {
                     failure.get_or_insert_with(|| self.note_failure(&error));
                     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
@@ -121,7 +149,13 @@ impl Asker {
         }
     }
 
-    async fn ask(&self, digits: &str) -> Result<Identity> {
+    /// `None` if it has no health check.
+    pub async fn is_healthy(&self, digits: &str) -> Result<Option<bool>> {
+        Ok(self.ask(digits).await?.context("it has no such container")?.is_healthy())
+    }
+
+    /// `None` if the runtime has no such container.
+    async fn ask(&self, digits: &str) -> Result<Option<Inspection>> {
         let (turn, mut answer) = (self.turns.acquire().await, pin!(inspect(self.runtime, digits)));
         if let Ok(answer) = timeout(LONGEST_TURN, &mut answer).await {
             return answer;
@@ -140,23 +174,13 @@ impl Asker {
     }
 }
 
-async fn inspect(runtime: &Runtime, digits: &str) -> Result<Identity> {
+async fn inspect(runtime: &Runtime, digits: &str) -> Result<Option<Inspection>> {
     let (stream, route) = (UnixStream::connect(runtime.socket).await?, format!("{}/{digits}/json", runtime.route));
     match http_client::get(stream, "localhost", &route, MOST_BYTES).await? {
-        (StatusCode::OK, json) => identity_in(&json),
-        (StatusCode::NOT_FOUND, _) => Ok(Identity::Foreign),
+        (StatusCode::OK, json) => Ok(serde_json::from_slice(&json)?),
+        (StatusCode::NOT_FOUND, _) => Ok(None),
         (status, _) => bail!(status),
     }
-}
-
-fn identity_in(json: &[u8]) -> Result<Identity> {
-    let Inspection { name, config, is_infra } = serde_json::from_slice(json)?;
-    let (name, labels) = (name.trim_start_matches('/').to_owned(), config.labels.unwrap_or_default());
-    Ok(if is_infra {
-        Identity::Pause
-    } else {
-        Identity::Known(Arc::new(Container { name, labels, ..Container::default() }))
-    })
 }
 
 #[cfg(test)]
@@ -165,8 +189,22 @@ mod tests {
 
     #[test]
     fn a_container_may_have_no_labels_and_a_pause_container_is_none() {
-        let web = identity_in(br#"{"Name": "/web", "Config": {"Labels": null}}"#).unwrap();
+        let web = inspection(r#"{"Name": "/web", "Config": {"Labels": null}}"#).identity();
         assert_eq!(web.container(), Some(&Container { name: "web".into(), ..Container::default() }));
-        assert_eq!(identity_in(br#"{"Name": "a-infra", "Config": {}, "IsInfra": true}"#).unwrap(), Identity::Pause);
+        assert_eq!(inspection(r#"{"Name": "a-infra", "Config": {}, "IsInfra": true}"#).identity(), Identity::Pause);
+    }
+
+    #[test]
+    fn only_a_container_with_a_check_says_whether_it_is_healthy() {
+        let with = |state| inspection(&format!(r#"{{"Name": "a", "Config": {{}}, "State": {state}}}"#)).is_healthy();
+        let checked = [r#"{"Health": {"Status": "starting"}}"#, r#"{"Health": {"Status": "healthy"}}"#].map(with);
+        assert_eq!(
+            (checked, ["{}", r#"{"Health": {"Status": ""}}"#].map(with)),
+            ([Some(false), Some(true)], [None; 2])
+        );
+    }
+
+    fn inspection(json: &str) -> Inspection {
+        serde_json::from_str(json).unwrap()
     }
 }

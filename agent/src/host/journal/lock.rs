@@ -36,12 +36,7 @@ impl Lock {
 
     /// `None` if an agent holds it. Asking needs the turn, or a mere look could pass for an agent.
     pub fn agent(state_dir: &Path, _turn: &Self) -> Result<Option<Self>, Problem> {
-        let file = open(state_dir, "agent.lock")?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self { file })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(failure(&error, state_dir)),
-        }
+        Self::try_sole(state_dir, "agent.lock")
     }
 
     pub fn has_agent(state_dir: &Path) -> Result<bool, Problem> {
@@ -50,14 +45,37 @@ impl Lock {
 
     /// Says that this process will take over from the agent.
     pub fn successor(state_dir: &Path) -> Result<Self, Problem> {
-        let file = open(state_dir, "successor.lock")?;
-        file.lock_shared().map_err(|error| failure(&error, state_dir))?;
-        Ok(Self { file })
+        Self::shared(state_dir, "successor.lock")
     }
 
     pub fn has_successor(state_dir: &Path) -> bool {
         File::open(state_dir.join("successor.lock"))
             .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Says that this process will clean up after the agents, unless another such is left then.
+    pub fn sweeper(state_dir: &Path) -> Result<Self, Problem> {
+        Self::shared(state_dir, "sweeper.lock")
+    }
+
+    /// `None` while there is any sweeper. No new one begins while it is held.
+    pub fn last_sweeper(state_dir: &Path) -> Result<Option<Self>, Problem> {
+        Self::try_sole(state_dir, "sweeper.lock")
+    }
+
+    fn shared(state_dir: &Path, name: &str) -> Result<Self, Problem> {
+        let file = open(state_dir, name)?;
+        file.lock_shared().map_err(|error| failure(&error, state_dir))?;
+        Ok(Self { file })
+    }
+
+    fn try_sole(state_dir: &Path, name: &str) -> Result<Option<Self>, Problem> {
+        let file = open(state_dir, name)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self { file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(failure(&error, state_dir)),
+        }
     }
 
     /// A lock on a file that has been deleted keeps nobody out.

@@ -183,6 +183,10 @@ impl Host for Simulated<'_> {
         CpuStat::default()
     }
 
+    fn read_occupancy(&mut self, _: Id) -> Occupancy {
+        Occupancy::Since(None)
+    }
+
     fn read_vitals(&mut self) -> Vitals {
         Vitals::default()
     }

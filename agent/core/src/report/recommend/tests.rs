@@ -62,7 +62,7 @@ impl Scene {
     }
 
     fn recommend(&self, config: &str) -> Result<String, Problem> {
-        let texts = Texts { main: config.into(), included: self.included.clone() };
+        let texts = Texts { main: config.into(), included: self.included.clone(), chart: None };
         let (policy, mut status) = (Policy::from_texts(texts, MACHINE).0.unwrap(), Status::default());
         let shown = |rule: &Rule| RuleStatus {
             name: rule.name.clone(),
@@ -311,8 +311,10 @@ fn a_fragment_suits_a_host_of_any_size_and_the_next_one_keeps_its_rules() {
     scene.included = vec![("conf.d/role.toml".into(), first.clone())];
     for cpus in [1, 64] {
         let machine = Machine { cpus, millicores: 1000 * cpus, memory: cpus << 30, ..MACHINE };
-        let (policy, diagnostics) =
-            Policy::from_texts(Texts { main: OBSERVING.into(), included: scene.included.clone() }, machine);
+        let (policy, diagnostics) = Policy::from_texts(
+            Texts { main: OBSERVING.into(), included: scene.included.clone(), chart: None },
+            machine,
+        );
         let [web, hog] =
             ["web", "hog"].map(|name| spec(policy.as_ref().unwrap(), &format!("system.slice/{name}.service")));
         assert_eq!(

@@ -24,11 +24,12 @@ const MOST_RULES: usize = 10_000;
 pub fn read(texts: &Texts, machine: Machine) -> (Config, Vec<Diagnostic>) {
     let (mut config, mut diagnostics) = read_file(None, &texts.main, |mut top, groups| {
         top.get_list("include", parse_include);
-        let agent = read_agent(&mut top);
+        let agent = read_agent(&mut top, texts.chart);
         let host = read_host(&mut top, machine);
         let (floor, tuning) = (read_floor(&mut top, host), read_tuning(&mut top));
-        let kubernetes = Some(read_kubernetes(&mut top)).filter(|_| groups.file.contains_key("kubernetes"));
-        let (lines, is_blank, blank_includes) = (top.finish(), groups.is_blank(), Vec::new());
+        let kubernetes = Some(read_kubernetes(&mut top, texts.chart))
+            .filter(|_| groups.file.contains_key("kubernetes") || texts.chart.is_some());
+        let (lines, is_blank, blank_includes) = (top.finish(), groups.is_blank() && texts.chart.is_none(), Vec::new());
         let rules = groups.read(0, host);
         let disks = Default::default();
         Config { agent, machine, disks, host, floor, tuning, kubernetes, rules, is_blank, blank_includes, lines }

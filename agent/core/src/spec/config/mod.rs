@@ -33,11 +33,21 @@ pub struct Texts {
     pub main: String,
     /// Names and texts, in the order in which their rules count.
     pub included: Vec<(Arc<str>, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<Chart>,
+}
+
+/// What the Helm chart says beside the text, so that one file of rules suits its pods and any other host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chart {
+    pub port: u16,
+    /// For a text that does not say.
+    pub metrics: Detail,
 }
 
 impl From<&str> for Texts {
     fn from(main: &str) -> Self {
-        Self { main: main.to_owned(), included: Vec::new() }
+        Self { main: main.to_owned(), ..Self::default() }
     }
 }
 
@@ -177,6 +187,15 @@ pub struct Cpu {
     pub revocable: Option<bool>,
     pub priority: Option<i8>,
     pub demote: Option<bool>,
+    pub startup: Option<Startup>,
+}
+
+/// A higher hard limit from each start, until the workload is ready or the time is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{limit} for at most {longest:?}")]
+pub struct Startup {
+    pub limit: Bound<Milli>,
+    pub longest: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, net::SocketAddr, ops::RangeInclusive, path::Pat
 use strum::VariantNames;
 
 use super::{
-    Agent, Capacity, Ceiling, Cpu, DEFAULT_LISTEN, Detail, Floor, Io, Kubernetes, Lines, Machine, Memory, Mode,
-    OnConflict, Pattern, Request, Rule, Scope, Selector, Share,
+    Agent, Capacity, Ceiling, Chart, Cpu, DEFAULT_LISTEN, Detail, Floor, Io, Kubernetes, Lines, Machine, Memory, Mode,
+    OnConflict, Pattern, Request, Rule, Scope, Selector, Share, Startup,
     section::{Section, nearest},
 };
 use crate::model::{
@@ -16,6 +16,7 @@ use crate::model::{
 
 const DEFAULT_STATE_DIR: &str = "/run/cgflex";
 const DEFAULT_HISTORY_DIR: &str = "/var/lib/cgflex";
+const DEFAULT_STARTUP: Duration = Duration::from_secs(60);
 /// The kernel's ranges.
 const MOST_TASKS: u64 = 1 << 22;
 const OPERATIONS: RangeInclusive<u64> = 2..=1_000_000_000;
@@ -26,9 +27,10 @@ const NEIGHBOURS: &str = "(neighbours)";
 /// Where systemd and Docker put their workloads.
 const USUAL_NEIGHBOURS: [&str; 3] = ["*", "*.slice/*", "docker/*"];
 
-pub(super) fn read_agent(top: &mut Section) -> Agent {
-    Agent {
-        listen: top.get("agent.listen", parse_address).unwrap_or_else(default_address),
+pub(super) fn read_agent(top: &mut Section, chart: Option<Chart>) -> Agent {
+    let charts_address = chart.map(|chart| SocketAddr::from(([0u16; 8], chart.port)));
+    let agent = Agent {
+        listen: top.get("agent.listen", parse_address).or(charts_address).unwrap_or_else(default_address),
         state_dir: top
             .get("agent.state_dir", |text| parse_absolute_path(text, DEFAULT_STATE_DIR))
             .unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
@@ -36,7 +38,19 @@ pub(super) fn read_agent(top: &mut Section) -> Agent {
         history_dir: top
             .get("agent.history_dir", |text| parse_absolute_path(text, DEFAULT_HISTORY_DIR))
             .unwrap_or_else(|| DEFAULT_HISTORY_DIR.into()),
-        metrics: top.get("agent.metrics", parse_detail).unwrap_or_default(),
+        metrics: top.get("agent.metrics", parse_detail).or(chart.map(|chart| chart.metrics)).unwrap_or_default(),
+    };
+    if chart.is_some() {
+        leave_to_chart(top, "agent.listen", charts_address != Some(agent.listen));
+        leave_to_chart(top, "agent.state_dir", agent.state_dir != *DEFAULT_STATE_DIR);
+        leave_to_chart(top, "agent.history_dir", agent.history_dir != *DEFAULT_HISTORY_DIR);
+    }
+    agent
+}
+
+fn leave_to_chart(top: &mut Section, key: &'static str, differs: bool) {
+    if differs {
+        top.refuse(key, Problem::new("is the chart's to set, since its pods depend on it", "remove it"));
     }
 }
 
@@ -74,12 +88,15 @@ pub(super) fn read_tuning(top: &mut Section) -> Tuning {
     }
 }
 
-pub(super) fn read_kubernetes(top: &mut Section) -> Kubernetes {
-    Kubernetes {
+pub(super) fn read_kubernetes(top: &mut Section, chart: Option<Chart>) -> Kubernetes {
+    let kubernetes = Kubernetes {
         node: top.get("kubernetes.node", parse_node),
         kubeconfig: top.get("kubernetes.kubeconfig", |text| parse_absolute_path(text, "/etc/cgflex/kubeconfig")),
         events: top.get("kubernetes.events", parse_switch).unwrap_or(false),
-    }
+    };
+    leave_to_chart(top, "kubernetes.node", chart.is_some() && kubernetes.node.is_some());
+    leave_to_chart(top, "kubernetes.kubeconfig", chart.is_some() && kubernetes.kubeconfig.is_some());
+    kubernetes
 }
 
 /// It limits nothing, but has each container followed and its request protected.
@@ -164,7 +181,7 @@ fn read_cpu(group: &mut Section, host: Milli) -> Cpu {
     let quota = quota.map(|quota| quota.amount().map_or(Ceiling::Limit(Bound::Max), Ceiling::Quota));
     let weight = group.get("cpu.weight", parse_weight).map(Share::Weight);
     let shares = group.get("cpu.shares", parse_count).map(Share::Shares);
-    Cpu {
+    let cpu = Cpu {
         mode: group.get("cpu.mode", parse_mode),
         request: group.get("cpu.request", |text| parse_request(text, host)),
         ceiling: group.one_of([("cpu.limit", limit), ("cpu.relax", relax), ("cpu.quota", quota)]),
@@ -175,7 +192,21 @@ fn read_cpu(group: &mut Section, host: Milli) -> Cpu {
         revocable: group.get("cpu.revocable", parse_switch),
         priority: group.get("cpu.priority", parse_priority),
         demote: group.get("cpu.demote", parse_switch),
+        startup: read_startup(group, host),
+    };
+    // With no limit of the rule's to raise, it raises the owner's.
+    let inherits = cpu.startup.is_some() && (cpu.request, cpu.ceiling, cpu.mode) == (None, None, None);
+    Cpu { request: cpu.request.or(inherits.then_some(Request::Inherit)), ..cpu }
+}
+
+fn read_startup(group: &mut Section, host: Milli) -> Option<Startup> {
+    let longest = group.get("cpu.startup_for", |text| parse_time_within(text, 1000..=3_600_000));
+    if longest.is_some() {
+        group.require("cpu.startup_limit", "2");
     }
+    let parse_cores = |text: &str| at_least(parse_cpu(text, host)?, Milli(10), "0.01");
+    let limit = group.get("cpu.startup_limit", |text| parse_bound(text, parse_cores))?;
+    Some(Startup { limit, longest: longest.unwrap_or(DEFAULT_STARTUP) })
 }
 
 fn read_memory(group: &mut Section, host_memory: u64, is_for_pods: bool) -> Memory {

@@ -11,7 +11,11 @@ use super::{Lines, MOST_DIAGNOSTICS, syntax::Source};
 use crate::model::{Diagnostic, Problem, Severity};
 
 /// What the kernel, systemd, Docker and Kubernetes call the same thing.
-const OTHER_NAMES: [(&str, &str); 32] = [
+const OTHER_NAMES: [(&str, &str); 36] = [
+    ("pod.qosclass", "pod.qos"),
+    ("pod.priorityclassname", "pod.priority_class"),
+    ("pod.exclude", "pod.exclude_namespace"),
+    ("namespaces", "pod.namespace"),
     ("io.max", "io.write_limit"),
     ("io.limit", "io.write_limit"),
     ("io.rbps", "io.read_limit"),

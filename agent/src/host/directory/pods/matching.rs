@@ -9,6 +9,7 @@ use cgflex_core::model::{
 use rustc_hash::FxHashMap;
 
 use super::wire::NodePod;
+use crate::host::directory::containers_out_of_sight;
 
 /// `threads_in` counts those of a cgroup. A cgroup that is left out is not known, as a pause container never is.
 pub fn identify(
@@ -40,11 +41,7 @@ pub fn mismatch(node: &str, cgroups: &[(Id, ContainerId)], pods: &[Arc<NodePod>]
         pods.iter().any(|pod| Some(&pod.uid) == uid.as_ref() || pod.containers.contains_key(&it.digits))
     };
     if cgroups.is_empty() && pods.iter().any(|pod| pod.is_running) {
-        return Some(Problem::new(
-            format!("pods run on {node}, but no container's cgroup is below a pod's here"),
-            "check that the node uses cgroup v2, that its /sys/fs/cgroup is mounted for the agent, and that the runtime \
-             has the same cgroup driver as kubelet (for containerd, SystemdCgroup)",
-        ));
+        return Some(containers_out_of_sight());
     }
     (!cgroups.is_empty() && !cgroups.iter().any(|(_, it)| is_listed(it))).then(|| {
         Problem::new(
