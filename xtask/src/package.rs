@@ -1,5 +1,7 @@
 //! `cargo xtask package`: a `.deb` and a tarball with the same files, and what Kubernetes needs.
 
+#[cfg(test)]
+mod chart_tests;
 pub mod debian;
 
 use std::{
@@ -84,14 +86,11 @@ pub fn write(workspace: &Workspace, name: &str, content: impl AsRef<[u8]>) -> Re
     Ok(file)
 }
 
-/// The chart gets its version and its alert rules here, so that neither is kept twice.
+/// The chart's links become files.
 pub fn chart(workspace: &Workspace) -> Result<PathBuf> {
     let (scratch, file) = (tempfile::tempdir()?, workspace.target.join(format!("package/cgflex-{VERSION}.tgz")));
     let chart = scratch.path().join("cgflex");
     install(&workspace.root.join(CHART), &chart, 0o644)?;
-    install(&workspace.root.join("dashboards/alerts.yml"), &chart.join("alerts.yml"), 0o644)?;
-    let description = fs::read_to_string(chart.join("Chart.yaml"))?;
-    fs::write(chart.join("Chart.yaml"), format!("{description}version: {VERSION}\nappVersion: {VERSION}\n"))?;
     write_tarball(&file, &chart)?;
     Ok(file)
 }

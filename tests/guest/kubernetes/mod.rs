@@ -6,12 +6,37 @@ mod node;
 use std::fs;
 
 use cgflex_tests::*;
-use node::{LONG, Node, announce, as_admin, cgroups_of, create, metrics, pod, wait_for_quotas};
+use node::{
+    LONG, Node, announce, as_admin, cgroups_of, create, metrics, pod, pod_with_its_own_request, wait_for_quotas,
+};
 
-const RULE: &str =
-    "[[group]]\nname = 'elastic'\npod.labels = { elastic = 'yes' }\ncpu.request = 'inherit'\ncpu.relax = 3\n";
-const CHART: &str = "cgflex /cgflex.tgz --set hostNetwork=true --set resources.requests.cpu=500m";
+const RULES: &str = r#"
+[agent]
+metrics = "full"
+
+[[group]]
+name = "elastic"
+pod.labels = { elastic = "yes" }
+cpu.request = "inherit"
+cpu.relax = 3
+
+[[group]]
+name = "others"
+pod.namespace = "*"
+cpu.request = "pod"
+cpu.limit = 1
+
+[[group]]
+name = "kubelet"
+cgroup = "system.slice/kubelet.service"
+cpu.weight = 300
+
+[kubernetes]
+"#;
+const CHART: &str =
+    "cgflex /cgflex.tgz --disable-openapi-validation --set hostNetwork=true --set resources.requests.cpu=500m";
 const RAISED: u64 = 89_999;
+const HELD: &str = "24999 100000";
 
 type Pair = [&'static Cgroup; 2];
 
@@ -19,46 +44,106 @@ type Pair = [&'static Cgroup; 2];
 fn a_pod_is_elastic_from_helm_install_to_helm_uninstall() {
     announce("starting the node");
     let node = Node::start();
-    let web = install();
+    let [web, whole, system] = install();
+    let kubelet = &*Box::leak(Box::new(Cgroup::at("system.slice/kubelet.service")));
+    let knobs = || Vec::from_iter(whole.iter().chain(&system).chain([&kubelet]).map(|it| it.knobs()));
+    let (original, untouched) = (knobs(), system.map(Cgroup::watch));
+    a_bad_config_reaches_no_node();
+    a_good_one_does(web, whole);
+    assert_eq!(kubelet.weight(), 300);
+    assert!(untouched.iter().all(|watch| watch.writes_to("cpu.max").is_empty()), "a wildcard limits no system pod");
     borrows_and_shares_with_a_neighbour(&node, web);
+    a_hold_outlasts_a_crash(whole);
     a_rolling_update_moves_no_quota(web);
+    assert_eq!(whole[0].read("cpu.max"), HELD, "and an upgrade");
     follows_its_owner(web);
     web[0].write("cgroup.freeze", 1);
     restarts_leak_nothing();
     web[0].write("cgroup.freeze", 0);
     let web = outlasts_the_api_server(web);
 
-    announce("uninstalling");
+    announce("uninstalling while the agent is down");
+    in_the_agents_pod("pause default/web");
+    keep_the_agent_down();
+    assert_ne!(knobs(), original);
     as_admin("helm uninstall cgflex");
-    eventually(LONG, "the agent is gone", || metrics().samples.is_empty());
+    eventually(LONG, "the pod is gone", || shell("busybox pidof cgflex || true").is_empty());
     wait_for_quotas(web, 20_000);
+    assert_eq!(knobs(), original);
     assert_eq!(fs::read_dir("/run/cgflex/journal").unwrap().count(), 0);
+    assert_eq!(shell("cat /run/cgflex/overrides* 2>/dev/null | grep -c kubepods || true"), "0");
 }
 
+/// Empty while it is down.
 fn agents_pid() -> String {
-    shell("busybox pidof cgflex")
+    shell("busybox pgrep -f '^cgflex run' || true")
 }
 
-fn install() -> Pair {
+/// `kubectl exec` needs kubelet's server, which is off.
+fn in_the_agents_pod(command: &str) -> String {
+    let pid = agents_pid();
+    shell(&format!(
+        "env $(grep -z CGFLEX /proc/{pid}/environ | tr -d '\\0') nsenter -a -t {pid} /usr/bin/cgflex {command}"
+    ))
+}
+
+/// Kubelet waits longer before each restart.
+fn keep_the_agent_down() {
+    loop {
+        shell(&format!("kill -KILL {}", agents_pid()));
+        if !within(seconds(15), || !agents_pid().is_empty() && metrics().get("source_up", &[]) == Some(1.0))
+            && agents_pid().is_empty()
+        {
+            return;
+        }
+    }
+}
+
+fn install() -> [Pair; 3] {
     announce("installing");
-    let extras =
-        as_admin(&format!("helm template {CHART} --set podMonitor.enabled=true --set prometheusRule.enabled=true"));
-    assert!(extras.contains("honorLabels: true") && extras.contains("alert: CgflexThrottled"), "{extras}");
-    as_admin(&format!("helm install {CHART} --disable-openapi-validation"));
-    as_admin("kubectl wait --for=create serviceaccount/default --timeout=200s");
-    create(&[pod("web", 0.3, 0.3, 1)]);
-    let web = cgroups_of("web");
-    assert_eq!(web.map(Cgroup::quota), [0.3; 2], "by default it only observes");
+    for namespace in ["default", "kube-system"] {
+        as_admin(&format!("kubectl wait -n {namespace} --for=create serviceaccount/default --timeout=200s"));
+    }
+    as_admin(&format!("helm install {CHART} --set networkPolicy.enabled=true"));
+    let mut system = pod("dns", 0.05, 0.3, 0);
+    system["metadata"]["namespace"] = "kube-system".into();
+    create(&[pod("web", 0.3, 0.3, 1), pod_with_its_own_request("whole", 0.5), system]);
+    let pods = ["web", "whole", "dns"].map(cgroups_of);
+    assert_eq!(pods[0].map(Cgroup::quota), [0.3; 2], "by default it only observes");
     assert_eq!((metrics().value("probe_up", &[]), metrics().value("source_up", &[])), (1.0, 1.0));
     as_admin("kubectl rollout status daemonset/cgflex --timeout=200s");
+    in_the_agents_pod("doctor");
+    pods
+}
 
+fn a_bad_config_reaches_no_node() {
+    announce("trying a bad config");
+    let (generation, pid) =
+        (|| as_admin("kubectl get daemonset/cgflex -o jsonpath={.metadata.generation}"), agents_pid());
+    fs::write("/rules.toml", RULES.replace("cpu.relax", "cpu.relx")).unwrap();
+    let answer = as_admin(&format!("! helm upgrade {CHART} --wait --set-file config=/rules.toml 2>&1"));
+    assert!(answer.contains("pre-upgrade hooks failed") || answer.contains("cgflex-check"), "{answer}");
+    assert!(shell("cat /var/log/pods/*cgflex-check*/*/*.log").contains("config.toml:9: error: cpu.relx"));
+    assert_eq!((generation(), agents_pid()), ("1".to_owned(), pid));
+}
+
+fn a_good_one_does(web: Pair, whole: Pair) {
     announce("changing the config");
-    let before = agents_pid();
-    fs::write("/rule.toml", RULE).unwrap();
-    as_admin(&format!("helm upgrade {CHART} --disable-openapi-validation --set-file config=/rule.toml"));
+    fs::write("/rules.toml", RULES).unwrap();
+    as_admin(&format!("helm upgrade {CHART} --wait --set-file config=/rules.toml"));
     wait_for_quotas(web, RAISED);
-    assert_eq!(agents_pid(), before, "the running agent should have reloaded");
-    web
+    whole[0].wait_for("cpu.max", "99999 100000");
+    assert_eq!(metrics().value("cpu_request_cores", &[("cgroup", whole[0].path())]), 0.5);
+}
+
+fn a_hold_outlasts_a_crash(whole: Pair) {
+    announce("crashing");
+    in_the_agents_pod("hold default/whole --cpu 0.25");
+    whole[0].wait_for("cpu.max", HELD);
+    let before = agents_pid();
+    shell(&format!("kill -KILL {before}"));
+    eventually(LONG, "it is back", || agents_pid() != before && metrics().get("source_up", &[]) == Some(1.0));
+    assert_eq!((whole[0].read("cpu.max").as_str(), metrics().all("override", &[]).len()), (HELD, 1));
 }
 
 fn borrows_and_shares_with_a_neighbour(node: &Node, web: Pair) {
@@ -81,11 +166,12 @@ fn borrows_and_shares_with_a_neighbour(node: &Node, web: Pair) {
 }
 
 fn a_rolling_update_moves_no_quota(web: Pair) {
-    announce("replacing the agent's pod");
+    announce("upgrading");
+    wait_for_quotas(web, RAISED);
     let (before, watches) = (agents_pid(), web.map(Cgroup::watch));
     // Kubelet deletes the log with the pod.
-    shell("ln /var/log/pods/*cgflex*/*/*.log /var/log/old-agent.log");
-    as_admin("kubectl rollout restart daemonset/cgflex; kubectl rollout status daemonset/cgflex --timeout=300s");
+    shell("ln $(ls -t /var/log/pods/*/cgflex/*.log | head -n 1) /var/log/old-agent.log");
+    as_admin(&format!("helm upgrade {CHART} --wait --reuse-values --set podAnnotations.turn=second"));
     eventually(LONG, "the new agent has taken over", || {
         !agents_pid().contains(&before) && metrics().get("source_up", &[]) == Some(1.0)
     });
@@ -118,9 +204,9 @@ fn restarts_leak_nothing() {
         let journal = fs::read_dir("/run/cgflex/journal").unwrap().count();
         (cgroups, journal, metrics().all("cgroup_info", &[]).len(), metrics().value("probe_tracked_cgroups", &[]))
     };
-    // The agent's and web's containers, their two pause containers, and web's pod.
-    let at_rest = (5, 2, 2, 2.0);
-    eventually(LONG, "only the two pods are held", || held() == at_rest);
+    // The agent's two containers, those of the three other pods, and kubelet.
+    eventually(LONG, "only those are followed", || held().2 == 6);
+    let at_rest = held();
     let names = ["a", "b", "c", "d", "e"];
     for round in 1..=4 {
         announce(&format!("restarting five pods, round {round}"));

@@ -68,6 +68,14 @@ pub fn pod(name: &str, request: f64, limit: f64, threads: usize) -> Value {
     })
 }
 
+/// Only the pod has a request, and its container has neither that nor a limit.
+pub fn pod_with_its_own_request(name: &str, cores: f64) -> Value {
+    let mut pod = pod(name, 0.0, 0.0, 0);
+    (pod["metadata"]["labels"], pod["spec"]["containers"][0]["resources"]) = (json!({}), json!({}));
+    pod["spec"]["resources"] = json!({ "requests": { "cpu": cores } });
+    pod
+}
+
 pub fn create(pods: &[Value]) {
     fs::write("/pods.json", json!({ "apiVersion": "v1", "kind": "List", "items": pods }).to_string()).unwrap();
     as_admin("kubectl create --validate=false -f /pods.json");

@@ -70,6 +70,6 @@ for _ in $(seq 60); do
     sleep 3
 done
 run kube-controller-manager $client --leader-elect=false --secure-port=0 --root-ca-file=ca.crt \
-    --controllers=daemonset,garbagecollector,serviceaccount,root-ca-cert-publisher
+    --controllers=daemonset,job,garbagecollector,serviceaccount,root-ca-cert-publisher
 run kube-scheduler $client --leader-elect=false --secure-port=0
 run kubelet $client --config=kubelet.yaml --hostname-override=node-1 --node-ip=10.0.0.1 --housekeeping-interval=60s

@@ -59,6 +59,8 @@ pub fn guest_program(workspace: &Workspace, arch: Arch, name: &str, package: &st
     file.with_context(|| format!("{} holds no {name}; delete it to fetch it again", tree.display()))
 }
 
+pub const HELM: &str = "kubernetes-helm=4.2.0";
+
 /// A folder under `name` with the files of packages from conda-forge, less what they depend on.
 pub fn conda_tree(workspace: &Workspace, name: &str, packages: &[&str]) -> Result<PathBuf> {
     let tree = workspace.cache("conda")?.join(name);

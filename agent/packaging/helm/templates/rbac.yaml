@@ -11,6 +11,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  {{- $configs := "" }}
+  {{- range include "cgflex.pools" . | fromJson }}{{ $configs = printf "%s\n%s" $configs .config }}{{ end }}
+  {{- if regexMatch `(?im)^[^#\n]*\bevents["']?\s*=\s*["']?\s*true` $configs }}
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
