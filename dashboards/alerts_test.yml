@@ -4,6 +4,7 @@ tests:
   - name: a bursty but healthy service, throttled in a third of its periods
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 1.8x30}
       - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.3x30}
@@ -29,6 +30,7 @@ tests:
   - name: revocable work that waits
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
       - {series: 'cgflex_cpu_revocable{cgroup="/a"}', values: 1x30}
@@ -42,6 +44,7 @@ tests:
   - name: a borrower that waits past its request
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.1x30}
       - {series: 'cgflex_runqueue_delay_suffered_seconds_total{cgroup="/a"}', values: 0+60x30}
@@ -53,6 +56,7 @@ tests:
   - name: time lost to its own quota
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
       - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
@@ -64,6 +68,7 @@ tests:
   - name: time lost to a parent's quota
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_throttled_by_ancestor{cgroup="/a"}', values: 1x30}
       - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
@@ -75,6 +80,7 @@ tests:
   - name: a noisy neighbour
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.5x30}
       - {series: 'cgflex_runqueue_delay_suffered_seconds_total{cgroup="/a"}', values: 0+60x30}
@@ -86,6 +92,7 @@ tests:
   - name: one neighbour that costs it half its running time, and one that costs it little
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/a", culprit="/b"}', values: 0+12x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/a", culprit="/c"}', values: 0+4x30}
@@ -97,6 +104,10 @@ tests:
   - name: a hog and its parents that wait behind a service
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/users/me/hog", name="/users/me/hog"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/users/me", name="/users/me"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/users", name="/users"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/db", name="/db"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/users/me/hog"}', values: 0+18x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/users/me/hog", culprit="/db"}', values: 0+60x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/users/me"}', values: 0+18x30}
@@ -114,6 +125,8 @@ tests:
   - name: a job that is seen hungry now and then, in full and in lean metrics
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/full", name="/full"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/lean", name="/lean"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/full"}', values: 0+18x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/full", culprit="/db"}', values: 0+60x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/lean"}', values: 0+18x30}
@@ -128,6 +141,8 @@ tests:
   - name: hogs that are recalled, with a hard limit and without one
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/b", name="/b"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
       - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.3x30}
@@ -147,6 +162,7 @@ tests:
   - name: work that looks hungry at a strict limit, or at kubelet's
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
       - {series: 'cgflex_cpu_request_cores{cgroup="/a"}', values: 0.3x30}
@@ -169,6 +185,8 @@ tests:
   - name: a service and a hog that wait behind each other
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/db", name="/db"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/hog", name="/hog"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/db"}', values: 0+18x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/hog"}', values: 0+60x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/hog"}', values: 0+18x30}
@@ -185,6 +203,8 @@ tests:
   - name: a service that looked hungry once, while a hog of its name runs on another host
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/db", name="/db"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/db", instance="other", name="/db"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/db"}', values: 0+18x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/hog"}', values: 0+60x30}
       - {series: 'cgflex_cpu_hungry{cgroup="/db"}', values: 0x4 1 0x25}
@@ -199,6 +219,8 @@ tests:
   - name: a service past its request that waits behind a hog, and behind another service
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/db", name="/db"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/hog", name="/hog"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/db"}', values: 0+18x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/hog"}', values: 0+60x30}
       - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/db", culprit="/web"}', values: 0+60x30}
@@ -213,6 +235,8 @@ tests:
   - name: a hold that was forgotten, and a pause that was not
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x70}
+      - {series: 'cgflex_cgroup_info{cgroup="/b", name="/b"}', values: 1x70}
       - {series: 'cgflex_override{cgroup="/a", kind="hold"}', values: 1x70}
       - {series: 'cgflex_override{cgroup="/b", kind="pause"}', values: 1x40}
     promql_expr_test:
@@ -223,6 +247,7 @@ tests:
   - name: spent credit
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_quota_cores{cgroup="/a"}', values: 0.3x30}
       - {series: 'cgflex_cpu_credit_seconds{cgroup="/a"}', values: 0x30}
@@ -236,6 +261,7 @@ tests:
   - name: a stall at memory.high
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_memory_stall_seconds_total{cgroup="/a"}', values: 0+30x30}
       - {series: 'cgflex_memory_events_total{cgroup="/a", event="high"}', values: 0+50x30}
     promql_expr_test:
@@ -246,6 +272,7 @@ tests:
   - name: a leak that is slowed at memory.high for protected work, with gaps in its verdict
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_memory_stall_seconds_total{instance="h", cgroup="/a"}', values: 0+30x20 600x10}
       - {series: 'cgflex_memory_events_total{instance="h", cgroup="/a", event="high"}', values: 0+50x20 1000x10}
       - {series: 'cgflex_held_back{instance="h", cgroup="/a", resource="memory", cause="gives_way"}', values: 0.5x9 stale 0.5x9 stale}
@@ -257,6 +284,8 @@ tests:
   - name: thrashing, with a steady verdict and with one that flaps
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/a", name="/a"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/b", name="/b"}', values: 1x30}
       - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/b"}', values: 0+18x30}
@@ -276,6 +305,7 @@ tests:
   - name: a stall at memory.high, which is the verdict too
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a"}', values: 0+18x30}
       - {series: 'cgflex_held_back{instance="h", cgroup="/a", resource="memory", cause="own"}', values: 0.5x30}
@@ -290,6 +320,10 @@ tests:
   - name: waits for memory that are slight, rare, brief or meant
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/slight", name="/slight"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/rare", name="/rare"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/brief", name="/brief"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/meant", name="/meant"}', values: 1x30}
       - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/slight"}', values: 0+18x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/rare"}', values: 0+18x30}
@@ -307,6 +341,8 @@ tests:
   - name: cgroups that have died, and keep their verdicts
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/a", name="/a"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/b", name="/b"}', values: 1x30}
       - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a"}', values: 0+18x5 stale}
       - {series: 'cgflex_held_back{instance="h", cgroup="/a", resource="memory", cause="own"}', values: _x5 0.9x5 stale}
@@ -320,6 +356,8 @@ tests:
   - name: a neighbour on the disk, and a brief, worse one on another host
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/a\\x2db", name="/a\\x2db"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="other", cgroup="/a\\x2db", name="/a\\x2db"}', values: 1x30}
       - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/a\\x2db"}', values: 0+18x30}
       - {series: 'cgflex_held_back{instance="h", cgroup="/a\\x2db", resource="io", cause="neighbour", culprit="/backup"}', values: 0.3x30}
@@ -335,7 +373,7 @@ tests:
       - alertname: CgflexDiskContention
         eval_time: 10m
         exp_alerts:
-          - exp_labels: {instance: h, cgroup: '/a\x2db', severity: warning}
+          - exp_labels: {instance: h, cgroup: '/a\x2db', name: '/a\x2db', severity: warning}
             exp_annotations:
               summary: '/a\x2db waits for the disk for over a tenth of the time, most of all behind /backup.'
               runbook_url: docs/runbook.md#disk-contention
@@ -343,6 +381,7 @@ tests:
   - name: one short job after another on the disk
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/db", name="/db"}', values: 1x30}
       - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/db"}', values: 0+18x30}
       - {series: 'cgflex_held_back{instance="h", cgroup="/db", resource="io", cause="neighbour", culprit="/job1"}', values: 0.3x2 stale}
@@ -357,7 +396,7 @@ tests:
       - alertname: CgflexDiskContention
         eval_time: 7m
         exp_alerts:
-          - exp_labels: {instance: h, cgroup: /db, severity: warning}
+          - exp_labels: {instance: h, cgroup: /db, name: /db, severity: warning}
             exp_annotations:
               summary: '/db waits for the disk for over a tenth of the time, most of all behind /job3.'
               runbook_url: docs/runbook.md#disk-contention
@@ -365,6 +404,12 @@ tests:
   - name: waits for the disk that are slight, brief, meant or no neighbour's doing
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/slight", name="/slight"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/brief", name="/brief"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/meant", name="/meant"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/own", name="/own"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/host", name="/host"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{instance="h", cgroup="/cpu", name="/cpu"}', values: 1x30}
       - {series: 'cgflex_build_info{instance="h"}', values: 1x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/slight"}', values: 0+18x30}
       - {series: 'cgflex_cpu_usage_seconds_total{instance="h", cgroup="/brief"}', values: 0+18x30}
@@ -386,6 +431,7 @@ tests:
   - name: a leak, minutes before the kill
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_memory_left_seconds{cgroup="/a"}', values: 300-60x4 stale}
     promql_expr_test:
       - expr: count by (alertname, cgroup) (ALERTS{alertstate="firing"})
@@ -396,7 +442,7 @@ tests:
       - alertname: CgflexMemoryLeak
         eval_time: 1m
         exp_alerts:
-          - exp_labels: {cgroup: /a, severity: warning}
+          - exp_labels: {cgroup: /a, name: /a, severity: warning}
             exp_annotations:
               summary: '/a keeps growing, and will run out of memory in 4m 0s.'
               runbook_url: docs/runbook.md#memory-leak
@@ -404,6 +450,8 @@ tests:
   - name: growth with hours to go, and a spurt
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/b", name="/b"}', values: 1x30}
       - {series: 'cgflex_memory_left_seconds{cgroup="/a"}', values: 9000-60x30}
       - {series: 'cgflex_memory_left_seconds{cgroup="/b"}', values: _x5 100 stale}
     promql_expr_test:
@@ -420,9 +468,79 @@ tests:
         eval_time: 25m
         exp_samples: [{labels: '{alertname="CgflexOomKill"}', value: 1}]
 
+  - name: a pod that waits behind another, under lean metrics
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="shop/web-1/main", namespace="shop", pod="web-1", container="main", workload="web"}', values: 1x30}
+      - {series: 'cgflex_cgroup_info{cgroup="/b", name="ml/train/main", namespace="ml", pod="train"}', values: 1x30}
+      - {series: 'cgflex_cpu_usage_seconds_total{cgroup="/a"}', values: 0+18x30}
+      - {series: 'cgflex_runqueue_wait_seconds_sum{cgroup="/a", cause="throttled"}', values: 0+60x30}
+      - {series: 'cgflex_runqueue_delay_suffered_seconds_total{cgroup="/a"}', values: 0+60x30}
+      - {series: 'cgflex_runqueue_delay_by_culprit_seconds_total{cgroup="/a", culprit="/b"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname, namespace, pod) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="CgflexThrottled", namespace="shop", pod="web-1"}', value: 1}
+          - {labels: '{alertname="CgflexNoisyNeighbour", namespace="shop", pod="web-1"}', value: 1}
+          - {labels: '{alertname="CgflexCulprit", namespace="shop", pod="web-1"}', value: 1}
+    alert_rule_test:
+      - alertname: CgflexCulprit
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels:
+              {cgroup: /a, culprit: /b, name: shop/web-1/main, namespace: shop, pod: web-1, container: main, workload: web, severity: info}
+            exp_annotations:
+              summary: ml/train/main makes shop/web-1/main wait more than half as long as it runs.
+              runbook_url: docs/runbook.md#culprit
+
+  - name: a pause of every cgroup, where no rule is for the root
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_override{cgroup="/", kind="pause"}', values: 1x70}
+    promql_expr_test:
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{alertname="CgflexOverrideLeftOn", name="/"}', value: 1}]
+
+  - name: OOM kills in pods, at a limit, for the node's lack, and before the pod had a name
+    interval: 1m
+    input_series:
+      - {series: 'cgflex_group_oom_kills_total{instance="limit", group="pods"}', values: 3x20 4x10}
+      - {series: 'cgflex_group_pod_oom_kills_total{instance="limit", group="pods"}', values: 0x20 1x10}
+      - {series: 'cgflex_oom_killed{instance="limit", name="shop/web/main", namespace="shop", pod="web", cause="own"}', values: _x21 1x4 stale}
+      - {series: 'cgflex_group_oom_kills_total{instance="node", group="pods"}', values: 0x20 1x10}
+      - {series: 'cgflex_group_pod_oom_kills_total{instance="node", group="pods"}', values: 0x20 1x10}
+      - {series: 'cgflex_oom_killed{instance="node", name="shop/db/main", namespace="shop", pod="db", cause="host"}', values: _x21 1x4 stale}
+      - {series: 'cgflex_group_oom_kills_total{instance="early", group="pods"}', values: 0x20 1x10}
+      - {series: 'cgflex_group_pod_oom_kills_total{instance="early", group="pods"}', values: 0x20 1x10}
+      - {series: 'cgflex_group_oom_kills_total{instance="unit", group="services"}', values: 0x20 1x10}
+      - {series: 'cgflex_group_pod_oom_kills_total{instance="unit", group="services"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance, severity, pod) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="CgflexPodOomKill", instance="limit", severity="warning", pod="web"}', value: 1}
+          - {labels: '{alertname="CgflexOomKill", instance="node", severity="critical", pod="db"}', value: 1}
+          - {labels: '{alertname="CgflexPodOomKill", instance="early", severity="warning"}', value: 1}
+          - {labels: '{alertname="CgflexOomKill", instance="unit", severity="critical"}', value: 1}
+    alert_rule_test:
+      - alertname: CgflexPodOomKill
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {instance: limit, name: shop/web/main, namespace: shop, pod: web, cause: own, severity: warning}
+            exp_annotations:
+              summary: A process of shop/web/main was killed at its memory limit.
+              runbook_url: docs/runbook.md#oom-kill
+          - exp_labels: {instance: early, group: pods, severity: warning}
+            exp_annotations:
+              summary: A process of a pod that had no name yet was killed for lack of memory.
+              runbook_url: docs/runbook.md#oom-kill
+
   - name: an unenforced group
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_enforced{cgroup="/a"}', values: 0x30}
       - {series: 'cgflex_contested{cgroup="/a"}', values: 0x30}
     promql_expr_test:
@@ -433,6 +551,7 @@ tests:
   - name: a fight with another writer
     interval: 1m
     input_series:
+      - {series: 'cgflex_cgroup_info{cgroup="/a", name="/a"}', values: 1x30}
       - {series: 'cgflex_enforced{cgroup="/a"}', values: 0x30}
       - {series: 'cgflex_contested{cgroup="/a"}', values: 1x30}
     promql_expr_test:

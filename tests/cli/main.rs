@@ -6,6 +6,7 @@ mod docs;
 mod fleet;
 mod no_agent;
 mod replay;
+mod report;
 
 use std::{fs, path::Path, process::Command};
 

@@ -2,9 +2,15 @@
 
 use std::{collections::BTreeSet, process::Command};
 
-use cgflex_tests::*;
+use cgflex_tests::{
+    pods::{MockApi, Pod},
+    *,
+};
 
-use crate::dashboards::{ALERTS, LEAK, commits};
+use crate::{
+    dashboards::{ALERTS, LEAK, commits},
+    fleet::{outgrow_its_limit, start_pod},
+};
 
 /// The shipped rules, with seconds for their minutes.
 fn hastened() -> String {
@@ -46,7 +52,9 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
     let scan = Load::Stream { file: folder.join("table"), bytes: 48 * MIB, kind: Stream::CachedRead, threads: 4 };
     let mut on_disk = [thrashing.prepare(scan), committing.prepare(commits(&folder))];
     let _unknown_container = Cgroup::create(&format!("docker/{}", "ab".repeat(32)));
-    let mut agent = Agent::start(&faulty_rules("64MiB"));
+    let api = MockApi::start();
+    let tenant = start_pod(&api, Pod::new("tenant", 0.01, Some(0.05)));
+    let mut agent = Agent::start(&(faulty_rules("64MiB") + &api.section()));
     let mut unprivileged = Command::new("cgflex");
     drop_capabilities(&mut unprivileged);
     let mut blind = Launch::by(unprivileged).config("group = []").start();
@@ -62,6 +70,8 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
     std::thread::sleep(seconds(3));
     let _spinners = [(&throttled, 2), (&hog, 4), (&spent, 1)].map(|(it, threads)| it.spawn(Load::Spin { threads }));
     let _leaks = [&stalled, &killed].map(|group| group.spawn(Load::Leak { bytes: 16 * MIB, interval: seconds(1) }));
+    outgrow_its_limit(&tenant.containers[0]).wait();
+    let _tenant = tenant.containers[0].spawn(Load::Spin { threads: 2 });
     Workload::go_together(on_disk.iter_mut().collect());
     let fight = format!("while :; do echo 900 >{}/cpu.weight; sleep 0.2; done", fought.directory().display());
     let _other_writer = Process::spawn(Command::new("sh").args(["-c", &fight]));
@@ -76,6 +86,8 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
         ("CgflexCreditSpent", "cgroup='/spent'"),
         ("CgflexMemoryHighStall", "cgroup='/stalled'"),
         ("CgflexOomKill", "group='killed'"),
+        ("CgflexPodOomKill", "namespace='shop', pod='tenant', severity='warning'"),
+        ("CgflexThrottled", "namespace='shop', pod='tenant', name='shop/tenant/main'"),
         ("CgflexUnenforced", "cgroup='/full'"),
         ("CgflexContested", "cgroup='/fought'"),
         ("CgflexOverrideLeftOn", "cgroup='/paused', kind='pause'"),
@@ -87,12 +99,13 @@ fn every_alert_fires_on_real_series_whether_they_are_full_or_lean() {
     let shipped = ALERTS.split("- alert: ").skip(1).filter_map(|alert| alert.lines().next());
     assert_eq!(BTreeSet::from_iter(shipped), expected.map(|(name, _)| name).into());
     for (detail, has_settled) in [("full", "cgflex_cpu_weight"), ("lean", "absent_over_time(cgflex_cpu_weight[8s])")] {
-        agent.reload(&format!("agent.metrics = '{detail}'\n{}", faulty_rules("8MiB")));
+        agent.reload(&format!("agent.metrics = '{detail}'\n{}{}", faulty_rules("8MiB"), api.section()));
         let _leak = leaking.spawn(LEAK);
         prometheus.wait_for(has_settled);
         for (name, labels) in expected {
             prometheus.wait_for(&format!("ALERTS{{alertstate='firing', alertname='{name}', {labels}}}"));
         }
+        prometheus.wait_for("absent(ALERTS{alertname='CgflexOomKill', group!='killed'})");
         prometheus.wait_for("cgflex_cpu_hungry{cgroup='/hog'} == 1 and on () absent(ALERTS{cgroup='/hog'})");
     }
 }

@@ -17,6 +17,10 @@ pub fn commits(folder: &Path) -> Load {
     Load::Commits { file: folder.join("log"), arrivals: arrivals::poisson(20.0, 300.0, seed()) }
 }
 
+fn flood(folder: &Path) -> Load {
+    Load::Stream { file: folder.join("backup"), bytes: 8 * MIB, kind: Stream::DirectWrite, threads: 4 }
+}
+
 fn busy_config() -> String {
     let keys = "cpu.request = 0.1; cpu.limit = 0.2; cpu.credit = '60s'; cpu.burst = '5ms'; \
                 memory.request = '8MiB'; memory.high = '60MiB'; memory.limit = '64MiB'; on_conflict = 'lower'; \
@@ -28,17 +32,19 @@ fn busy_config() -> String {
 /// An agent that has something to say in every family of series.
 pub fn busy_agent() -> (Agent, [Workload; 3], [Cgroup; 4]) {
     let groups = [CGROUPS[0], CGROUPS[1], "held", "system.slice/leaking.service"].map(Cgroup::create);
-    let disk = SlowDisk::new("shared", Speed::SLOW);
+    // Its owner's limit, above which it gains.
+    groups[1].set_quota(0.05);
+    let (killed, disk) = (Cgroup::create("system.slice/killed.service"), SlowDisk::new("shared", Speed::SLOW));
     let (folder, agent) = (disk.mount(Filesystem::Ext4), Agent::start(&busy_config()));
-    let leak = groups[3].spawn(LEAK);
-    let backup = Load::Stream { file: folder.join("backup"), bytes: 8 * MIB, kind: Stream::DirectWrite, threads: 4 };
-    let on_disk = [groups[0].spawn(commits(&folder)), groups[2].spawn(backup)];
+    let (leak, _outgrown) = (groups[3].spawn(LEAK), crate::fleet::outgrow_its_limit(&killed));
+    agent.wait_for_metric("oom_killed", &[], |flag| flag == 1.0);
+    let on_disk = [groups[0].spawn(commits(&folder)), groups[2].spawn(flood(&folder))];
     let harm = [("cgroup", CGROUPS[0]), ("resource", "io"), ("culprit", "/held")];
     agent.wait_for_metric("harm_seconds_total", &harm, |seconds| seconds > 0.0);
     // The counters stay, and so do the limits on the guest's own disk.
     drop((on_disk, disk));
     groups[0].write("memory.max", "62M");
-    agent.wait_for_metric("lowered_by_others", &[], |flag| flag == 1.0);
+    agent.wait_for_metric("lowered_by_others", &[("cgroup", CGROUPS[0])], |flag| flag == 1.0);
     assert_eq!(agent.command("hold held --cpu 1").code, Some(0));
     let [first, second] = [0, 1].map(|index| groups[index].spawn(Load::Spin { threads: 2 }));
     agent.wait_for_metric("cpu_throttled_periods_total", &[("cgroup", CGROUPS[0])], |periods| periods > 0.0);
@@ -52,7 +58,9 @@ fn queries_of(dashboard: &Value) -> Vec<String> {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let variables = list(&dashboard["templating"]["list"]).into_iter().filter(|variable| variable["type"] == "query");
     let mut queries: Vec<_> = variables.map(|variable| variable["query"].clone()).collect();
-    for panel in list(&dashboard["panels"]).iter().filter(|panel| panel["type"] != "row") {
+    // A row that is folded up holds its panels.
+    let panels = list(&dashboard["panels"]).into_iter().flat_map(|it| list(&it["panels"]).into_iter().chain([it]));
+    for panel in panels.filter(|panel| panel["type"] != "row") {
         let has_unit =
             panel["fieldConfig"]["defaults"]["unit"].is_string() || panel["options"]["yAxis"]["unit"].is_string();
         assert!(has_unit && panel["description"].is_string() && panel["targets"][0].is_object(), "{}", panel["title"]);
@@ -65,8 +73,10 @@ fn queries_of(dashboard: &Value) -> Vec<String> {
 #[test]
 fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() {
     let (mut agent, [_spin, _other_spin, leak], [_first, _second, held, leaking]) = busy_agent();
-    // Some panels leave out the hungry.
-    let _calm = Cgroup::create("system.slice/calm.service");
+    // Some panels leave out the hungry, and one needs a neighbour that is to blame.
+    let (calm, disk) = (Cgroup::create("system.slice/calm.service"), SlowDisk::new("second", Speed::SLOW));
+    let folder = disk.mount(Filesystem::Ext4);
+    let _on_disk = [calm.spawn(commits(&folder)), held.spawn(flood(&folder))];
     let (prometheus, [fleet, group]) =
         (Prometheus::scraping(&agent), DASHBOARDS.map(|it| serde_json::from_str(it).unwrap()));
     let ratio = prometheus.wait_for("cgflex_cpu_limit_cores / cgflex_cpu_request_cores");
@@ -84,6 +94,14 @@ fn a_real_prometheus_scrapes_the_agent_and_every_dashboard_query_returns_data() 
         let found = prometheus.wait_for(&filled_in("cgflex_cpu_weight{cgroup=~\"$cgroup\"}", &group, &chosen(cgroups)));
         assert_eq!(found.len(), cgroups.len());
     }
+
+    // With every cgroup chosen, the other variables must still narrow the panels.
+    let query = queries_of(&group).into_iter().find(|query| query.starts_with("cgflex_cpu_weight")).unwrap();
+    let of_all = |pod: &[&'static str]| {
+        let chosen = [("group", vec![GROUP])].into_iter().chain(pod.iter().map(|pod| ("pod", vec![*pod])));
+        filled_in(&query, &group, &chosen.collect())
+    };
+    prometheus.wait_for(&format!("({}) and on () absent({})", of_all(&[]), of_all(&["another"])));
 
     agent.reload(&format!("agent.metrics = 'lean'\n{}", busy_config()));
     drop(leak);

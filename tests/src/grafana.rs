@@ -44,7 +44,7 @@ pub fn filled_in(query: &str, dashboard: &Value, chosen: &BTreeMap<&str, Vec<&st
             query = query.replace(&spelling, text);
         }
     }
-    query.replace("$__rate_interval", "1m")
+    query.replace("$__rate_interval", "1m").replace("$__range", "10s")
 }
 
 #[cfg(test)]

@@ -38,11 +38,17 @@ pub fn get(port: u16, path: &str) -> io::Result<Response> {
 
 /// Each of `headers` is a whole line, like `Accept: text/plain`.
 pub fn request(port: u16, method: &str, path: &str, headers: &[&str]) -> io::Result<Response> {
+    send(port, method, path, headers, &[])
+}
+
+pub fn send(port: u16, method: &str, path: &str, headers: &[&str], body: &[u8]) -> io::Result<Response> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.set_read_timeout(Some(TIMEOUT))?;
-    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+    let length = (!body.is_empty()).then(|| format!("Content-Length: {}\r\n", body.len()));
+    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).chain(length).collect();
     // In HTTP/1.0 the body is never chunked, and ends with the connection.
     stream.write_all(format!("{method} {path} HTTP/1.0\r\nHost: localhost:{port}\r\n{headers}\r\n").as_bytes())?;
+    stream.write_all(body)?;
     let mut bytes = Vec::new();
     stream.read_to_end(&mut bytes)?;
     parse(bytes).ok_or_else(|| io::Error::other("the answer is not HTTP"))

@@ -19,6 +19,7 @@ pub mod bench;
 pub mod cfs;
 mod cgroup;
 mod disk;
+pub mod fleet;
 pub mod grafana;
 pub mod http;
 mod metrics;

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::{Agent, Process, http, seconds, within};
 
 pub struct Prometheus {
-    _server: Process,
+    server: Process,
     _directory: TempDir,
     port: u16,
 }
@@ -20,22 +20,49 @@ impl Prometheus {
 
     /// It scrapes these ports, and judges the rules, once a second.
     pub fn with_rules(ports: &[u16], rules: &str) -> Self {
-        let (directory, port) = (tempfile::tempdir().expect("a scratch directory"), http::free_port());
+        Self::scraping_every(1, ports, rules)
+    }
+
+    pub fn scraping_every(seconds: u32, ports: &[u16], rules: &str) -> Self {
         let targets = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
         let config = format!(
-            "global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: [rules.yml]\n\
+            "global: {{scrape_interval: {seconds}s, evaluation_interval: 1s}}\nrule_files: [rules.yml]\n\
              scrape_configs: [{{job_name: cgflex, static_configs: [{{targets: {targets:?}}}]}}]\n"
         );
-        for (name, text) in [("prometheus.yml", config.as_str()), ("rules.yml", rules)] {
+        Self::spawn(&config, rules, &[])
+    }
+
+    /// Returns once it is ready.
+    pub fn start(config: &str, flags: &[&str]) -> Self {
+        let prometheus = Self::spawn(config, "", flags);
+        prometheus.wait_for("vector(1)");
+        prometheus
+    }
+
+    pub fn spawn(config: &str, rules: &str, flags: &[&str]) -> Self {
+        let (directory, port) = (tempfile::tempdir().expect("a scratch directory"), http::free_port());
+        for (name, text) in [("prometheus.yml", config), ("rules.yml", rules)] {
             fs::write(directory.path().join(name), text).expect("a writable directory");
         }
         let mut server = Command::new("prometheus");
-        server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).current_dir(&directory);
+        server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).args(flags).current_dir(&directory);
         Self {
-            _server: Process::spawn(server.arg(format!("--web.listen-address=127.0.0.1:{port}"))),
+            server: Process::spawn(server.arg(format!("--web.listen-address=127.0.0.1:{port}"))),
             _directory: directory,
             port,
         }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        self.server.cpu_seconds()
     }
 
     /// Waits until the query gives at least one number, and returns its series.

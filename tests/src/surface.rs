@@ -54,8 +54,19 @@ pub fn of_scrape(text: &str) -> Facts {
     facts
 }
 
+/// Whether `fact` is the released info series with more labels. Queries take from such a series only those they name.
+fn widens(fact: &str, released: &str) -> bool {
+    let split = |fact: &str| {
+        let (name, labels) = fact.strip_suffix('}')?.split_once("_info: gauge {")?;
+        Some((name.to_owned(), Facts::from_iter(labels.split(',').map(str::to_owned))))
+    };
+    split(fact).zip(split(released)).is_some_and(|(new, old)| new.0 == old.0 && new.1.is_superset(&old.1))
+}
+
 /// Each released fact that is gone, and each released name that has gained another type or other labels.
 pub fn breaches(released: &Facts, found: &Facts) -> Vec<String> {
+    let as_released = |fact: &String| released.iter().find(|it| widens(fact, it)).unwrap_or(fact).clone();
+    let found = &Facts::from_iter(found.iter().map(as_released));
     let typed_name = |fact: &str| fact.split_once(": ").filter(|(_, kind)| *kind != "null").map(|it| it.0.to_owned());
     let names: Facts = released.iter().filter_map(|fact| typed_name(fact)).collect();
     let changed = found.difference(released).filter(|fact| typed_name(fact).is_some_and(|name| names.contains(&name)));
@@ -80,6 +91,15 @@ mod tests {
             breaches(json!([{"count": 1, "mode": "strict"}, {"count": 0.5}])),
             ["changed: .list[].count: float"]
         );
+    }
+
+    #[test]
+    fn only_an_info_series_may_gain_a_label_and_none_may_lose_one() {
+        let count = |name: &str, labels: &str| {
+            let facts = |labels| Facts::from([format!("{name}: gauge {{{labels}}}")]);
+            breaches(&facts("a,b"), &facts(labels)).len()
+        };
+        assert_eq!([count("x_info", "a,b,c"), count("x_info", "a,c"), count("x", "a,b,c")], [0, 2, 2]);
     }
 
     #[test]

@@ -1,4 +1,6 @@
-//! The words and figures that `status` and `top` share.
+//! The words and figures that `status`, `top` and `report` share.
+
+use std::ops::Range;
 
 use cgflex_core::{
     model::printable,
@@ -7,6 +9,23 @@ use cgflex_core::{
         status::{CgroupStatus, Resource, Status},
     },
 };
+use ratatui::text::Span;
+
+/// Its lines. The columns in `figures` are set to the right.
+pub fn table<const N: usize>(headings: [&str; N], mut rows: Vec<[String; N]>, figures: Range<usize>) -> Vec<String> {
+    rows.insert(0, headings.map(str::to_owned));
+    let width = |cell: &str| Span::raw(cell).width();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| width(&row[column])).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let padded = row.iter().enumerate().map(|(column, cell)| {
+            let padding = " ".repeat(widths[column] - width(cell));
+            if figures.contains(&column) { padding + cell } else { format!("{cell}{padding}") }
+        });
+        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
 
 pub fn optional_cores(value: Option<f64>) -> String {
     value.map_or("-".to_owned(), cores)

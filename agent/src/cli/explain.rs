@@ -20,7 +20,8 @@ pub fn run(client: Client, name: &str) -> Result<()> {
         } else {
             String::new()
         };
-        let heading = format!("{name:?} matches {count} cgroups: {}. Give a path for one alone.{shown}", found.list());
+        let heading =
+            format!("{name:?} matches {count} cgroups: {}. Name one of these for it alone.{shown}", found.list());
         parts.insert(0, printable(&heading));
     }
     Ok(writeln!(io::stdout(), "{}", parts.join("\n\n\n"))?)

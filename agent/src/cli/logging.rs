@@ -59,6 +59,8 @@ fn logger() -> env_logger::Builder {
     // The agent says once that the Kubernetes API is away, where kube would at every try.
     let filter = env_logger::Env::default().default_filter_or("error,cgflex=info,probe=info,kube=off");
     let mut logger = env_logger::Builder::from_env(filter);
+    // It would trace the bytes of a request, with its credentials.
+    logger.filter_module("ureq", log::LevelFilter::Off);
     logger.format(move |out, record| {
         let (level, message) = (record.level(), printable(&record.args().to_string()));
         if journald {

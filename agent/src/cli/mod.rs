@@ -12,6 +12,7 @@ mod logging;
 mod orders;
 mod recommend;
 mod replay;
+mod report;
 mod restore;
 mod status;
 mod sweep;
@@ -123,6 +124,8 @@ enum Command {
         #[arg(long)]
         fragment: bool,
     },
+    /// Say what each workload of a fleet gained, who needs attention, and what each should request
+    Report(report::Options),
     /// Pin a cgroup's CPU quota or its use of the disks, whatever its rule says
     #[command(group(ArgGroup::new("pins").required(true).multiple(true)))]
     Hold {
@@ -262,6 +265,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Recommend { agent, fragment } => {
             recommend::run(agent.client()?, agent.config.file.as_deref(), fragment)?
         }
+        Command::Report(options) => report::run(&options)?,
         Command::Diff { config, json } => return diff::run(config.load()?, json),
         Command::Hold { config, name, cpu, io, span } => config.give(Order::Hold { name, cpu, io, span: span.time })?,
         Command::Pause { config, name, span } => config.give(Order::Pause { name, span: span.time })?,

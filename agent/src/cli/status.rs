@@ -10,7 +10,6 @@ use cgflex_core::{
         status::{CgroupStatus, Status},
     },
 };
-use ratatui::text::Span;
 
 use super::{cells, client::Client};
 use crate::daemon::http::STATUS;
@@ -62,18 +61,8 @@ pub fn run(client: Client, json: bool) -> Result<()> {
         return Ok(out.flush()?);
     }
     writeln!(out, "cgflex {}: {}\n", printable(&status.version), cells::summary(&status))?;
-    let rows: Vec<_> = std::iter::once(HEADINGS.map(str::to_owned))
-        .chain(status.cgroups.iter().map(|cgroup| row(&status, cgroup)))
-        .collect();
-    let width = |cell: &str| Span::raw(cell).width();
-    let widths: [usize; 13] =
-        std::array::from_fn(|column| rows.iter().map(|row| width(&row[column])).max().unwrap_or(0));
-    for row in &rows {
-        let padded = row.iter().enumerate().map(|(column, cell)| {
-            let padding = " ".repeat(widths[column] - width(cell));
-            if FIGURES.contains(&column) { padding + cell } else { format!("{cell}{padding}") }
-        });
-        writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+    for line in cells::table(HEADINGS, status.cgroups.iter().map(|cgroup| row(&status, cgroup)).collect(), FIGURES) {
+        writeln!(out, "{line}")?;
     }
     writeln!(
         out,
@@ -85,8 +74,9 @@ pub fn run(client: Client, json: bool) -> Result<()> {
     let problems = status.cgroups.iter().flat_map(|cgroup| {
         cgroup.problems.iter().chain(&cgroup.warnings).map(|problem| format!("{}: {problem}", cgroup.cgroup))
     });
+    let pod_names = status.pod_names();
     for notice in cells::notices(&status).into_iter().chain(problems) {
-        writeln!(out, "warning: {}", printable(&notice))?;
+        writeln!(out, "warning: {}", printable(&pod_names.put_into(notice)))?;
     }
     Ok(out.flush()?)
 }

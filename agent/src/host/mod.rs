@@ -13,6 +13,7 @@ pub mod machine;
 mod once;
 pub mod overrides;
 pub mod probe;
+pub mod prometheus;
 pub mod recording;
 mod shrink;
 mod state_file;

@@ -17,12 +17,12 @@ use serde_json::json;
 const DOCKER_SOCKET: &str = "/run/docker.sock";
 
 /// A mock of Docker with two containers: `cache`, and one of the Compose service `shop/db`.
-struct Docker {
+pub struct Docker {
     containers: [Cgroup; 2],
 }
 
 impl Docker {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let containers = ["c", "d"].map(|digit| Cgroup::create(&format!("docker/{}", digit.repeat(64))));
         let listener = UnixListener::bind(DOCKER_SOCKET).unwrap();
         let labels = json!({ "com.docker.compose.project": "shop", "com.docker.compose.service": "db" });

@@ -58,15 +58,15 @@ const SHARDS: &[Shard] = &[
     Shard { name: "runtimes", system: Debian, kernel: "6.1", ..SLOW_HOME }
         .with(&["systemd::runtimes::", "systemd::getting_started::", "systemd::recipe::"]),
     Shard { name: "crowds", ..SLOW_HOME }
-        .with(&["cost::past_its_budget", "cost::a_cgroup_that_outlasts", "pods::a_full_node", "loans::what_a_victim"]),
-    Shard { name: "prometheus", system: Tools, prefixes: &["alerts::", "dashboards::a_real"], ..SLOW_HOME },
+        .with(&["cost::past_its_budget", "cost::a_cgroup_that_outlasts", "pods::a_full_node", "fleet::a_node", "loans::what_a_victim"]),
+    Shard { name: "prometheus", system: Tools, prefixes: &["alerts::", "dashboards::a_real", "report::"], ..SLOW_HOME },
     Shard { name: "gzip", prefixes: &["recommend::so_is_a_loop"], ..SLOW_HOME },
     Shard { name: "guard", prefixes: &["guard::", "verdicts::"], ..HOME },
     Shard { name: "rest", prefixes: &[""], ..HOME },
     Shard { name: "disks", prefixes: &["disks::"], ..HOME },
-    Shard { name: "hosts", prefixes: &["hosts::", "pods::", "reload::", "memory::", "protection::"], ..HOME },
+    Shard { name: "hosts", prefixes: &["hosts::", "pods::", "fleet::", "reload::", "memory::", "protection::"], ..HOME },
     Shard { name: "nodes", prefixes: &["nodes::", "startup::"], ..HOME },
-Shard { name: "sharing", prefixes: &["sharing::", "loans::", "advice::", "explain::"], ..HOME },
+    Shard { name: "sharing", prefixes: &["sharing::", "loans::", "advice::", "explain::"], ..HOME },
     Shard { name: "defaults", prefixes: &["away::", "losses::", "naming::", "tenants::", "recommend::"], ..HOME },
     Shard { name: "ranks", prefixes: &["ranks::", "parents::"], ..HOME },
     Shard { name: "systemd", system: Debian, kernel: "6.1", ..HOME }

@@ -127,6 +127,7 @@ impl Engine {
                 let is_seen = self.inventory.cgroups()[id].tracking == Tracking::Yes;
                 let standing = Standing {
                     quota: knobs.in_force.quota,
+                    old_limit: self.old_limit_cores(id).filter(|_| !self.setup.dry_run),
                     own_weight: resting.or(knobs.in_force.weight),
                     is_hungry: is_seen.then(|| self.tuner.has_hungry_habit(id)),
                     restraint: self.tuner.restraint(id).map(Reason::label),

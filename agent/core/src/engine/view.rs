@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::{
-    model::{CgroupPath, Handover, Id, Identity, Problem, Time},
+    model::{CgroupPath, Handover, Id, Identity, Knob, Problem, Time},
     port::Chore,
 };
 
@@ -36,6 +36,13 @@ impl Engine {
             + self.meter.figures().revision_of(id)
             + self.reconciler.knobs.revision_of(id)
             + self.units.running().revision_of(id)
+    }
+
+    /// The quota that a cgroup's owner set, where cgflex puts another in its place, or in a dry run would.
+    pub fn old_limit_cores(&self, id: Id) -> Option<f64> {
+        let spec = &self.inventory.cgroups().get(id)?.spec;
+        let record = self.reconciler.knobs.get(id)?.ledger.entry.knobs.get(&Knob::CpuMax);
+        record.and_then(|it| it.original.bandwidth()?.cores()).or(spec.request.filter(|_| spec.is_inherited))
     }
 
     pub fn hand_over(&self) -> Handover {

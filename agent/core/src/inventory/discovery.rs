@@ -303,7 +303,7 @@ impl Inventory {
             let mut cgroup =
                 Cgroup { id, path: entry.cgroup.clone(), title, is_created, holds_the_agent, ..Cgroup::default() };
             (cgroup.is_impostor, cgroup.was_named) = (naming::is_impostor(&path, is_made_by_root), entry.named);
-            cgroup.assume_identity(cx.setup);
+            cgroup.assume_identity(cx);
             if arrival == Arrival::Born {
                 cgroup.start = Start::born(cx);
             }
@@ -334,6 +334,7 @@ impl Inventory {
 
     fn close(&mut self, id: Id, cx: &mut Context) -> Option<Cgroup> {
         let cgroup = self.cgroups.remove(id)?;
+        cgroup.give_up_name(cx);
         self.totals.are_stale = true;
         self.parents.remove(&cgroup.path);
         self.starts.remove(&id);

@@ -5,11 +5,13 @@ use std::time::Duration;
 use super::{Cgroup, Inventory};
 use crate::{
     model::{CgroupPath, Id, Identity, Problem, Source, layout},
-    port::{Action, Context, Mission, Setup},
+    port::{Action, Context, Mission},
     spec::selection,
 };
 
 const NAMING_TIME: Duration = Duration::from_secs(5);
+/// For so long after its end, messages still call a container by its name.
+const NAME_OUTLASTS: Duration = Duration::from_secs(60);
 
 /// Anyone who may make cgroups can name one after another's container, to get its rule and its rank.
 pub(super) fn is_impostor(path: &CgroupPath, is_made_by_root: bool) -> bool {
@@ -19,17 +21,25 @@ pub(super) fn is_impostor(path: &CgroupPath, is_made_by_root: bool) -> bool {
 
 impl Cgroup {
     /// What is known of it before any source has answered.
-    pub(super) fn assume_identity(&mut self, setup: &Setup) {
-        match setup.handover.containers.get(&self.id) {
+    pub(super) fn assume_identity(&mut self, cx: &mut Context) {
+        match cx.setup.handover.containers.get(&self.id) {
             _ if self.is_impostor => self.identity = Identity::Foreign,
-            Some(identity) => self.set_identity(identity.clone()),
+            Some(identity) => self.set_identity(identity.clone(), cx),
             None => {}
         }
     }
 
-    fn set_identity(&mut self, identity: Identity) {
-        self.title = identity.container().map(|container| container.title()).or(self.title.take());
+    fn set_identity(&mut self, identity: Identity, cx: &mut Context) {
+        if let Some(title) = identity.container().map(|container| container.title()) {
+            cx.pod_names.learn(&self.path, &title);
+            self.title = Some(title);
+        }
         self.identity = identity;
+    }
+
+    pub(super) fn give_up_name(&self, cx: &mut Context) {
+        let end = cx.now() + NAME_OUTLASTS;
+        cx.pod_names.forget_at(&self.path, end);
     }
 
     pub(super) fn look_up(&self, cx: &mut Context) {
@@ -88,7 +98,7 @@ impl Inventory {
             return;
         }
         let Some(cgroup) = self.cgroups.get_mut(id) else { return };
-        cgroup.set_identity(identity);
+        cgroup.set_identity(identity, cx);
         let path = cgroup.path.clone();
         let below: Vec<_> = self.cgroups.below(&path).map(|(_, id)| id).collect();
         [id].into_iter().chain(below).for_each(|id| self.assign(id, cx));

@@ -37,6 +37,8 @@ impl Readings {
 /// The limits under which a cgroup is measured.
 pub struct Standing<'a> {
     pub quota: Option<f64>,
+    /// The quota that it would have without cgflex, where cgflex has replaced one.
+    pub old_limit: Option<f64>,
     /// The one that it has while the tuner does not move it.
     pub own_weight: Option<u64>,
     /// `None` if the tuner cannot tell, for lack of the probe.
@@ -82,6 +84,10 @@ impl Meter {
         let (before, changes, elapsed) = self.read_counters(&inventory.cgroups()[id], cx)?;
         let (cgroup, figures, elapsed) = (&inventory.cgroups()[id], &mut self.figures[id], elapsed.as_secs_f64());
         let (mut tick, own_throttling) = figures.count(cgroup, &before, standing.restraint, elapsed.max(f64::EPSILON));
+        // At its old limit, a tick with part of one more period in it is no gain.
+        if let Some(limit) = standing.old_limit.filter(|limit| standing.quota.is_none_or(|quota| quota > *limit)) {
+            figures.gained += (tick.used - limit * elapsed).max(0.0);
+        }
         figures.note_habits(cgroup, (&tick, own_throttling), &standing, inventory, cx);
         if tick.throttled_wait > 0.0 || (cgroup.tracking != Tracking::Yes && tick.used > 0.0) {
             tick.throttler = match self.readings.throttlers.find(&cgroup.path, own_throttling, cx) {

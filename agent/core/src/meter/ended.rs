@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Figures, Meter, Shortage};
 use crate::{
     inventory::{Cgroup, Inventory},
-    model::{CgroupPath, Time},
+    model::{CgroupPath, Identity, Time},
     port::Context,
 };
 
@@ -14,6 +14,7 @@ const MOST_ENDED: usize = 64;
 pub struct Ended {
     pub path: CgroupPath,
     pub title: Option<String>,
+    pub identity: Identity,
     /// The name of its rule.
     pub group: String,
     pub at: Time,
@@ -29,7 +30,8 @@ impl Meter {
     pub(super) fn note_end(&mut self, cgroup: &Cgroup, figures: Figures, inventory: &Inventory, now: Time) {
         if let Some(rule) = cgroup.rule {
             let (path, group) = (cgroup.path.clone(), inventory.policy().config.rules[rule].name.clone());
-            self.keep_ended(Ended { path, title: cgroup.title.clone(), group, at: now, figures });
+            let (title, identity) = (cgroup.title.clone(), cgroup.identity.clone());
+            self.keep_ended(Ended { path, title, identity, group, at: now, figures });
         }
     }
 
@@ -52,7 +54,8 @@ impl Meter {
                 inventory.policy().rule_for(&path).filter(|_| is_gone && self.ended.iter().all(|it| it.path != path));
             if let Some(rule) = rule {
                 let (group, title) = (inventory.policy().config.rules[rule].name.clone(), Some(path.name().to_owned()));
-                self.keep_ended(Ended { path: path.clone(), title, group, at: now, figures: Figures::new(now) });
+                let (identity, figures) = (Identity::Unknown, Figures::new(now));
+                self.keep_ended(Ended { path: path.clone(), title, identity, group, at: now, figures });
             }
             let ended = self.ended.iter().position(|it| it.path == path).filter(|_| is_gone);
             let Some(figures) = living.map(|id| &self.figures[id]).or(ended.map(|at| &self.ended[at].figures)) else {

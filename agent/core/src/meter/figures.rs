@@ -61,6 +61,7 @@ pub struct Figures {
     /// As last read, with the memory that was in use then.
     pub details: Option<Arc<Details>>,
     pub(super) detailed_usage_bytes: u64,
+    pub working_set_bytes: Option<u64>,
     /// Whether something has happened that the next reading needs the details for.
     pub(super) wants_details: bool,
     pub has_met_its_limit: bool,
@@ -78,6 +79,8 @@ pub struct Figures {
     pub culprits: Culprits,
     /// CPU seconds used past its request.
     pub borrowed: f64,
+    /// CPU seconds used past the limit that its owner set.
+    pub gained: f64,
     pub waits: Waits,
     pub inflicted: f64,
     pub suffered: f64,

@@ -10,16 +10,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     inventory::{Change, Inventory},
-    model::{CgroupPath, Id},
+    model::{CgroupPath, Id, layout},
     port::Context,
     spec::Policy,
 };
+
+#[derive(Clone, Copy, Default)]
+pub struct Kills {
+    pub all: u64,
+    pub in_pods: u64,
+}
 
 #[derive(Default)]
 pub struct OomKills {
     /// Since the engine started.
     pub on_host: u64,
-    pub by_rule: BTreeMap<String, u64>,
+    pub by_rule: BTreeMap<String, Kills>,
     /// As last read: the host's count, and each cgroup's that is not zero.
     since_boot: Option<u64>,
     counts: FxHashMap<Id, u64>,
@@ -94,7 +100,9 @@ impl OomKills {
         let mut killed = Vec::new();
         for (path, kills) in places(gains, suspects.clone()) {
             if let Some(rule) = [path.clone()].into_iter().chain(path.ancestors()).find_map(rule_at) {
-                *self.by_rule.entry(rule).or_default() += kills;
+                let counted = self.by_rule.entry(rule).or_default();
+                counted.all += kills;
+                counted.in_pods += if layout::is_kubelets(&path) { kills } else { 0 };
             }
             cx.warn_once(format!("{path}: the kernel has killed a process for lack of memory"));
             killed.push((path.clone(), suspects.contains(&path)));

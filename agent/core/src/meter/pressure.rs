@@ -39,6 +39,7 @@ impl Figures {
     pub(super) fn note_details(&mut self, counters: &Counters, now: Time) -> Changes {
         let Some(details) = counters.details.clone() else { return Changes::default() };
         self.detailed_usage_bytes = counters.memory.as_ref().map_or(0, |memory| memory.usage_bytes);
+        self.working_set_bytes = counters.memory.as_ref().and_then(|memory| memory.working_set_bytes);
         let before = self.details.replace(Arc::clone(&details)).unwrap_or_default();
         if let Some(bytes) = self.unreclaimable_bytes() {
             // One that came after the agent has gained all that it has.

@@ -8,7 +8,7 @@ use super::{
     Action, Generation, Host, Level, Setup,
     dry_run::{DryRun, Pretended},
 };
-use crate::model::Time;
+use crate::model::{PodNames, Time};
 
 const MOST_WARNINGS_A_MINUTE: usize = 100;
 const MINUTE: Duration = Duration::from_secs(60);
@@ -20,14 +20,15 @@ pub struct Session {
     warnings: Warnings,
     last_generation: Generation,
     pretended: Pretended,
+    pod_names: PodNames,
 }
 
 impl Session {
     /// This is the one place where a dry run is kept from the real host.
     pub fn connect(&mut self, setup: &Setup, host: &mut dyn Host, work: impl FnOnce(&mut Context)) {
-        let Self { warnings, last_generation, pretended } = self;
+        let Self { warnings, last_generation, pretended, pod_names } = self;
         let host: &mut dyn Host = if setup.dry_run { &mut DryRun { host, pretended } } else { host };
-        work(&mut Context { host, setup, warnings, last_generation });
+        work(&mut Context { host, setup, pod_names, warnings, last_generation });
     }
 }
 
@@ -37,6 +38,7 @@ pub struct Context<'a> {
     #[deref_mut]
     host: &'a mut dyn Host,
     pub setup: &'a Setup,
+    pub pod_names: &'a mut PodNames,
     warnings: &'a mut Warnings,
     last_generation: &'a mut Generation,
 }
@@ -50,16 +52,20 @@ impl Context<'_> {
         self.last_generation.advance()
     }
 
+    fn log(&mut self, level: Level, message: String) {
+        self.host.act(Action::Log(level, self.pod_names.put_into(message)));
+    }
+
     pub fn debug(&mut self, message: String) {
-        self.act(Action::Log(Level::Debug, message));
+        self.log(Level::Debug, message);
     }
 
     pub fn info(&mut self, message: String) {
-        self.act(Action::Log(Level::Info, message));
+        self.log(Level::Info, message);
     }
 
     pub fn warn(&mut self, message: String) {
-        self.act(Action::Log(Level::Warn, message));
+        self.log(Level::Warn, message);
     }
 
     /// For what would otherwise be said at every scan.
@@ -70,6 +76,7 @@ impl Context<'_> {
     }
 
     pub fn age_warnings(&mut self) {
+        self.pod_names.expire(self.host.now());
         if let left_out @ 1.. = self.warnings.age(self.host.now()) {
             self.warn(format!("{left_out} more warnings were left out in the last minute; see `cgflex status`"));
         }

@@ -74,11 +74,20 @@ pub enum Action {
 
 /// A write, with the reason for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
-#[display("{cgroup}: {}{change} ({reason}: {evidence})", if *is_pretended { "would set " } else { "" })]
+#[display("{}: {}{change} ({reason}: {evidence})", self.subject(), if *is_pretended { "would set " } else { "" })]
 pub struct Decision {
     pub cgroup: CgroupPath,
+    /// What a pod or its container is called in place of that path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_name: Option<String>,
     pub change: Change,
     pub is_pretended: bool,
     pub reason: String,
     pub evidence: String,
+}
+
+impl Decision {
+    fn subject(&self) -> String {
+        self.pod_name.clone().unwrap_or_else(|| self.cgroup.to_string())
+    }
 }

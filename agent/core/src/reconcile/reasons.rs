@@ -13,6 +13,7 @@ impl Reconciler {
         let (cgroup, knobs) = (&inventory.cgroups()[pass.id], &mut self.knobs[pass.id]);
         for &change in &pass.changes {
             let (label, evidence) = reason_for(change, pass, cgroup, inventory, tuner);
+            let evidence = cx.pod_names.put_into(evidence);
             let (at_uptime_seconds, reason) = (cx.now().as_secs_f64(), label.into());
             if change.knob == Knob::CpuMax {
                 *self.quota_changes.entry(label).or_default() += 1;
@@ -31,8 +32,9 @@ impl Reconciler {
                     GuardDecision { at_uptime_seconds, knob, from, to, reason, evidence: evidence.as_str().into() },
                 );
             }
-            let (cgroup, reason) = (cgroup.path.clone(), label.to_owned());
-            cx.act(Action::Decided(Decision { cgroup, change, is_pretended: false, reason, evidence }));
+            let (pod_name, cgroup, reason) =
+                (cx.pod_names.name_of(&cgroup.path), cgroup.path.clone(), label.to_owned());
+            cx.act(Action::Decided(Decision { cgroup, pod_name, change, is_pretended: false, reason, evidence }));
         }
     }
 }

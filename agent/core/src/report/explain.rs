@@ -15,14 +15,15 @@ use crate::{
 };
 
 const NAMED_HOGS: usize = 3;
+pub(super) const UNMATCHED_TASKS: &str = "tasks that no rule matches";
 
 /// Lines, safe to print.
 pub fn explain(status: &Status, cgroup: &CgroupStatus) -> Vec<String> {
-    let mut lines = vec![identity(status, cgroup)];
+    let (mut lines, pod_names) = (vec![identity(status, cgroup)], status.pod_names());
     let mut section = |heading: &str, body: Vec<String>| {
         if !body.is_empty() {
             lines.extend([String::new(), heading.to_owned()]);
-            lines.extend(body.into_iter().map(|line| format!("  {line}")));
+            lines.extend(body.into_iter().map(|line| format!("  {}", pod_names.put_into(line))));
         }
     };
     let cause = Cause::of(status, cgroup);
@@ -98,18 +99,21 @@ fn identity(status: &Status, cgroup: &CgroupStatus) -> String {
         (None, None) => "It is only observed.".to_owned(),
     };
     let pattern = rule.map_or("", |rule| &rule.pattern);
-    format!("{} matches the rule \"{}\" ({pattern}, in {place}). {mode}", titled(status, &cgroup.cgroup), cgroup.group)
+    let (name, rule) = (titled(status, &cgroup.cgroup), &cgroup.group);
+    let path = cgroup.pod.as_ref().map_or(String::new(), |_| format!(" Its cgroup is {}.", cgroup.cgroup));
+    format!("{name} matches the rule \"{rule}\" ({pattern}, in {place}). {mode}{path}")
 }
 
 /// As a culprit, the root stands for the tasks that no rule matches.
 pub(super) fn name_of(status: &Status, path: &CgroupPath) -> String {
-    if path.is_root() { "tasks that no rule matches".to_owned() } else { titled(status, path) }
+    if path.is_root() { UNMATCHED_TASKS.to_owned() } else { titled(status, path) }
 }
 
 fn titled(status: &Status, path: &CgroupPath) -> String {
     let ended = || status.ended.iter().find(|it| it.cgroup == *path).map(AsRef::as_ref);
-    match status.at(path).or_else(ended).and_then(|cgroup| cgroup.title.as_deref()) {
-        Some(title) if title != path.name() => format!("{path} ({title})"),
+    match status.at(path).or_else(ended).and_then(|cgroup| Some((cgroup.title.as_deref()?, &cgroup.pod))) {
+        Some((title, Some(_))) => title.to_owned(),
+        Some((title, None)) if title != path.name() => format!("{path} ({title})"),
         _ => path.to_string(),
     }
 }

@@ -2,8 +2,10 @@
 //! back by the engine.
 
 mod cause;
+mod declared;
 pub mod diff;
 mod explain;
+pub mod fleet;
 pub mod hunger;
 pub mod metrics;
 mod names;
@@ -23,4 +25,4 @@ pub use cause::Cause;
 pub use explain::{explain, holdup};
 pub use names::{find, find_living_or_ended};
 pub use recommend::{Form, recommend};
-pub use words::{cores, span};
+pub use words::{cores, size, span};

@@ -22,8 +22,9 @@ pub struct Matches<'a> {
 
 impl Matches<'_> {
     pub fn list(&self) -> String {
-        let paths: Vec<_> = self.cgroups.iter().take(MOST_LISTED).map(|cgroup| cgroup.cgroup.as_str()).collect();
-        paths.join(", ") + if self.cgroups.len() > MOST_LISTED { " and more" } else { "" }
+        let listed = self.cgroups.iter().take(MOST_LISTED);
+        let names = listed.map(|it| if it.pod.is_some() { it.shown_name() } else { it.cgroup.as_str() });
+        Vec::from_iter(names).join(", ") + if self.cgroups.len() > MOST_LISTED { " and more" } else { "" }
     }
 }
 

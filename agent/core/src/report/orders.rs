@@ -42,7 +42,7 @@ impl Order {
         let targets = match name.map(|name| find(status, name).map(|found| (name, found))).transpose()? {
             None => vec![&everything],
             Some((name, found)) if found.is_ambiguous => {
-                return Err(Problem::new(format!("{name:?} can mean {}", found.list()), "give one of these paths"));
+                return Err(Problem::new(format!("{name:?} can mean {}", found.list()), "give one of these"));
             }
             Some((_, found)) => found.cgroups,
         };
@@ -110,7 +110,10 @@ fn resume(mut all: Overrides, name: Option<&str>) -> Result<(Overrides, Vec<Stri
     let is_meant = |path: &CgroupPath, it: &mut Override| {
         name.is_none_or(|name| name == it.group || is_called(name, path, &it.group, it.title.as_deref()))
     };
-    let ended = all.0.extract_if(.., is_meant).map(|(path, it)| format!("{}: the {} is over", subject(&path), it.kind));
+    let ended = all
+        .0
+        .extract_if(.., is_meant)
+        .map(|(path, it)| format!("{}: the {} is over", subject(&path, &it.title), it.kind));
     let mut lines: Vec<_> = ended.collect();
     match name {
         _ if !lines.is_empty() => {}
@@ -127,8 +130,12 @@ fn resume(mut all: Overrides, name: Option<&str>) -> Result<(Overrides, Vec<Stri
     Ok((all, lines))
 }
 
-fn subject(path: &CgroupPath) -> &str {
-    if path.is_root() { "every cgroup" } else { path.as_str() }
+fn subject<'a>(path: &'a CgroupPath, title: &'a Option<String>) -> &'a str {
+    match title {
+        _ if path.is_root() => "every cgroup",
+        Some(title) if layout::pod_of(path).is_some() => title,
+        _ => path.as_str(),
+    }
 }
 
 pub fn describe(it: &OverrideStatus) -> String {
@@ -138,7 +145,7 @@ pub fn describe(it: &OverrideStatus) -> String {
     let age = if it.age_seconds < 1.0 { String::new() } else { format!(" since {} ago,", span(it.age_seconds)) };
     let end =
         it.remaining_seconds.map_or("until `cgflex resume`".to_owned(), |left| format!("for another {}", span(left)));
-    format!("{} is {state}{age} {end}", subject(&it.cgroup))
+    format!("{} is {state}{age} {end}", subject(&it.cgroup, &it.title))
 }
 
 #[cfg(test)]

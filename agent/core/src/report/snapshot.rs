@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Cause,
+    Cause, declared,
     recent::recent,
     status::{
         AgentStatus, CgroupStatus, ConfigStatus, CpuStatus, GuardStatus, HostStatus, Kill, Leak, OverrideStatus,
@@ -16,7 +16,7 @@ use crate::{
     engine::Engine,
     inventory::{Cgroup, Tracking},
     meter::{Culprits, Ended, Figures},
-    model::{CgroupPath, Id, Kind, Knob, Overrides, Source, Value, Workload},
+    model::{CgroupPath, Id, Identity, Kind, Knob, Overrides, Source, Value, Workload},
     tuner::{Hunger, Reason},
 };
 
@@ -137,6 +137,7 @@ fn sources(engine: &Engine) -> Vec<SourceStatus> {
 
 fn rules(engine: &Engine) -> Vec<RuleStatus> {
     let uncreated = engine.inventory.uncreated();
+    let kills_of = |rule| engine.meter.oom_kills.by_rule.get(rule).copied().unwrap_or_default();
     let rules = engine.inventory.policy().config.rules.iter().map(|rule| RuleStatus {
         name: rule.name.clone(),
         pattern: rule.cgroup.to_string(),
@@ -144,7 +145,8 @@ fn rules(engine: &Engine) -> Vec<RuleStatus> {
         file: rule.lines.file.as_deref().map(str::to_owned),
         line: rule.lines.of("name"),
         matches: 0,
-        oom_kills: engine.meter.oom_kills.by_rule.get(&rule.name).copied().unwrap_or(0),
+        oom_kills: kills_of(&rule.name).all,
+        pod_oom_kills: kills_of(&rule.name).in_pods,
         problem: rule.cgroup.named.iter().find_map(|path| uncreated.get(path)).map(ToString::to_string),
     });
     rules.collect()
@@ -193,14 +195,17 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         (&cgroup.spec, &engine.meter.figures()[cgroup.id], &engine.reconciler.knobs[cgroup.id]);
     let obstacles = Vec::from_iter(spec.obstacles.iter().cloned().chain(engine.meter.escape(cgroup)));
     let of_unit = engine.units.running().get(cgroup.id).into_iter().flat_map(|unit| &unit.warnings);
-    let container = cgroup.identity.container();
-    let pod = container.and_then(|container| container.pod.as_ref());
+    let common = measured(engine, &cgroup.path, &cgroup.identity, figures);
+    let cpu_limit_cores = match spec.mode {
+        None => knobs.in_force.quota,
+        Some(_) if engine.setup.dry_run => engine.old_limit_cores(cgroup.id),
+        Some(_) => spec.limit,
+    };
+    let memory_limit_bytes = common.memory.as_ref().and_then(|memory| memory.limit_bytes);
     CgroupStatus {
         group,
         title: cgroup.title.clone(),
-        container: container.map(|container| container.name.clone()),
-        pod: pod.map(|pod| pod.name.clone()),
-        namespace: pod.map(|pod| pod.namespace.clone()),
+        declared: declared::resources(cgroup, cpu_limit_cores, memory_limit_bytes),
         workload: Workload::of(&cgroup.path, &cgroup.identity),
         mode: spec.mode,
         protected: engine.inventory.is_protected(cgroup.id),
@@ -233,14 +238,21 @@ fn cgroup_status(engine: &Engine, cgroup: &Cgroup, group: String) -> CgroupStatu
         profile: figures.profile,
         decisions: knobs.log.quota.latest.clone(),
         weight_decisions: knobs.log.weight.latest.clone(),
-        ..measured(engine, &cgroup.path, figures)
+        ..common
     }
 }
 
 /// What living cgroups and dead ones both have.
-fn measured(engine: &Engine, path: &CgroupPath, figures: &Figures) -> CgroupStatus {
+fn measured(engine: &Engine, path: &CgroupPath, identity: &Identity, figures: &Figures) -> CgroupStatus {
     let kill = figures.kill.clone().filter(|(at, _)| engine.now() < *at + Ended::LIFETIME);
+    let container = identity.container();
+    let pod = container.and_then(|container| container.pod.as_ref());
     CgroupStatus {
+        container: container.map(|container| container.name.clone()),
+        pod: pod.map(|pod| pod.name.clone()),
+        namespace: pod.map(|pod| pod.namespace.clone()),
+        owner: declared::owner(path, identity),
+        working_set_bytes: figures.working_set_bytes,
         memory: figures.counters.as_ref().and_then(|counters| counters.memory.clone()),
         details: figures.details.clone(),
         kill: kill.map(|(at, shortage)| Kill { at_uptime_seconds: at.as_secs_f64(), shortage }),
@@ -249,9 +261,9 @@ fn measured(engine: &Engine, path: &CgroupPath, figures: &Figures) -> CgroupStat
     }
 }
 
-fn status_of_ended(engine: &Engine, Ended { path, title, group, at, figures }: &Ended) -> CgroupStatus {
+fn status_of_ended(engine: &Engine, Ended { path, title, identity, group, at, figures }: &Ended) -> CgroupStatus {
     let (title, group, ended_at_uptime_seconds) = (title.clone(), group.clone(), Some(at.as_secs_f64()));
-    CgroupStatus { title, group, ended_at_uptime_seconds, ..measured(engine, path, figures) }
+    CgroupStatus { title, group, ended_at_uptime_seconds, ..measured(engine, path, identity, figures) }
 }
 
 fn guard_status(engine: &Engine, id: Id) -> GuardStatus {
@@ -297,6 +309,7 @@ fn cpu_status(engine: &Engine, cgroup: &Cgroup) -> CpuStatus {
         revocable: spec.claim.revocable,
         held: engine.inventory.overrides().of(&cgroup.path).and_then(Kind::cores).is_some(),
         borrowed_seconds: spec.request.map(|_| figures.borrowed),
+        gained_seconds: (figures.gained > 0.0 || engine.old_limit_cores(cgroup.id).is_some()).then_some(figures.gained),
         credit_seconds: loan.credit,
         held_back_by: loan.held_back_by.map(str::to_owned),
         quota_changes: counts(knobs.log.quota.counts.clone(), quota_reasons),

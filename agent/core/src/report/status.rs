@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     meter::Profile,
-    model::{CgroupPath, CpuStat, Details, Knob, MemoryStat, Source, Values, Waits, Workload},
+    model::{CgroupPath, CpuStat, Details, Knob, MemoryStat, PodNames, Source, Values, Waits, Workload},
     reconcile::{GuardDecision, QuotaDecision, WeightDecision},
     spec::{
         Setting,
@@ -50,6 +50,14 @@ pub struct Status {
 impl Status {
     pub fn at(&self, path: &CgroupPath) -> Option<&CgroupStatus> {
         self.cgroups.binary_search_by(|it| it.cgroup.cmp(path)).ok().map(|index| self.cgroups[index].as_ref())
+    }
+
+    pub fn pod_names(&self) -> PodNames {
+        let mut names = PodNames::default();
+        for container in self.ended.iter().chain(&self.cgroups).filter(|it| it.pod.is_some()) {
+            names.learn(&container.cgroup, container.shown_name());
+        }
+        names
     }
 
     pub fn below(&self, parent: &CgroupPath) -> impl Iterator<Item = &CgroupStatus> + use<'_> {
@@ -157,6 +165,9 @@ pub struct RuleStatus {
     pub matches: usize,
     /// Since the agent started, in the cgroups that are gone too.
     pub oom_kills: u64,
+    /// Those of them that were in pods.
+    #[serde(default)]
+    pub pod_oom_kills: u64,
     /// Why its cgroup could not be created.
     pub problem: Option<String>,
 }
@@ -173,6 +184,9 @@ pub struct CgroupStatus {
     pub namespace: Option<String>,
     /// What its use is remembered under.
     pub workload: Option<Workload>,
+    pub owner: Option<Owner>,
+    #[serde(default)]
+    pub declared: Declared,
     pub mode: Option<Mode>,
     /// By its own rule, or by that of a cgroup above it.
     #[serde(default)]
@@ -192,6 +206,8 @@ pub struct CgroupStatus {
     pub drift: BTreeMap<Knob, u64>,
     pub cpu: CpuStatus,
     pub memory: Option<Arc<MemoryStat>>,
+    /// As last read. That in `memory` is there only if the last reading had it.
+    pub working_set_bytes: Option<u64>,
     /// Its counters for the disks and for tasks, and more for memory.
     pub details: Option<Arc<Details>>,
     /// Read and written. Absent where the probe does not see that.
@@ -216,6 +232,23 @@ pub struct CgroupStatus {
     /// The last changes that `protect` has made to its memory protection, and to its limits on memory and the disks.
     #[serde(default)]
     pub guard_decisions: Vec<GuardDecision>,
+}
+
+/// The workload that a cgroup is a replica of, on any host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Owner {
+    /// A Kubernetes kind, or `unit`, `container`, `compose`, `swarm` or `cgroup`.
+    pub kind: String,
+    pub name: String,
+}
+
+/// A workload's requests and limits, as a person has written them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    pub cpu_request_cores: Option<f64>,
+    pub cpu_limit_cores: Option<f64>,
+    pub memory_request_bytes: Option<u64>,
+    pub memory_limit_bytes: Option<u64>,
 }
 
 /// What `protect` does to its memory and its disks.
@@ -270,6 +303,8 @@ pub struct CpuStatus {
     #[serde(default)]
     pub held: bool,
     pub borrowed_seconds: Option<f64>,
+    /// Its use above the limit that its owner set, where cgflex has replaced that.
+    pub gained_seconds: Option<f64>,
     pub credit_seconds: Option<f64>,
     /// Why an elastic group's quota is under its limit: one of the keys of `quota_changes`.
     pub held_back_by: Option<String>,

@@ -59,12 +59,13 @@ impl<F: Figure> Figure for Option<F> {
 /// Figures, each with labels of its own.
 pub struct Labelled<I>(pub I);
 
-impl<'a, V: AsRef<str>, F: Figure, const N: usize, I: IntoIterator<Item = ([(&'a str, V); N], F)>> Figure
+impl<'a, V: AsRef<str>, F: Figure, L: IntoIterator<Item = (&'a str, V)>, I: IntoIterator<Item = (L, F)>> Figure
     for Labelled<I>
 {
     fn put(self, _: Labels, out: &mut Samples) {
         for (labels, figure) in self.0 {
-            figure.put(&labels.each_ref().map(|(name, value)| (*name, value.as_ref())), out);
+            let labels = Vec::from_iter(labels);
+            figure.put(&Vec::from_iter(labels.iter().map(|(name, value)| (*name, value.as_ref()))), out);
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Every metric. The names and labels are public: add to them, but never rename or remove one.
 
+use std::collections::BTreeMap;
+
 use super::family::{Family, Labelled, by, families};
 use crate::{
-    model::Unit,
-    report::status::{CgroupStatus, OverrideStatus, Status, Verdict},
+    model::{Unit, layout},
+    report::status::{CgroupStatus, OverrideStatus, Shortage, Status, Verdict},
 };
 
 pub static OF_AGENT: &[Family<Status>] = families! { |status|
@@ -15,6 +17,10 @@ pub static OF_AGENT: &[Family<Status>] = families! { |status|
         => by("group", status.rules.iter().map(|rule| (&rule.name, rule.matches)));
     COUNTER group_oom_kills_total "OOM kills in a rule's cgroups, living or gone."
         => by("group", status.rules.iter().map(|rule| (&rule.name, rule.oom_kills)));
+    COUNTER group_pod_oom_kills_total "Those of a rule's OOM kills that were in pods."
+        => by("group", status.rules.iter().map(|rule| (&rule.name, rule.pod_oom_kills)));
+    GAUGE oom_killed "Always 1, for five minutes after an OOM kill in a cgroup, even if that has gone."
+        => Labelled(kills(status).into_values().map(|labels| (labels, 1.0)));
     COUNTER host_oom_kills_total "OOM kills on the whole host." => status.host.oom_kills;
     COUNTER agent_cpu_seconds_total "CPU time used by the agent." => status.agent.cpu_seconds;
     COUNTER agent_shed_total "Work that the agent put off or dropped to bound its cost."
@@ -50,8 +56,8 @@ pub static OF_AGENT: &[Family<Status>] = families! { |status|
 };
 
 pub static OF_CGROUP: &[Family<CgroupStatus>] = families! { |cgroup|
-    GAUGE cgroup_info "Always 1, with the names that a cgroup is known by."
-        => Labelled([(names(cgroup, &Unit::of(&cgroup.cgroup)), 1.0)]);
+    GAUGE cgroup_info "Always 1, with the names that a cgroup is known by, and its declared resources."
+        => Labelled([(info(cgroup), 1.0)]);
     GAUGE enforced "Whether all of a cgroup's limits are in force." => cgroup.enforced;
     GAUGE contested "Whether another writer keeps changing its knobs." => cgroup.enforced.map(|_| cgroup.contested);
     GAUGE lowered_by_others "Always 1, for a limit of someone else's that stands."
@@ -75,6 +81,7 @@ pub static OF_CGROUP: &[Family<CgroupStatus>] = families! { |cgroup|
     GAUGE cpu_revocable "Whether it runs only on leftovers." => cgroup.cpu.revocable;
     GAUGE cpu_hungry "Whether it is judged hungry: its work never runs out." => cgroup.cpu.hungry;
     COUNTER cpu_borrowed_seconds_total "CPU time used above the request." => cgroup.cpu.borrowed_seconds;
+    COUNTER cpu_gained_seconds_total "CPU time used above the limit that its owner set." => cgroup.cpu.gained_seconds;
     GAUGE cpu_credit_seconds "CPU time that it may still borrow." => cgroup.cpu.credit_seconds;
     COUNTER cpu_quota_changes_total "Writes to cpu.max, by reason." => by("reason", &cgroup.cpu.quota_changes);
     GAUGE cpu_debt_seconds "Recent CPU time above the request, fading with time." => cgroup.cpu.debt_seconds;
@@ -89,6 +96,8 @@ pub static OF_CGROUP: &[Family<CgroupStatus>] = families! { |cgroup|
         => by("culprit", &cgroup.cpu.delay_by_culprit_seconds);
     GAUGE memory_usage_bytes "Memory in use, page cache included."
         => cgroup.memory.as_ref().map(|memory| memory.usage_bytes);
+    GAUGE memory_working_set_bytes "Memory in use, less the page cache that has not been used lately."
+        => cgroup.working_set_bytes;
     GAUGE memory_request_bytes "The memory.low in force."
         => cgroup.memory.as_ref().and_then(|memory| memory.request_bytes);
     GAUGE memory_high_bytes "The memory.high in force." => cgroup.memory.as_ref().and_then(|memory| memory.high_bytes);
@@ -137,13 +146,50 @@ fn labels_of_override(it: &OverrideStatus) -> [(&str, &str); 3] {
     [("cgroup", it.cgroup.as_str()), ("group", &it.group), ("kind", &it.kind)]
 }
 
-fn names<'a>(cgroup: &'a CgroupStatus, unit: &'a Option<Unit>) -> [(&'a str, &'a str); 5] {
-    let names = [
-        ("name", Some(cgroup.shown_name())),
-        ("unit", unit.as_ref().map(Unit::name)),
-        ("container", cgroup.container.as_deref()),
-        ("pod", cgroup.pod.as_deref()),
-        ("namespace", cgroup.namespace.as_deref()),
+type Label = (&'static str, String);
+
+fn label(name: &'static str, value: Option<impl ToString>) -> Label {
+    (name, value.map(|value| value.to_string()).unwrap_or_default())
+}
+
+fn names(cgroup: &CgroupStatus) -> Vec<Label> {
+    vec![
+        label("name", Some(cgroup.shown_name())),
+        label("container", cgroup.container.as_ref()),
+        label("pod", cgroup.pod.as_ref()),
+        label("namespace", cgroup.namespace.as_ref()),
+        label("workload", cgroup.owner.as_ref().map(|owner| &owner.name)),
+        label("workload_kind", cgroup.owner.as_ref().map(|owner| &owner.kind)),
+    ]
+}
+
+/// What is declared seldom changes, and as labels it costs no series.
+fn info(cgroup: &CgroupStatus) -> Vec<Label> {
+    let declared = cgroup.declared;
+    let others = [
+        label("unit", Unit::of(&cgroup.cgroup).as_ref().map(Unit::name)),
+        label("cpu_request", declared.cpu_request_cores),
+        label("cpu_limit", declared.cpu_limit_cores),
+        label("memory_request", declared.memory_request_bytes),
+        label("memory_limit", declared.memory_limit_bytes),
     ];
-    names.map(|(label, name)| (label, name.unwrap_or_default()))
+    names(cgroup).into_iter().chain(others).collect()
+}
+
+/// They carry their own names, since a cgroup can die before it is ever scraped. A path's latest kill counts.
+fn kills(status: &Status) -> BTreeMap<&str, Vec<Label>> {
+    let killed = status.ended.iter().chain(&status.cgroups).filter_map(|it| {
+        let (cause, culprit) = match &it.kill.as_ref()?.shortage {
+            Shortage::OwnLimit => ("own", None),
+            // A pod's limit is the sum of its containers'.
+            Shortage::ParentLimit(above) if layout::is_pod(above) => ("own", None),
+            Shortage::ParentLimit(_) => ("parent", None),
+            Shortage::Neighbour(culprit) => ("neighbour", Some(culprit.as_str())),
+            Shortage::OwnSize | Shortage::Host => ("host", None),
+        };
+        let path = it.cgroup.as_str();
+        let own = [("cgroup", Some(path)), ("group", Some(&it.group)), ("cause", Some(cause)), ("culprit", culprit)];
+        Some((path, own.into_iter().map(|(name, value)| label(name, value)).chain(names(it)).collect()))
+    });
+    killed.collect()
 }
