@@ -8,6 +8,7 @@ mod cost;
 pub mod disks;
 pub mod faults;
 mod figure;
+pub mod fleet;
 pub mod league;
 mod monitor;
 mod peers;

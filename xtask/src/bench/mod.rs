@@ -3,6 +3,7 @@
 pub mod arrivals;
 mod disks;
 mod faults;
+mod fleet;
 pub mod hosts;
 mod league;
 mod loads;
@@ -47,6 +48,8 @@ enum Suite {
     Disks(disks::Options),
     /// Inject faults, and check the resource and the culprit that cgflex names
     Faults(faults::Options),
+    /// Time `cgflex report` on a generated fleet, and count a node's series
+    Fleet(fleet::Options),
 }
 
 #[derive(clap::Args)]
@@ -84,6 +87,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         Some(Suite::League(options)) => return league::run(workspace, options),
         Some(Suite::Disks(options)) => return disks::run(workspace, options),
         Some(Suite::Faults(options)) => return faults::run(workspace, options),
+        Some(Suite::Fleet(options)) => return fleet::run(workspace, options),
         None => {}
     }
     let all = loads::all(options.traces.as_deref())?;
