@@ -199,7 +199,15 @@ impl Workload {
     /// Waits for a service to finish. Seconds from each scheduled arrival to its answer, ascending.
     #[track_caller]
     pub fn latencies(&mut self) -> Vec<f64> {
-        self.report()
+        self.latencies_of_first(usize::MAX)
+    }
+
+    /// Like [`Self::latencies`], of the requests that arrived first.
+    pub fn latencies_of_first(&mut self, count: usize) -> Vec<f64> {
+        let mut latencies: Vec<f64> = self.report();
+        latencies.truncate(count);
+        latencies.sort_by(f64::total_cmp);
+        latencies
     }
 
     /// Fails if the process dies before it has all its memory.

@@ -18,6 +18,7 @@ mod scenarios;
 mod servers;
 mod shared;
 mod small_read;
+pub mod startup;
 pub mod stats;
 mod switch;
 mod upgrade;

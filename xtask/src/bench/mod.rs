@@ -12,6 +12,7 @@ mod ratio;
 mod report;
 mod results;
 mod rig;
+mod startup;
 mod suite;
 pub mod table;
 mod targets;
@@ -50,6 +51,8 @@ enum Suite {
     Faults(faults::Options),
     /// Time `cgflex report` on a generated fleet, and count a node's series
     Fleet(fleet::Options),
+    /// Time a JVM's start under a limit, with and without a start-up loan
+    Startup(startup::Options),
 }
 
 #[derive(clap::Args)]
@@ -88,6 +91,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         Some(Suite::Disks(options)) => return disks::run(workspace, options),
         Some(Suite::Faults(options)) => return faults::run(workspace, options),
         Some(Suite::Fleet(options)) => return fleet::run(workspace, options),
+        Some(Suite::Startup(options)) => return startup::run(workspace, options),
         None => {}
     }
     let all = loads::all(options.traces.as_deref())?;

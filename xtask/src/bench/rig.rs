@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::{
     build,
-    cargo::{Arch, Workspace},
+    cargo::Workspace,
     guest::{self, Accel, Clock, Guest, Kernel, Tree},
     package,
     process::{Run, as_root, say},
@@ -24,13 +24,20 @@ use crate::{
 /// Longer than any one run, each of which prints a line, even at a low priority on a busy machine.
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
 
+/// Gives what is installed in a guest, before our programs are.
+type System = fn(&Workspace) -> Result<Tree>;
+
+pub fn system_with(has_servers: bool) -> System {
+    if has_servers { Tree::servers } else { Tree::with_disk_tools }
+}
+
 /// A guest in which a suite makes some runs.
 pub struct Boot<'a> {
     pub suite: &'a str,
     pub name: &'a str,
     pub kernel: &'a str,
     pub cpus: u32,
-    pub has_servers: bool,
+    pub system: System,
     pub runs: usize,
 }
 
@@ -73,7 +80,7 @@ impl<'a> Rig<'a> {
         mut keep: impl FnMut(O),
     ) -> Result<()> {
         let Boot { suite, name, cpus, runs, .. } = *boot;
-        let (tree, kernel) = (self.tree(boot.has_servers)?, &Kernel::series(boot.kernel));
+        let (tree, kernel) = (self.tree(boot.system)?, &Kernel::series(boot.kernel));
         tree.write("/fixture.json", serde_json::to_vec(fixture)?)?;
         tree.set_command(&["bench", suite, "/fixture.json"])?;
         let (longest_silence, longest_run) = (LONGEST_RUN, LONGEST_RUN * runs as u32);
@@ -115,12 +122,8 @@ impl<'a> Rig<'a> {
         if scenario.needs_real_time() { Clock::Real(self.accel) } else { Clock::Counted }
     }
 
-    fn tree(&self, has_servers: bool) -> Result<Tree> {
-        let tree =
-            if has_servers { Tree::servers(self.workspace) } else { Tree::busybox(self.workspace, Arch::Amd64) }?;
-        if !has_servers {
-            tree.add_disk_tools()?;
-        }
+    fn tree(&self, system: System) -> Result<Tree> {
+        let tree = system(self.workspace)?;
         self.programs.iter().try_for_each(|(name, file)| tree.add_program(name, file))?;
         Ok(tree)
     }
@@ -134,7 +137,8 @@ impl<'a> Rig<'a> {
 
     fn in_guest(&self, job: &Job, kernel: &Kernel) -> Result<String> {
         let is_packaged = matches!(job.scenario, Scenario::Upgrade { .. });
-        let tree = if is_packaged { self.tree_with_package() } else { self.tree(job.scenario.needs_servers()) }?;
+        let tree =
+            if is_packaged { self.tree_with_package() } else { self.tree(system_with(job.scenario.needs_servers())) }?;
         if let Scenario::Switch { runqlat, .. } = &job.scenario {
             tree.add_binary(&runqlat.to_string_lossy(), runqlat)?;
         }

@@ -39,6 +39,13 @@ const SERVERS: System = System {
              usr/lib/python3* usr/bin/python3*",
 };
 
+const JAVA: System = System {
+    suffix: "-java",
+    contents: "Tomcat",
+    packages: "tomcat10,default-jre-headless,busybox-static",
+    unused: "usr/lib/*/perl usr/share/perl usr/share/i18n",
+};
+
 /// Runs in a mount namespace of its own, since debootstrap mounts things.
 const BOOTSTRAP: &str = r#"set -e
 trap 'rm -rf --one-file-system "$1"' EXIT
@@ -47,13 +54,8 @@ cd "$1"
 rm -rf var/cache/apt var/lib/apt/lists usr/share/doc usr/share/locale usr/share/man $6
 bin/busybox find . -xdev | bin/busybox cpio -o -H newc"#;
 
-const KUBERNETES: [&str; 5] = [
-    "kubernetes-server=1.34.3",
-    "kubernetes-node=1.34.3",
-    "kubernetes-client=1.34.3",
-    "kubernetes-helm=4.2.0",
-    "etcd=3.4.16",
-];
+const KUBERNETES: [&str; 5] =
+    ["kubernetes-server=1.34.3", "kubernetes-node=1.34.3", "kubernetes-client=1.34.3", host::HELM, "etcd=3.4.16"];
 const KUBERNETES_PROGRAMS: [&str; 7] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm"];
 
@@ -103,7 +105,16 @@ impl Tree {
 
     /// Like [`Tree::busybox`], with Debian's PostgreSQL, Redis and stress-ng installed but not started.
     pub fn servers(workspace: &Workspace) -> Result<Self> {
-        let tree = Self::on_top_of(workspace, base(workspace, &SERVERS)?)?;
+        Self::without_systemd(workspace, &SERVERS)
+    }
+
+    /// Like [`Tree::busybox`], with Debian's Tomcat installed but not started.
+    pub fn java(workspace: &Workspace) -> Result<Self> {
+        Self::without_systemd(workspace, &JAVA)
+    }
+
+    fn without_systemd(workspace: &Workspace, system: &System) -> Result<Self> {
+        let tree = Self::on_top_of(workspace, base(workspace, system)?)?;
         tree.write_script("/init", include_str!("init.sh"))?;
         Ok(tree)
     }

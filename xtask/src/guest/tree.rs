@@ -52,10 +52,14 @@ impl Tree {
         Ok(tree)
     }
 
-    /// Gives a [`Tree::busybox`] what formats and stacks disks. Busybox's own `mke2fs` makes no journal.
-    pub fn add_disk_tools(&self) -> Result<()> {
+    /// A [`Tree::busybox`] with what formats and stacks disks. Busybox's own `mke2fs` makes no journal.
+    pub fn with_disk_tools(workspace: &Workspace) -> Result<Self> {
+        let tree = Self::busybox(workspace, Arch::Amd64)?;
         let tools = [("mkfs.ext4", "e2fsprogs"), ("mkfs.xfs", "xfsprogs"), ("dmsetup", "dmsetup")];
-        tools.iter().try_for_each(|(name, package)| self.add_program(name, &host::installed_program(name, package)?))
+        tools
+            .iter()
+            .try_for_each(|(name, package)| tree.add_program(name, &host::installed_program(name, package)?))?;
+        Ok(tree)
     }
 
     pub fn set_command(&self, words: &[&str]) -> Result<()> {

@@ -40,10 +40,7 @@ impl System {
     pub fn base(self, workspace: &Workspace) -> Result<Tree> {
         match self {
             Self::Arm64 => Tree::busybox(workspace, Arch::Arm64),
-            Self::Busybox => {
-                let tree = Tree::busybox(workspace, Arch::Amd64)?;
-                tree.add_disk_tools().map(|()| tree)
-            }
+            Self::Busybox => Tree::with_disk_tools(workspace),
             Self::Tools => {
                 let tree = Self::Busybox.base(workspace)?;
                 for name in ["prometheus", "promtool"] {

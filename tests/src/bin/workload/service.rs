@@ -9,7 +9,8 @@ use std::{
 use crate::burn;
 
 /// A free thread takes the next request and sleeps until it is due, which is a first-come queue
-/// with no dispatcher that could itself be delayed. `handle` is told the number of its thread.
+/// with no dispatcher that could itself be delayed. `handle` is told the number of its thread. The latencies are in the
+/// order of the arrivals.
 pub fn serve(threads: usize, arrivals: &[f64], handle: impl Fn(usize) + Sync) -> Vec<f64> {
     let (start, next) = (Instant::now(), AtomicUsize::new(0));
     let worker = |number| {
@@ -18,16 +19,16 @@ pub fn serve(threads: usize, arrivals: &[f64], handle: impl Fn(usize) + Sync) ->
             let due = start + Duration::from_secs_f64(*arrival);
             thread::sleep(due.saturating_duration_since(Instant::now()));
             handle(number);
-            latencies.push(due.elapsed().as_secs_f64());
+            latencies.push((due, due.elapsed().as_secs_f64()));
         }
         latencies
     };
-    let mut latencies: Vec<f64> = thread::scope(|scope| {
+    let mut latencies: Vec<_> = thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|number| scope.spawn(move || worker(number))).collect();
         workers.into_iter().flat_map(|worker| worker.join().expect("a worker")).collect()
     });
-    latencies.sort_by(f64::total_cmp);
-    latencies
+    latencies.sort_by_key(|(due, _)| *due);
+    latencies.into_iter().map(|(_, latency)| latency).collect()
 }
 
 /// At `from`, each thread gets a request that never ends.

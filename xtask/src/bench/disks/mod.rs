@@ -16,7 +16,11 @@ use super::{
     rig::Boot,
     suite::{self, Run, RunFile},
 };
-use crate::{cargo::Workspace, guest, process::say};
+use crate::{
+    cargo::Workspace,
+    guest::{self, Tree},
+    process::say,
+};
 
 const PAGE: &str = "xtask/results/disks.md";
 
@@ -111,7 +115,7 @@ fn play(rig: &Rig, family: &[Standing], fixture: &Fixture, file: &RunFile) -> Re
     if runs == 0 {
         return Ok(());
     }
-    let boot = Boot { suite: "disks", name, kernel: KERNEL, cpus: CPUS, has_servers: true, runs };
+    let boot = Boot { suite: "disks", name, kernel: KERNEL, cpus: CPUS, system: Tree::servers, runs };
     rig.play(&boot, fixture, |(scene, outcome): (String, Outcome)| {
         let standing = family.iter().find(|it| it.scene.name == scene).expect("a scene of the fixture");
         let fingerprint = fingerprint(standing.scene, outcome.rival, &file.agent_digest);

@@ -12,7 +12,11 @@ use list::Fault;
 use page::Trial;
 
 use super::{Rig, rig::Boot};
-use crate::{cargo::Workspace, guest, process::say};
+use crate::{
+    cargo::Workspace,
+    guest::{self, Tree},
+    process::say,
+};
 
 const PAGE: &str = "xtask/results/faults.md";
 const KERNEL: &str = "6.12";
@@ -69,7 +73,8 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 fn play<'a>(rig: &Rig, number: usize, faults: &[&'a Fault]) -> Result<Vec<Trial<'a>>> {
     let fixture = Fixture(faults.iter().map(|fault| (fault.name.to_owned(), fault.stage.clone())).collect());
     let (name, mut outcomes) = (&format!("faults-{number}"), Vec::new());
-    let boot = Boot { suite: "faults", name, kernel: KERNEL, cpus: CPUS, has_servers: false, runs: faults.len() };
+    let boot =
+        Boot { suite: "faults", name, kernel: KERNEL, cpus: CPUS, system: Tree::with_disk_tools, runs: faults.len() };
     rig.play(&boot, &fixture, |outcome: Outcome| outcomes.push(outcome))?;
     Ok(faults.iter().zip(outcomes).map(|(fault, outcome)| Trial { fault, outcome }).collect())
 }

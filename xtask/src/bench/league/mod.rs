@@ -121,7 +121,7 @@ fn play(rig: &Rig, scene: &Scene, rivals: Vec<Rival>, saved: &Saved) -> Result<(
         name: scene.name,
         kernel: scene.kernel,
         cpus: scene.cpus,
-        has_servers: scene.stage.needs_servers(),
+        system: super::rig::system_with(scene.stage.needs_servers()),
         runs: fixture.rivals.len(),
     };
     rig.play(&boot, &fixture, |outcome| kept.push(saved.add(scene, outcome)))?;
