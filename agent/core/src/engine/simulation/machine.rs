@@ -111,6 +111,12 @@ impl Machine {
         let foreign = || self.kernel.nodes[path].foreign.iter().filter(|it| it.0 == knob).map(|it| it.1);
         let rule = self.rules.of(path);
         let is_right = match (knob, rule.and_then(|rule| rule.settled(knob))) {
+            (Knob::CpuMax, _)
+                if rule.is_some_and(|it| it.has_startup)
+                    && value.bound() <= Bound::At(super::rules::STARTUP_CORES * 100_000) =>
+            {
+                true
+            }
             (Knob::CpuMax, Some(limit)) => value.bound() <= limit.bound(),
             (Knob::CpuMax, None) if rule.is_some_and(|rule| rule.cpu == Cpu::Inherit) || path.as_str() == POD => {
                 let relaxed = foreign().filter_map(|quota| quota.bound().amount()).max().unwrap_or(0) * RELAX;

@@ -81,7 +81,9 @@ pub fn rules() -> impl Strategy<Value = Rules> {
         Just(Cpu::Inherit),
     ];
     let rule = (cpu, option::of(select(&MEMORY_MIB[..])), any::<bool>(), prop::bool::weighted(0.3));
-    let rule = rule.prop_map(|(cpu, memory_mib, kill_to_fit, yields)| Rule { cpu, memory_mib, kill_to_fit, yields });
+    let rule = (rule, prop::bool::weighted(0.3)).prop_map(|((cpu, memory_mib, kill_to_fit, yields), has_startup)| {
+        Rule { cpu, memory_mib, kill_to_fit, yields, has_startup: has_startup && cpu != Cpu::Unset }
+    });
     let pods = select(&[Pods::Unwatched, Pods::Observed, Pods::Relaxed, Pods::Relaxed][..]);
     (uniform4(option::weighted(0.8, rule)), pods).prop_map(|(rules, pods)| Rules(rules, pods))
 }
@@ -155,7 +157,10 @@ proptest! {
 }
 
 fn only(cpu: Cpu, memory_mib: Option<u64>) -> Rules {
-    Rules([None, Some(Rule { cpu, memory_mib, kill_to_fit: true, yields: false }), None, None], Pods::Unwatched)
+    Rules(
+        [None, Some(Rule { cpu, memory_mib, kill_to_fit: true, yields: false, has_startup: false }), None, None],
+        Pods::Unwatched,
+    )
 }
 
 #[test]
@@ -233,7 +238,13 @@ fn a_hold_ends_under_a_pause_of_everything_even_if_no_agent_ran_at_that_time() {
 
 #[test]
 fn a_lower_limit_stands_through_restarts_until_it_is_lifted() {
-    let rule = Some(Rule { cpu: Cpu::Elastic(15), memory_mib: Some(512), kill_to_fit: false, yields: true });
+    let rule = Some(Rule {
+        cpu: Cpu::Elastic(15),
+        memory_mib: Some(512),
+        kill_to_fit: false,
+        yields: true,
+        has_startup: false,
+    });
     let knobs = [(Knob::CpuMax, Value::quota(20_000, 100_000)), (Knob::MemoryMax, Value::bytes(100 * MIB))];
     for (path, (knob, lower)) in
         ["apps/a", "system.slice/d.service"].into_iter().flat_map(|it| knobs.map(|knob| (it, knob)))
@@ -258,7 +269,7 @@ fn a_lower_limit_stands_through_restarts_until_it_is_lifted() {
 
 #[test]
 fn the_journal_learns_that_a_parent_was_made_although_the_first_save_failed() {
-    let rule = Rule { cpu: Cpu::Unset, memory_mib: None, kill_to_fit: false, yields: false };
+    let rule = Rule { cpu: Cpu::Unset, memory_mib: None, kill_to_fit: false, yields: false, has_startup: false };
     let mut world = World::new(Rules([None, None, Some(rule), None], Pods::Unwatched));
     world.befall(Mishap::FailSaves(3));
     world.wait(Duration::from_secs(5), true);
@@ -267,7 +278,7 @@ fn the_journal_learns_that_a_parent_was_made_although_the_first_save_failed() {
 
 #[test]
 fn a_units_originals_outlive_two_cgroups_and_a_failed_save() {
-    let rule = Rule { cpu: Cpu::Unset, memory_mib: Some(64), kill_to_fit: false, yields: false };
+    let rule = Rule { cpu: Cpu::Unset, memory_mib: Some(64), kill_to_fit: false, yields: false, has_startup: false };
     let (unit, wait) = ("system.slice/d.service", || Step::Wait(Duration::from_millis(30)));
     let [fail, restart, stop] = [Mishap::FailSaves(1), Mishap::Rebirth(unit), Mishap::Remove(unit)].map(Step::Now);
     let steps = vec![wait(), Step::RunJob, fail, restart, wait(), stop, wait(), Step::Reload(Rules::default())];
@@ -278,7 +289,7 @@ fn a_units_originals_outlive_two_cgroups_and_a_failed_save() {
 
 #[test]
 fn a_cgroup_is_made_again_and_leaves_no_entry_whenever_it_goes() {
-    let rule = Rule { cpu: Cpu::Unset, memory_mib: None, kill_to_fit: false, yields: false };
+    let rule = Rule { cpu: Cpu::Unset, memory_mib: None, kill_to_fit: false, yields: false, has_startup: false };
     for (calls, mishap) in (0..30).flat_map(|calls| [Mishap::Remove, Mishap::Rebirth].map(|it| (calls, it("made/c")))) {
         let steps = vec![Step::Later(calls, mishap), Step::Wait(Duration::from_secs(10))];
         let world = after(Rules([None, None, Some(rule), None], Pods::Unwatched), steps);
@@ -291,7 +302,12 @@ fn a_cgroup_is_made_again_and_leaves_no_entry_whenever_it_goes() {
 fn a_weight_that_systemd_brings_back_is_not_taken_for_the_owners() {
     let rules = |cpu| {
         Rules(
-            [None, None, None, Some(Rule { cpu, memory_mib: None, kill_to_fit: false, yields: false })],
+            [
+                None,
+                None,
+                None,
+                Some(Rule { cpu, memory_mib: None, kill_to_fit: false, yields: false, has_startup: false }),
+            ],
             Pods::Unwatched,
         )
     };

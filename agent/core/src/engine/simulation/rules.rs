@@ -13,6 +13,7 @@ pub const CONTAINER: &str = "/kubepods/pod1/0123456789abcdef0123456789abcdef0123
 pub const PATHS: [&str; 7] = ["apps", "apps/a", "apps/b", "made/c", "system.slice/d.service", POD, CONTAINER];
 const PATTERNS: [&str; 4] = ["apps/a", "apps/*", "made/c", "system.slice/d.service"];
 pub const RELAX: u64 = 3;
+pub const STARTUP_CORES: u64 = 3;
 pub const MEMORY_MIB: [u64; 3] = [64, 128, 512];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub struct Rule {
     pub memory_mib: Option<u64>,
     pub kill_to_fit: bool,
     pub yields: bool,
+    /// A start-up loan, which is over by the time that the host is quiet.
+    pub has_startup: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,13 +50,18 @@ pub enum Pods {
 impl Rules {
     pub fn policy(&self) -> Arc<Policy> {
         let table = |(rule, pattern): (&Option<Rule>, &str)| {
-            let (Rule { cpu, memory_mib, kill_to_fit, yields }, create) = ((*rule)?, pattern == "made/c");
+            let (Rule { cpu, memory_mib, kill_to_fit, yields, has_startup }, create) = ((*rule)?, pattern == "made/c");
             let cpu = match cpu {
                 Cpu::Unset => String::new(),
                 Cpu::Strict(tenths) => format!("cpu.limit = '{tenths}00m'"),
                 Cpu::Bursting(tenths) => format!("cpu.limit = '{tenths}00m'\ncpu.burst = '{tenths}0ms'"),
                 Cpu::Elastic(tenths) => format!("cpu.request = 0.2\ncpu.limit = '{tenths}00m'"),
                 Cpu::Inherit => format!("cpu.request = 'inherit'\ncpu.relax = {RELAX}"),
+            };
+            let cpu = if has_startup {
+                format!("{cpu}\ncpu.startup_limit = {STARTUP_CORES}\ncpu.startup_for = '2s'")
+            } else {
+                cpu
             };
             let memory = memory_mib.map(|mib| format!("memory.limit = '{mib}MiB'\nmemory.kill_to_fit = {kill_to_fit}"));
             let memory = memory.unwrap_or_default() + if yields { "" } else { "\non_conflict = 'enforce'" };
@@ -77,7 +85,7 @@ impl Rules {
             "/system.slice/d.service" => self.0[3],
             CONTAINER if self.1 != Pods::Unwatched => {
                 let cpu = if self.1 == Pods::Relaxed { Cpu::Inherit } else { Cpu::Unset };
-                Some(Rule { cpu, memory_mib: None, kill_to_fit: false, yields: false })
+                Some(Rule { cpu, memory_mib: None, kill_to_fit: false, yields: false, has_startup: false })
             }
             _ => None,
         }
