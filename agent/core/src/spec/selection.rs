@@ -107,7 +107,7 @@ pub fn review(config: &Config, by_path: &Scopes) -> Vec<Diagnostic> {
             let cause = "is for Docker and Podman, and the containers of a pod have none";
             report(Severity::Error, "container.labels", cause.to_owned(), "use pod.labels");
         }
-        if let Some(key) = first_of(&["cpu.weight", "cpu.shares", "cpu.revocable"]).filter(|_| selector.needs_pod) {
+        if let Some(key) = first_of(&["cpu.weight", "cpu.shares"]).filter(|_| selector.needs_pod) {
             let cause = "has no effect on pods, whose weights are kubelet's";
             report(Severity::Warning, key, cause.to_owned(), "remove it");
         }
