@@ -3,7 +3,10 @@
 
 mod node;
 
-use std::fs;
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use cgflex_tests::*;
 use node::{
@@ -36,7 +39,7 @@ cpu.weight = 300
 const CHART: &str =
     "cgflex /cgflex.tgz --disable-openapi-validation --set hostNetwork=true --set resources.requests.cpu=500m";
 const RAISED: u64 = 89_999;
-const HELD: &str = "24999 100000";
+const HELD: &str = "25000 100000";
 
 type Pair = [&'static Cgroup; 2];
 
@@ -47,6 +50,8 @@ fn a_pod_is_elastic_from_helm_install_to_helm_uninstall() {
     let [web, whole, system] = install();
     let kubelet = &*Box::leak(Box::new(Cgroup::at("system.slice/kubelet.service")));
     let knobs = || Vec::from_iter(whole.iter().chain(&system).chain([&kubelet]).map(|it| it.knobs()));
+    // A later step reloads systemd, which by itself resets a knob or two.
+    shell("systemctl daemon-reload");
     let (original, untouched) = (knobs(), system.map(Cgroup::watch));
     a_bad_config_reaches_no_node();
     a_good_one_does(web, whole);
@@ -67,7 +72,10 @@ fn a_pod_is_elastic_from_helm_install_to_helm_uninstall() {
     keep_the_agent_down();
     assert_ne!(knobs(), original);
     as_admin("helm uninstall cgflex");
-    eventually(LONG, "the pod is gone", || shell("busybox pidof cgflex || true").is_empty());
+    eventually(LONG, "the sweeper has ended", || {
+        assert_eq!(agents_pid(), "", "the agent should have had no part in this");
+        shell("busybox pidof cgflex || true").is_empty()
+    });
     wait_for_quotas(web, 20_000);
     assert_eq!(knobs(), original);
     assert_eq!(fs::read_dir("/run/cgflex/journal").unwrap().count(), 0);
@@ -76,7 +84,7 @@ fn a_pod_is_elastic_from_helm_install_to_helm_uninstall() {
 
 /// Empty while it is down.
 fn agents_pid() -> String {
-    shell("busybox pgrep -f '^cgflex run' || true")
+    shell("for pid in $(busybox pidof cgflex); do grep -qsz '^run$' /proc/$pid/cmdline && echo $pid; done; true")
 }
 
 /// `kubectl exec` needs kubelet's server, which is off.
@@ -87,15 +95,19 @@ fn in_the_agents_pod(command: &str) -> String {
     ))
 }
 
-/// Kubelet waits longer before each restart.
+/// Kubelet's wait before a restart doubles, so the last kill keeps it down for over half a minute.
 fn keep_the_agent_down() {
+    let mut downtime = Duration::ZERO;
     loop {
-        shell(&format!("kill -KILL {}", agents_pid()));
-        if !within(seconds(15), || !agents_pid().is_empty() && metrics().get("source_up", &[]) == Some(1.0))
-            && agents_pid().is_empty()
-        {
+        let (pid, killed) = (agents_pid(), Instant::now());
+        shell(&format!("kill -KILL {pid}"));
+        eventually(LONG, "it is down", || agents_pid() != pid);
+        if downtime > seconds(18) {
             return;
         }
+        eventually(LONG, "it is back", || !agents_pid().is_empty());
+        downtime = killed.elapsed();
+        eventually(LONG, "it knows its pods", || metrics().get("source_up", &[]) == Some(1.0));
     }
 }
 
@@ -122,7 +134,7 @@ fn a_bad_config_reaches_no_node() {
         (|| as_admin("kubectl get daemonset/cgflex -o jsonpath={.metadata.generation}"), agents_pid());
     fs::write("/rules.toml", RULES.replace("cpu.relax", "cpu.relx")).unwrap();
     let answer = as_admin(&format!("! helm upgrade {CHART} --wait --set-file config=/rules.toml 2>&1"));
-    assert!(answer.contains("pre-upgrade hooks failed") || answer.contains("cgflex-check"), "{answer}");
+    assert!(answer.contains("pre-upgrade hooks failed"), "{answer}");
     assert!(shell("cat /var/log/pods/*cgflex-check*/*/*.log").contains("config.toml:9: error: cpu.relx"));
     assert_eq!((generation(), agents_pid()), ("1".to_owned(), pid));
 }

@@ -32,7 +32,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs =
-                format!("for unit in {UNITS}; do echo == $unit; journalctl -u $unit -n 15 -o cat; done | cut -c-400");
+                format!("for unit in {UNITS}; do echo == $unit; journalctl -u $unit -n 8 -o cat; done | cut -c-400");
             eprintln!("{}", shell(&format!("{logs}; tail -n 60 /var/log/pods/*cgflex*/*/*.log | cut -c40-400")));
         }
     }
