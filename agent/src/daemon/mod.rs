@@ -253,7 +253,7 @@ impl Daemon {
             let refusal = self.settings.status().reload_error;
             notify(&[NotifyState::Ready, NotifyState::Status(refusal.as_ref().unwrap_or(&summary))]);
         }
-        // systemd has not waited for this, since it would kill an agent that enforces the host's own rules.
+        // Only `/readyz` waits for the pods. systemd would kill an agent that took long, and the host's own rules with it.
         if !self.publisher.bulletin.is_ready() && self.engine.is_ready() && !self.engine.inventory.lacks_pods() {
             self.publish();
             self.publisher.bulletin.set_ready();

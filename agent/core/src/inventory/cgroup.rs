@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cgflex_ebpf::DEEPEST_LEVEL;
 
+use super::starts::Start;
 use crate::{
     model::{Bandwidth, CgroupPath, Container, Id, Identity, Values, layout},
     spec::{
@@ -43,7 +44,7 @@ pub struct Cgroup {
     pub is_parent: bool,
     /// Whether the agent runs in it, below it, or in its pod.
     pub holds_the_agent: bool,
-    pub(super) start: super::starts::Start,
+    pub(super) start: Start,
     pub is_watched: bool,
     pub tracking: Tracking,
     /// The nearest cgroup above that has a rule.

@@ -1,6 +1,6 @@
 //! What a host tells of itself when it is asked.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ pub enum Notice {
 pub enum Occupancy {
     Empty,
     /// How long after the boot the oldest started, unless they are outside the agent's pid namespace.
-    Since(Option<std::time::Duration>),
+    Since(Option<Duration>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::config::Rule;
-use super::{Spec, config::parse_relax};
+use super::{
+    Spec,
+    config::{Rule, parse_relax},
+};
 use crate::model::{
     CgroupPath, Container, DEFAULT_WEIGHT, Diagnostic, Knob, Milli, Pod, Problem, RELAX_ANNOTATION, Severity, Value,
     layout,

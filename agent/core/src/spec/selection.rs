@@ -60,12 +60,11 @@ impl Selection {
     }
 }
 
+/// Whether it names kubelet's tree, or has a wildcard at the top that could lead there.
 fn may_lie_in_a_pod(pattern: &Pattern) -> bool {
     let text = pattern.to_string();
     let top = text.split('/').nth(1).unwrap_or_default();
-    text.contains("kube") && text.contains("pods")
-        || top.contains("**")
-        || (top.contains('*') && text.matches('/').count() > 1)
+    text.contains("kubepods") || top.contains("**") || (top.contains('*') && text.matches('/').count() > 1)
 }
 
 /// `by_path` holds the patterns of the rules that have no selector.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Findings, Owner, Spec,
-    config::{Config, Cpu, Mode, Request, Startup},
+    config::{Config, Cpu, Mode, Startup},
 };
 use crate::model::{Bound, Knob, Terms, Value};
 
@@ -45,7 +45,7 @@ pub(super) fn review(cpu: &Cpu, config: &Config, spec: &Spec, findings: &mut Fin
         return;
     }
     match (spec.limit, limit) {
-        (None, _) if matches!(cpu.request, Some(Request::Cores(_))) || spec.mode.is_some() => {
+        (None, _) => {
             findings.warn(key, "has no effect, since the rule sets no hard limit", "remove it, or add cpu.limit");
         }
         (Some(hard), Bound::At(cores)) if cores.as_f64() <= hard => {

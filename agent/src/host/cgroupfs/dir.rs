@@ -10,6 +10,7 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use cgflex_core::model::{CgroupError, CgroupPath, CgroupResult, Id, Knob, Value, Values};
@@ -35,7 +36,8 @@ pub struct CgroupDir {
     pub id: Id,
     /// As it was opened: its user, and whether others may write to it too.
     pub(super) access: (u32, bool),
-    events: std::sync::OnceLock<Option<OwnedFd>>,
+    /// See [`Self::keep_events_open`].
+    events: OnceLock<Option<OwnedFd>>,
 }
 
 fn open_directory(parent: impl AsFd, path: &OsStr) -> nix::Result<OwnedFd> {

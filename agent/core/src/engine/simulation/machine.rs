@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     kernel::Kernel,
-    rules::{Cpu, POD, RELAX, Rules},
+    rules::{Cpu, POD, RELAX, Rules, STARTUP_CORES},
 };
 use crate::{
     model::{
@@ -112,8 +112,7 @@ impl Machine {
         let rule = self.rules.of(path);
         let is_right = match (knob, rule.and_then(|rule| rule.settled(knob))) {
             (Knob::CpuMax, _)
-                if rule.is_some_and(|it| it.has_startup)
-                    && value.bound() <= Bound::At(super::rules::STARTUP_CORES * 100_000) =>
+                if rule.is_some_and(|it| it.has_startup) && value.bound() <= Bound::At(STARTUP_CORES * 100_000) =>
             {
                 true
             }
