@@ -53,8 +53,14 @@ fn meanwhile_it_ranks_above_the_hungry_and_below_a_service() {
     assert!(used > 1.6, "{used:.2} cores beside a hog\n{}", agent.log());
     let service = web.spawn(Load::poisson(0.8, seconds(20)));
     sleep(seconds(5));
-    let (waited, ran) = (service.waited_seconds(), service.cpu_seconds());
+    // Its threads also wait behind each other, which is no harm.
+    let waited = agent.metrics().value("runqueue_delay_suffered_seconds_total", &[("cgroup", "/web")]);
+    let ran = service.cpu_seconds();
+    println!("it waited {waited:.2} s behind others, and ran {ran:.2} s");
     assert!(app.weight() < 20 && waited < 0.6 * ran, "it waited {waited:.2} s and ran {ran:.2} s\n{}", agent.log());
+    let before = hog.cpu_seconds();
+    let (started, hogged) = (app.cores_over(seconds(5)), (hog.cpu_seconds() - before) / 5.0);
+    assert!(started > 3.0 * hogged && hogged > 0.09, "{started:.2} and {hogged:.2} cores\n{}", agent.log());
 }
 
 #[test]

@@ -103,26 +103,13 @@ impl<'a> Planner<'a> {
                 false => weights += weight,
             }
         }
-        // The hungry compete with what a start keeps of its weight, since that gives way for as long as it lasts.
-        let given_up: f64 = branches.iter().map(|it| self.given_up_by_a_start(it)).sum();
         for branch in &branches {
-            let weights = if self.given_up_by_a_start(branch) > 0.0 { weights } else { weights - given_up };
             let cores = spare.max(0.0) * branch.weight / weights.max(branch.weight);
             for (id, member) in branch.members.iter().filter(|(_, member)| member.entitlement.path == branch.path) {
                 let most = if is_guess && member.entitlement.is_outweighed { member.request() } else { cores };
                 self.plan.in_force.entry(*id).and_modify(|assured| *assured = cores.min(most));
             }
             self.descend(&branch.path, &branch.members, cores, is_guess);
-        }
-    }
-
-    fn given_up_by_a_start(&self, branch: &Branch) -> f64 {
-        let is_starting = |id| self.tuner.members.get(id).is_some_and(|it| it.kind() == Kind::Starting);
-        match branch.lever.and_then(|(id, _)| self.plan.settings.get(&id)) {
-            Some(Setting { share: Share::Weight(weight), subject, .. }) if is_starting(subject) => {
-                branch.weight - *weight as f64
-            }
-            _ => 0.0,
         }
     }
 
@@ -353,7 +340,10 @@ fn shares(lowered: &[Lowered], may_idle: bool) -> Vec<Share> {
             Some(Reason::Harm { .. }) => (unit * full / lightest).min(full / P.depth),
             _ => unit * full / lightest,
         };
-        Share::Weight(((it.kept * full).max(least).round() as u64).clamp(it.lever.least, it.lever.weight))
+        // A start above it has only a part of its weight, so as small a part gives this one the same share beside that.
+        let is_below_a_start = lowered.iter().any(|other| other.rank.kind == Kind::Starting && other.rank > it.rank);
+        let kept = if is_below_a_start { it.kept * P.depth.powf(it.kept - 1.0) } else { it.kept };
+        Share::Weight(((kept * full).max(least).round() as u64).clamp(it.lever.least, it.lever.weight))
     };
     lowered.iter().map(share).collect()
 }
