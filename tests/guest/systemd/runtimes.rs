@@ -18,6 +18,14 @@ fn wait_for_request(installed: &Installed, cores: f64) {
     eventually(PATIENCE, "the request is adopted", || installed.metrics().get("cpu_request_cores", &[]) == Some(cores));
 }
 
+/// Even at rest containerd takes a tenth of a guest's core, and its waiting can rightly get the loan recalled.
+fn assert_uses_with_docker_frozen(container: &Cgroup, cores: f64) {
+    shell("systemctl freeze docker containerd");
+    eventually(PATIENCE, "the loan is open", || !within(seconds(2), || container.quota() < cores - 0.01));
+    container.assert_uses(cores);
+    shell("systemctl thaw docker containerd");
+}
+
 fn assert_named(installed: &Installed, name: &str) {
     assert_eq!(
         installed.metrics().value("cgroup_info", &[("group", "shop"), ("name", name), ("container", name)]),
@@ -34,9 +42,7 @@ fn a_docker_container_borrows_follows_an_update_and_ends_at_dockers_value() {
     let id = shell(&format!("docker run -d --name web {}", spinning_container()));
     let container = cgroup_of(&format!("docker-{id}.scope"));
     wait_for_request(&installed, 0.3);
-    // Docker's own work after a start can get the loan recalled.
-    eventually(PATIENCE, "Docker is at rest", || !within(seconds(2), || container.quota() < 0.89));
-    container.assert_uses(0.9);
+    assert_uses_with_docker_frozen(container, 0.9);
     assert_named(&installed, "web");
     assert_eq!(cgroup_of(&format!("docker-{other}.scope")).read("cpu.max"), "30000 100000");
 
@@ -45,7 +51,7 @@ fn a_docker_container_borrows_follows_an_update_and_ends_at_dockers_value() {
         shell(&format!("docker update --cpus {cores} web"));
         wait_for_request(&installed, cores);
     }
-    container.assert_uses(0.6);
+    assert_uses_with_docker_frozen(container, 0.6);
     assert_eq!(container.read("memory.max"), "268435456");
     shell("docker update -m 64m --memory-swap 64m web");
     shell("systemctl daemon-reload");
